@@ -1,6 +1,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+from dask import delayed
 from scipy import sparse
 
 from dask_twelm._passes.rows import Rows
@@ -62,7 +63,7 @@ def test_small_chunks_share_a_task():
 
 def test_fingerprint_follows_content_and_order_only():
     def fingerprint(array):
-        rows = Rows.open(Runner(), array)
+        rows = Rows.open(Runner(), array, resumable=True)
         rows.reduce("count", len)
         return rows.source.fingerprint
 
@@ -76,3 +77,20 @@ def test_chunks_of_the_wrong_size_are_refused():
     lying = da.ones((100, 2), chunks=(50, 2)).map_blocks(lambda b: np.vstack([b, b]), dtype=float)
     with pytest.raises(ValueError, match="not of the size"):
         Rows.open(Runner(), lying).reduce("count", len)
+
+
+@pytest.mark.parametrize("change", ["X", "y"])
+@pytest.mark.parametrize("labels", [y, y.astype(str), y.astype(object)], ids=["int", "U", "O"])
+def test_one_value_that_changes_between_passes_is_noticed(labels, change):
+    arrays = {"X": np.asfortranarray(X), "y": labels.copy()}
+
+    def live(name, like):
+        return da.from_delayed(delayed(lambda: arrays[name])(), like.shape, like.dtype)
+
+    rows = Rows.open(Runner(local=True), live("X", X), y=live("y", labels))
+    rows.reduce("count", len)
+    arrays["X"] = X.copy()
+    rows.reduce("count", len)
+    arrays[change][-1] = arrays[change][0]
+    with pytest.raises(ValueError, match="changed between two passes"):
+        rows.reduce("count", len)

@@ -20,7 +20,7 @@ def rows_with_nan(X: Any, missing: str, first_row: int | None = 0) -> np.ndarray
     the whole data set, or None if that is not known.
     """
     values = X.data if sparse.issparse(X) else X
-    if values.dtype.kind != "f" or np.isfinite(values).all():
+    if values.dtype.kind != "f" or _all_finite(values):
         return None
     if sparse.issparse(X):
         at = np.flatnonzero(~np.isfinite(values))
@@ -39,6 +39,15 @@ def rows_with_nan(X: Any, missing: str, first_row: int | None = 0) -> np.ndarray
         )
         raise ValueError(f"X contains {fault} at {row}, column {columns[at]}. {remedy}")
     return np.bincount(rows, minlength=X.shape[0]) > 0
+
+
+def _all_finite(values: np.ndarray) -> bool:
+    if values.flags.c_contiguous and values.dtype in (np.float32, np.float64):
+        # BLAS sums the squares in a fraction of the time that a mask of all values takes.
+        with np.errstate(all="ignore"):
+            if np.isfinite(np.vdot(values, values)):
+                return True
+    return bool(np.isfinite(values).all())
 
 
 def clean(block: Block, missing: str) -> Block:

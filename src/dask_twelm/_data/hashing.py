@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 from typing import Any
 
+import google_crc32c
 import numba
 import numpy as np
 from scipy import sparse
@@ -108,3 +109,16 @@ def fingerprint(block: Block) -> int:
         if column is not None:
             hashes = mix(hashes) + value_hashes(column)
     return int(mix(hashes).sum())
+
+
+def checksum(block: Block) -> int:
+    """Ten times as fast as `fingerprint`, but equal only for equal dtypes and equal blocks."""
+    total = google_crc32c.value(block.index[:1].tobytes())
+    for column in (block.X, block.y, block.weight, block.groups):
+        if column is None:
+            continue
+        if sparse.issparse(column) or column.dtype.kind not in "biuf" or column.itemsize > 8:
+            # Their bytes are addresses, or hold padding.
+            column = value_hashes(column)
+        total = google_crc32c.extend(total, np.ascontiguousarray(column).reshape(-1).view(np.uint8))
+    return int(total)

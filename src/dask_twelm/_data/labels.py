@@ -9,12 +9,18 @@ import numpy as np
 UNLABELED = -1
 """The code of a row without a class."""
 
+_SMALL = 2**12
+
 
 def factorize(labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
     """The distinct labels as Python values, and each row's position among them.
 
     NaN and None both come back as None.
     """
+    if labels.dtype.kind in "iu" and len(labels) and 0 <= labels.min() <= labels.max() < _SMALL:
+        # Counting is ten times as fast as the sort in np.unique.
+        present = np.bincount(labels.astype(np.intp, copy=False)) > 0
+        return np.flatnonzero(present).tolist(), (np.cumsum(present) - 1)[labels]
     if labels.dtype.kind in "OT":
         # Mixed types cannot be sorted, so np.unique is no use here.
         seen: dict[Any, int] = {}

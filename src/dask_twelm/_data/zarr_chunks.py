@@ -14,6 +14,7 @@ import zarr
 from zarr.core.sync import sync
 from zarr.storage import LocalStore, ZipStore
 
+from .zarr_direct import is_direct, read_directly
 from .zarr_format import MARK, Decoder, StoreError, own_mark
 
 BLOCK_BYTES = 8 * 2**20
@@ -47,9 +48,18 @@ def lazy_array(array: zarr.Array, place: str | None = None, rows: int | None = N
         fancy=False,
         inline_array=True,
     )
+    lazy._read_by = {lazy.name: reader}
     if mark and mark.get("feature_names"):
         lazy.feature_names = np.array(mark["feature_names"], dtype=object)
     return lazy
+
+
+def reader_of(lazy: da.Array) -> Any:
+    """For an array as `lazy_array` gave it, what reads any slice of rows in one piece; else None.
+
+    Assigning to a Dask array changes its name, so such an array has no reader either.
+    """
+    return getattr(lazy, "_read_by", {}).get(lazy.name)
 
 
 def _safe_to_send(array: zarr.Array, place: str) -> zarr.Array:
@@ -99,12 +109,19 @@ class _Reader:
     def __init__(self, array: zarr.Array, place: str, mark: dict[str, Any] | None) -> None:
         self.array, self.place = array, place
         self.write_id = mark["write_id"] if mark else None
+        self.direct = mark is not None and is_direct(array)
         self.decode = Decoder.of(array)
         self.shape, self.ndim, self.dtype = array.shape, array.ndim, self.decode.dtype
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        rows = index[0] if isinstance(index, tuple) else index
-        rows = range(self.shape[0])[rows if isinstance(rows, slice) else slice(rows, rows + 1)]
+        first, *others = index if isinstance(index, tuple) else (index,)
+        rows = range(self.shape[0])[first if isinstance(first, slice) else slice(first, first + 1)]
+        if self.direct and isinstance(first, slice) and rows and rows.step == 1:
+            chunks = read_directly(self.array, list(self._chunks_of(rows)))
+            if chunks is not None:
+                self._check_same_write()
+                skipped = rows.start % self.array.chunks[0]
+                return self.decode(chunks[(slice(skipped, skipped + len(rows)), *others)])
         try:
             stored = np.asarray(self.array[index])
         except Exception as error:  # Each codec and each file system has errors of its own.

@@ -128,7 +128,8 @@ class HiddenLayerModel(BaseEstimator):
                 if isinstance(column, da.Array) and futures_of(column)
             }
         folds = self._folds(columns["y"], columns["groups"]) if to_fit else None
-        rows = Rows.open(runner, table.array, **columns, folds=folds)
+        resumable = to_fit and getattr(self, "checkpoint", None) is not None
+        rows = Rows.open(runner, table.array, resumable=resumable, **columns, folds=folds)
         return rows.map(partial(clean, missing=self.missing))
 
     def _folds(self, y: Any, groups: Any) -> np.ndarray | None:

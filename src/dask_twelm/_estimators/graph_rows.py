@@ -83,10 +83,11 @@ def chained(labeled: Rows, extra: Rows) -> Rows:
     columns = [name for name in ("y", "groups") if name in arrays]
     n_folds = arrays["folds"].shape[1] if "folds" in arrays else 0
     extra = extra.map(partial(_following, labeled.n_rows, columns, n_folds))
+    may_change = labeled.source.may_change or extra.source.may_change
     rows = replace(
         labeled,
         n_rows=labeled.n_rows + extra.n_rows,
-        source=Source(arrays, labeled.source.may_change or extra.source.may_change),
+        source=Source(arrays, may_change, labeled.source.digest),
         recipes=labeled.recipes + extra.recipes,
         graph=labeled.graph | extra.graph,
         held=False,

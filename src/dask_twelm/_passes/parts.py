@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from operator import getitem
 from typing import Any
 
 import dask.array as da
@@ -21,10 +22,13 @@ from distributed.protocol import pickle
 from scipy import sparse
 
 from .._data.block import Block, n_bytes, stack
+from .._data.zarr_chunks import reader_of
 from .runner import Graph
 
 PART_BYTES = 64 * 2**20
 _PART_ROWS = 250_000
+# A pass ends with threads waiting for the last part, so each gets several if they are large enough.
+_BALANCING_PARTS, _BALANCING_ROWS = 8, 125_000
 # Below this, handing rows to another thread costs more than it saves.
 _FEWEST_ROWS = 1_000
 _SMALL_BYTES = 2**16
@@ -34,8 +38,9 @@ _SMALL_BYTES = 2**16
 class Part:
     """How to load rows `start` to `stop`.
 
-    A column is an array, or a list of (chunk key, rows of that chunk). The tasks that make the
-    chunks travel inside the part as `private`; `needs` names what they leave to the scheduler.
+    A column is an array, a call that reads it from a store, or a list of (chunk key, rows of that
+    chunk). The tasks that make the chunks travel inside the part as `private`; `needs` names what
+    they leave to the scheduler.
     """
 
     start: int
@@ -48,12 +53,7 @@ class Part:
         chunks = dict(zip(self.needs, needed, strict=True))
         if self.private:
             chunks = dict(execute_graph(self.private, chunks, keys=set(self.chunk_keys())))
-        columns = {
-            name: stack([plain(chunks[key])[rows] for key, rows in column])
-            if isinstance(column, list)
-            else column
-            for name, column in self.columns.items()
-        }
+        columns = {name: _loaded(column, chunks) for name, column in self.columns.items()}
         if any(column.shape[0] != self.stop - self.start for column in columns.values()):
             raise ValueError(
                 f"The chunks of rows {self.start} to {self.stop} are not of the size that their "
@@ -63,9 +63,7 @@ class Part:
 
     def sealed(self) -> Callable[..., Block]:
         """`load`, as bytes that only the worker unpacks; data is not copied for that."""
-        if self.carried_bytes() > _SMALL_BYTES or not all(
-            isinstance(column, list) for column in self.columns.values()
-        ):
+        if self.carried_bytes() > _SMALL_BYTES or not all(map(_is_lazy, self.columns.values())):
             return self.load
         return partial(_load_sealed, pickle.dumps(self))
 
@@ -75,9 +73,19 @@ class Part:
 
     def carried_bytes(self) -> int:
         """How much of X travels with this part each time it is sent."""
-        if not isinstance(self.columns["X"], list):
+        if not _is_lazy(self.columns["X"]):
             return n_bytes(self.columns["X"])
         return sum(sizeof(n.value) for n in self.private.values() if isinstance(n, DataNode))
+
+
+def _is_lazy(column: Any) -> bool:
+    return isinstance(column, list | partial)
+
+
+def _loaded(column: Any, chunks: Graph) -> Any:
+    if isinstance(column, list):
+        return stack([plain(chunks[key])[rows] for key, rows in column])
+    return column() if isinstance(column, partial) else column
 
 
 def _load_sealed(part: bytes, *needed: Any) -> Block:
@@ -109,14 +117,15 @@ def cut(columns: dict[str, Any], threads: int) -> tuple[list[Part], Graph]:
         Part(start, stop, {name: column[i] for name, column in pieces.items()}, {})
         for i, (start, stop) in enumerate(pairwise(edges))
     ]
-    lazy = [column for column in columns.values() if isinstance(column, da.Array)]
+    lazy = [columns[name] for name, column in pieces.items() if isinstance(column[0], list)]
     return _absorb_tasks(parts, lazy) if lazy else (parts, {})
 
 
 def _part_edges(X: Any, threads: int) -> list[int]:
-    """Equal parts, as many for each thread, and as few as the limits on their size allow."""
+    """Equal parts, as many for each thread, and few but within the limits on their size."""
     n_rows = X.shape[0]
     fewest = max(table_bytes(X) / PART_BYTES, n_rows / _PART_ROWS)
+    fewest = max(fewest, min(_BALANCING_PARTS * threads, n_rows // _BALANCING_ROWS))
     count = threads * math.ceil(fewest / threads)
     count = min(count, max(math.ceil(fewest), n_rows // _FEWEST_ROWS, 1))
     edges = np.linspace(0, n_rows, count + 1).round().astype(np.int64)
@@ -133,6 +142,8 @@ def _part_edges(X: Any, threads: int) -> list[int]:
 def _pieces(column: Any, edges: list[int]) -> list[Any]:
     if not isinstance(column, da.Array):
         return [column[start:stop] for start, stop in pairwise(edges)]
+    if (reader := reader_of(column)) is not None:
+        return [partial(getitem, reader, slice(start, stop)) for start, stop in pairwise(edges)]
     ends = np.cumsum((0, *column.chunks[0])).tolist()
     keys = list(flatten(column.__dask_keys__()))
 

@@ -14,7 +14,7 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 
 from .._data.block import Block
-from .._data.hashing import fingerprint
+from .._data.hashing import checksum, fingerprint
 from .._threads import one_core
 from .parts import PART_BYTES, cut, table_bytes
 from .runner import Graph, Runner, task_name
@@ -39,10 +39,14 @@ def add(a: Any, b: Any) -> Any:
 
 @dataclass(eq=False)
 class Source:
-    """The user's arrays, and what is known from reading them."""
+    """The user's arrays, and what is known from reading them.
+
+    `fingerprint` is the sum of what `digest` makes of the blocks.
+    """
 
     arrays: dict[str, Any]  # also keeps the futures of persisted arrays alive
     may_change: bool
+    digest: Callable[[Block], int] = checksum
     passes: int = 0
     fingerprint: int | None = None
 
@@ -64,16 +68,16 @@ class _Recipe:
     needs: tuple[Any, ...] = ()
     steps: tuple[Callable[[Any], Any], ...] = ()
 
-    def run(self, hashed: bool, kernel: Callable[..., Any], args: Any, *needed: Any) -> Any:
+    def run(self, digest: Any, kernel: Callable[..., Any], args: Any, *needed: Any) -> Any:
         with one_core():
             block = self.load(*needed[: len(self.needs)])
-            found = fingerprint(block) if hashed else 0
+            found = digest(block) if digest else 0
             for step in self.steps:
                 block = step(block)
             return found, kernel(block, *needed[len(self.needs) :], *args.values)
 
     def result(self, *arguments: Any) -> Any:
-        return self.run(False, *arguments)[1]
+        return self.run(None, *arguments)[1]
 
 
 class _Arguments:
@@ -102,8 +106,11 @@ class Rows:
     held: bool = False
 
     @classmethod
-    def open(cls, runner: Runner, X: Any, **columns: Any) -> Rows:
-        """From the arrays of `as_table` and `as_vector`, named as the fields of `Block`."""
+    def open(cls, runner: Runner, X: Any, *, resumable: bool = False, **columns: Any) -> Rows:
+        """From the arrays of `as_table` and `as_vector`, named as the fields of `Block`.
+
+        With `resumable`, the fingerprint is the same in another container or on another cluster.
+        """
         arrays = {"X": X} | {name: c for name, c in columns.items() if c is not None}
         for name, column in arrays.items():
             if column.shape[0] != X.shape[0]:
@@ -112,7 +119,8 @@ class Rows:
                     f"{column.shape[0]}: inconsistent numbers of samples. Give one for each row."
                 )
         parts, graph = cut(arrays, runner.threads)
-        source = Source(arrays, any(isinstance(c, da.Array | np.memmap) for c in arrays.values()))
+        may_change = any(isinstance(c, da.Array | np.memmap) for c in arrays.values())
+        source = Source(arrays, may_change, fingerprint if resumable else checksum)
         # The tasks of thousands of chunks take seconds to pickle, so do that once for all passes.
         seal = runner.client is not None and len(parts) > 2 * runner.threads
         recipes = tuple(_Recipe(part.sealed() if seal else part.load, part.needs) for part in parts)
@@ -195,14 +203,14 @@ class Rows:
     def require_unchanged(self) -> None:
         """Take the fingerprint once more, if the input can change: `tasks` do not take it."""
         if self._hashed:
-            self.reduce("check", _nothing)
+            self.reduce("check", len)
 
     @property
     def _hashed(self) -> bool:
         return not self.held and (self.source.fingerprint is None or self.source.may_change)
 
     def _checked(self, recipe: _Recipe) -> tuple[Any, ...]:
-        return recipe.run, self._hashed
+        return recipe.run, self.source.digest if self._hashed else None
 
     def _tasks(
         self, name: str, call: Callable[..., Any], kernel: Any, args: Any, beside: Graph | None
@@ -245,10 +253,6 @@ def _merge_tree(name: str, graph: Graph, keys: list[Any], combine: Any) -> tuple
 
 def _combine(combine: Callable[[Any, Any], Any], *results: Sequence[Any]) -> tuple[int, Any]:
     return sum(found for found, _ in results), fold(combine, (value for _, value in results))
-
-
-def _nothing(block: Any) -> None:
-    return None
 
 
 def _keep(block: Any) -> tuple[Any, None]:
