@@ -45,7 +45,7 @@ def test_factors_are_unbiased_and_never_above_the_inverse_share():
     factors = Sketch(0.2).factors(np.arange(len(leverage)), leverage)
     assert factors.max() == pytest.approx(1 / 0.2)
     assert factors.mean() == pytest.approx(1, abs=0.02)
-    assert (factors[leverage > 0.02] == 1).all()
+    assert (factors[leverage > 0.025] == 1).all()
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

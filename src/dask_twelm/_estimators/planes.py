@@ -77,8 +77,7 @@ class PlaneClassifier(HiddenLayerClassifier):
         monitor = Monitor(self.tol, self.max_iter or max_iter, progress, checkpoint.save_planes)
         start = Start(coef)
         if coef is None and solver is newton.newton and not checkpoint.has("planes"):
-            with progress.phase("start"):
-                start = start_from_sample(problem)
+            start = start_from_sample(problem)
         widen, resume = self.dtype == "auto", checkpoint.restore_planes
         return solve(problem, solver, monitor, start=start, may_widen=widen, resume=resume), monitor
 

@@ -15,24 +15,20 @@ from .._data.containers import Table
 from .._passes.mapping import map_rows, table_like
 from .._threads import map_threads
 from .activations import activate
+from .products import products
 from .scaling import Scaling
+from .sparse_product import SparseProduct
 
-_TILE_VALUES = 2**20
+_TILE_VALUES = 2**19
 # Up to this width, making a sparse tile dense is faster than a sparse product.
 _WIDEST_DENSE = 1_000
+# A glance at this many rows tells whether a `SparseProduct` pays; it must not cost too much itself.
+_GLANCE_ROWS, _FEWEST_TO_GLANCE = 64, 1_024
 
 
 def tile_rows(width: int) -> int:
     """As many rows as stay in cache between the steps that work on a tile."""
     return min(max(_TILE_VALUES // width, 64), 4096)
-
-
-def products(vectors: np.ndarray, tile: np.ndarray) -> np.ndarray:
-    """vectors·tileᵀ, in the way that BLAS is fastest at."""
-    if len(vectors) <= 2:
-        # BLAS repacks the tile for a matrix product, which two vectors do not repay.
-        return np.array([tile @ vector for vector in vectors])
-    return np.ascontiguousarray((tile @ vectors.T).T)
 
 
 @dataclass(eq=False, repr=False)
@@ -83,10 +79,10 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
 
     def threaded_matrix(self, X: Any) -> np.ndarray:
         """`matrix`, on all of the driver's cores."""
-        H = np.empty((X.shape[0], self.n_hidden), self.dtype)
+        H, shortcut = np.empty((X.shape[0], self.n_hidden), self.dtype), self._shortcut(X)
 
         def fill(span: slice) -> None:
-            self._fill(H[span], X[span], self._scratch(X, len(H[span])))
+            self._fill(H[span], X[span], self._scratch(X, len(H[span])), shortcut)
 
         map_threads(fill, list(self._spans(X)))
         return H
@@ -101,13 +97,14 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
     def tiles(self, X: Any) -> Iterator[tuple[slice, np.ndarray]]:
         """Walk over H. Each tile overwrites the one before."""
         buffer = scratch = np.empty(0)
+        shortcut = self._shortcut(X)
         for span in self._spans(X):
             size = span.stop - span.start
             if span.start == 0:
                 # Dask's workers hand freed memory straight back, so new arrays cost page faults.
                 buffer = np.empty((size, self.n_hidden), self.dtype)
                 scratch = self._scratch(X, size)
-            self._fill(buffer[:size], X[span], scratch[:size])
+            self._fill(buffer[:size], X[span], scratch[:size], shortcut)
             yield span, buffer[:size]
 
     def narrowed(self, n_hidden: int) -> HiddenLayer:
@@ -135,7 +132,16 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
     def _stays_sparse(self, X: Any) -> bool:
         return sparse.issparse(X) and self.weights is not None and X.shape[1] > _WIDEST_DENSE
 
-    def _fill(self, tile: np.ndarray, X: Any, extended: np.ndarray) -> None:
+    def _shortcut(self, X: Any) -> SparseProduct | None:
+        if self.weights is None or self._stays_sparse(X) or X.shape[0] < _FEWEST_TO_GLANCE:
+            return None
+        some = X[np.linspace(0, X.shape[0] - 1, _GLANCE_ROWS, dtype=int)]
+        extended = self._extend(some, self._scratch(X, _GLANCE_ROWS))
+        return SparseProduct.if_worthwhile(extended, self._stacked_weights())
+
+    def _fill(
+        self, tile: np.ndarray, X: Any, scratch: np.ndarray, shortcut: SparseProduct | None
+    ) -> None:
         if self.weights is None:
             z = self.scaling(X)
             tile[...] = z if self.transformer is None else apply_transformer(self.transformer, z)
@@ -145,13 +151,18 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
             lengths = scaled.multiply(scaled).sum(axis=1) - 2 * (scaled @ shift) + shift @ shift
             constant = self.biases - shift @ self.weights
             tile[...] = scaled @ self.weights + constant - self.curvature * lengths[:, None]
+        elif shortcut:
+            shortcut(self._extend(X, scratch), tile)
         else:
-            # With 1 and ‖z‖² as two more features, one product gives the whole argument.
-            self.scaling.write(X, extended)
-            z, extended[:, -2] = extended[:, :-2], 1
-            extended[:, -1] = np.einsum("ij,ij->i", z, z) if self.curvature else 0
-            np.matmul(extended, self._stacked_weights(), out=tile)
+            np.matmul(self._extend(X, scratch), self._stacked_weights(), out=tile)
         activate(tile, self.activation)
+
+    def _extend(self, X: Any, out: np.ndarray) -> np.ndarray:
+        """z with 1 and ‖z‖² as two more features, so that one product gives the whole argument."""
+        self.scaling.write(X, out)
+        z, out[:, -2] = out[:, :-2], 1
+        out[:, -1] = np.einsum("ij,ij->i", z, z) if self.curvature else 0
+        return out
 
     def _stacked_weights(self) -> np.ndarray:
         if self.dtype not in self._stacked:

@@ -69,20 +69,24 @@ class HiddenRows:
     def is_kept(self) -> bool:
         return self.tiles.layer is None
 
-    def kept_if_worthwhile(self, n_rows: int) -> HiddenRows:
-        """Keep H between passes where it fits, and is small and at hand or costly to make again."""
+    def is_worth_keeping(self, n_rows: int) -> bool:
+        """Whether H fits, and is small and at hand or costly to make again."""
         layer, runner = self.tiles.layer, self.rows.runner
         if layer is None:
-            return self
+            return False
         size, local = n_rows * self.width * np.dtype(layer.dtype).itemsize, runner.client is None
         costly = layer.transformer is not None or (
             layer.weights is not None and layer.n_features_in_ >= 200
         )
         at_hand = local and not self.rows.source.may_change and size <= _ALWAYS_KEPT_BYTES
         fits = runner.has_room_for(size) and not (local and size > _MOST_LOCAL_BYTES)
-        if not (fits and (costly or at_hand)):
+        return fits and (costly or at_hand)
+
+    def kept_if_worthwhile(self, n_rows: int) -> HiddenRows:
+        """The same rows, with H kept between passes if that pays."""
+        if not self.is_worth_keeping(n_rows):
             return self
-        kept = self.rows.map(partial(_to_hidden, layer)).hold("hidden")
+        kept = self.rows.map(partial(_to_hidden, self.tiles.layer)).hold("hidden")
         return HiddenRows(kept, replace(self.tiles, layer=None))
 
     def reduce(self, name: str, kernel: Callable[..., Result], *args: Any, **how: Any) -> Result:
@@ -90,5 +94,5 @@ class HiddenRows:
         return self.rows.reduce(name, kernel, self.tiles, *args, **how)
 
 
-def _to_hidden(layer: HiddenLayer, block: Block) -> Block:
+def _to_hidden(layer: Any, block: Block) -> Block:
     return replace(block, X=layer.matrix(block.X))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.block import Block
-from .._layers.hidden import products
+from .._layers.products import products
 from . import packed
 from .gram import Gram, GramSum
 from .hidden_rows import Tiles
@@ -33,6 +33,10 @@ class _Step(NamedTuple):
     leverage: Any
     other_margins: np.ndarray
 
+    def greatest_leverage(self) -> np.ndarray:
+        """Over the planes whose Hessian holds the row."""
+        return (self.leverage * (self.active | ~self.terms.hinged)).max(axis=0)
+
 
 class _Sweep:
     """A walk over a block that sums loss and gradient at `coef`, and may keep a lookout."""
@@ -49,10 +53,11 @@ class _Sweep:
     def walk(self, *others: np.ndarray) -> Iterator[_Step]:
         probes = self.lookout.probes if self.lookout else self.coef[:0]
         vectors = np.vstack([self.coef, probes, *others], dtype=self.tiles.center.dtype)
-        cuts = np.cumsum([len(self.coef), len(probes)])
+        first, last = len(self.coef), len(self.coef) + len(probes)
         for span, tile in self.tiles(self.block):
             terms = self.losses.terms(self.block, span)
-            margins, probed, other_margins = np.split(products(vectors, tile), cuts)
+            found = products(vectors, tile)
+            margins, probed, other_margins = found[:first], found[first:last], found[last:]
             slack = terms.slack(margins)
             add_loss(self.loss, self.gradient, terms, slack, tile)
             leverage = self.lookout.leverage(terms, probed) if self.lookout else None
@@ -78,18 +83,19 @@ def first_pass(
 ) -> Findings:
     """The findings at `coef`, with the pieces for `assemble_grams`. A sketch needs a lookout."""
     sweep = _Sweep(block, tiles, losses, coef, lookout)
-    for index, tile, terms, active, leverage, _ in sweep.walk():
-        own, weight = ~terms.hinged, terms.weight
+    for step in sweep.walk():
+        own, active, weight = ~step.terms.hinged, step.active, step.terms.weight
         if sketch:
             # One draw for all planes, as they share products.
-            weight = weight * sketch.factors(index, (leverage * (own | active)).max(axis=0))
+            weight = weight * sketch.factors(step.row_numbers, step.greatest_leverage())
         if _all_active(losses, coef):
             active[:] = False
         elif _is_pair(losses):
             own &= ~active[::-1]
-        for kind, masks in (("own", own & (weight > 0)), ("active", active & (weight > 0))):
+        counted = weight > 0
+        for kind, masks in (("own", own & counted), ("active", active & counted)):
             for k in np.flatnonzero(masks.any(axis=1)).tolist():
-                sweep.sums[kind, k].add(tile, np.flatnonzero(masks[k]), weight[k])
+                sweep.sums[kind, k].add(step.tile, np.flatnonzero(masks[k]), weight[k])
     return sweep.findings()
 
 
@@ -155,6 +161,15 @@ def gradient_pass(block: Block, tiles: Tiles, losses: Losses, coef: np.ndarray) 
     return sweep.gradient
 
 
+def scouting_pass(
+    block: Block, tiles: Tiles, losses: Losses, coef: np.ndarray, lookout: Lookout
+) -> tuple[np.ndarray, Watchlist]:
+    """The loss's gradient at `coef`, and the rows that would add the most to its Hessian."""
+    sweep = _Sweep(block, tiles, losses, coef, lookout)
+    weightiest = [step.greatest_leverage() for step in sweep.walk()]
+    return sweep.gradient, Watchlist.of(block, np.concatenate([[], *weightiest]), lookout.size)
+
+
 def line_pass(
     block: Block, tiles: Tiles, losses: Losses, coef: np.ndarray, direction: np.ndarray
 ) -> Any:
@@ -175,5 +190,5 @@ def add_loss(
     residual = terms.cost * terms.counts(slack) * slack
     loss += 0.5 * np.einsum("ij,ij->i", residual, slack)
     pulls = (terms.sign * residual).astype(tile.dtype)
-    # As in `products`, two vectors are faster one by one.
+    # BLAS repacks the tile for a matrix product, which two vectors do not repay.
     gradient += pulls @ tile if len(pulls) > 2 else [pull @ tile for pull in pulls]

@@ -7,11 +7,11 @@ that changed side. A row's old side follows from the old β, so the workers keep
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from .._data.block import Block
 from .._threads import map_threads
 from .hidden_rows import HiddenRows
 from .kernels import Grams, assemble_grams, first_pass, next_pass
@@ -19,7 +19,8 @@ from .monitor import Monitor, PrecisionLost
 from .objective import Certificate, Losses, Plane
 from .sketch import Sketch
 from .warm_up import is_worth_warming_up, step_lengths, warmed_up
-from .watchlist import Lookout, Watchlist, watchful_step
+from .watched import Watched
+from .watchlist import Lookout
 
 MAX_ITER = 200
 _FRUITLESS_STEPS = 3
@@ -27,9 +28,8 @@ _SHORT_STEP = 0.6
 # A step is slow if it leaves this much of the gap. That can happen with any Grams, so sketched ones
 # are given up only when such steps have cost about as much as making them again.
 _SLOW_STEP, _MOST_SLOW_STEPS = 0.25, 3
-
-_Watched = tuple[Block, np.ndarray]
-"""The rows of a watchlist, and their H."""
+# After a step that gains less than this share of f, much the same rows need watching as before.
+_SMALL_GAIN = 1e-3
 
 
 @dataclass(eq=False)
@@ -40,6 +40,7 @@ class _Descent:
     direction: np.ndarray
     certificate: Certificate | None = None
     cautious: bool = False  # whether the next step needs a line search
+    settled: bool = False  # whether it can do without a new watchlist
     fruitless: int = 0
 
 
@@ -96,12 +97,15 @@ class _Run:
     tol: float
     rough: bool
     may_sketch: bool
+    watched: Watched | None = None
 
     def advance(self, descents: list[_Descent], trial: np.ndarray) -> None:
         """Make a pass at `trial`, then move each plane there if that is an improvement."""
         hidden, planes = self.hidden, [descent.plane for descent in descents]
         losses = Losses.of(planes)
-        lookout = Lookout.if_worthwhile(hidden, planes)
+        lookout = None
+        if self.watched is None or not all(descent.settled for descent in descents):
+            self.watched, lookout = None, Lookout.if_worthwhile(hidden, planes)
         changes: Grams = {}
         afresh = False
         if planes[0].active_gram is None:
@@ -120,22 +124,17 @@ class _Run:
             loss, gradient, changes, watchlist = hidden.reduce(
                 "newton", next_pass, losses, trial, None if afresh else gram_coef, lookout
             )
+        if watchlist is not None:
+            self.watched = Watched.of(watchlist.rows, hidden.tiles)
 
-        def update(k: int) -> np.ndarray | None:
+        def update(k: int) -> None:
             plane = planes[k]
             plane.move_active_gram(trial[k], changes.pop(k, None), hidden.center, afresh)
             pull = plane.penalty.times(trial[k])
             objective = float(loss[k] + 0.5 * trial[k] @ pull)
-            whole = gradient[k] + pull
-            return whole if self._consider(descents[k], trial[k], objective, whole) else None
+            self._consider(descents[k], trial[k], objective, gradient[k] + pull)
 
-        def aim(k: int) -> None:
-            descents[k].direction = self._direction(planes[k], gradients[k], watched)
-
-        moved = enumerate(map_threads(update, range(len(planes))))
-        if gradients := {k: found for k, found in moved if found is not None}:
-            watched = self._with_hidden(watchlist)
-            map_threads(aim, list(gradients))
+        map_threads(update, range(len(planes)))
 
     def next_trial(self, descents: list[_Descent]) -> np.ndarray:
         """A full step, unless one has just failed or a line search is cheap."""
@@ -151,47 +150,42 @@ class _Run:
             descent.cautious = step < _SHORT_STEP or hidden.is_kept
         return coef + steps[:, None] * direction
 
-    def _with_hidden(self, watchlist: Watchlist | None) -> _Watched | None:
-        layer = self.hidden.tiles.layer
-        if watchlist is None or layer is None:
-            return None
-        return watchlist.rows, layer.threaded_matrix(watchlist.rows.X)
-
     def _consider(
         self, descent: _Descent, coef: np.ndarray, objective: float, gradient: np.ndarray
-    ) -> bool:
-        """Move the plane to `coef` unless that is worse; say whether it needs a new direction."""
+    ) -> None:
+        """Move the plane to `coef` unless that is worse, and find its gap and direction there."""
         plane, rounding = descent.plane, 1e-6 if self.hidden.is_float32 else 1e-14
         if not np.isfinite(objective):
             raise PrecisionLost
         if objective > plane.objective * (1 + rounding):
             # Stay, and search the same line. That is no news unless it had been searched already.
             descent.fruitless += descent.cautious
-            descent.cautious = True
-            return False
+            descent.cautious, descent.settled = True, False
+            return
         old_objective, old_gap = plane.objective, plane.gap
         plane.coef, plane.objective = coef, objective
-        if self.rough:
-            descent.direction = self._direction(plane, gradient, None)
-            plane.gap = float(-0.5 * gradient @ descent.direction) / max(objective, 1e-300)
-        else:
-            if descent.certificate is None:
-                descent.certificate = Certificate(plane, self.hidden.is_float32)
-                plane.probes = None if self.hidden.is_kept else descent.certificate.probes()
-            plane.gap = descent.certificate.relative_gap(objective, gradient)
+        if not self.rough:
+            plane.gap = self._certified_gap(descent, gradient)
+        if self.rough or plane.gap > self.tol:
+            descent.direction = self._direction(plane, gradient)
+        gain = float(-0.5 * gradient @ descent.direction) / max(objective, 1e-300)
+        plane.gap = gain if self.rough else plane.gap
+        descent.settled = gain < _SMALL_GAIN and plane.gap < 0.1 * old_gap
         gained = objective < old_objective * (1 - rounding) or plane.gap < 0.5 * old_gap
         descent.fruitless = 0 if gained else descent.fruitless + 1
-        return not self.rough and plane.gap > self.tol
 
-    def _direction(
-        self, plane: Plane, gradient: np.ndarray, watched: _Watched | None
-    ) -> np.ndarray:
-        if watched is None:
-            return -plane.hessian().solve(gradient)
-        # Early on the model itself is rough, and not worth solving to the end.
-        enough = 1e-3 * max(self.tol, 1e-3 * min(plane.gap, 1)) * plane.objective
-        try:
-            return watchful_step(plane, gradient, *watched, self.hidden.tiles.center, enough)
-        except np.linalg.LinAlgError:
+    def _certified_gap(self, descent: _Descent, gradient: np.ndarray) -> float:
+        plane = descent.plane
+        if descent.certificate is None:
+            descent.certificate = Certificate(plane, self.hidden.is_float32)
+            plane.probes = None if self.hidden.is_kept else descent.certificate.probes()
+        return descent.certificate.relative_gap(plane.objective, gradient)
+
+    def _direction(self, plane: Plane, gradient: np.ndarray) -> np.ndarray:
+        if self.watched is not None:
+            # Early on the model itself is rough, and not worth solving to the end.
+            enough = 1e-3 * max(self.tol, 1e-3 * min(plane.gap, 1)) * plane.objective
             # A row on its very hinge can round to the other side here than it did in the pass.
-            return -plane.hessian().solve(gradient)
+            with suppress(np.linalg.LinAlgError):
+                return self.watched.step(plane, gradient, enough)
+        return -plane.hessian().solve(gradient)

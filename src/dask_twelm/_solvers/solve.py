@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,6 +16,7 @@ from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._threads import map_threads
 from . import packed
+from .first_step import first_step, is_worth_a_pass
 from .hidden_rows import HiddenRows, Tiles
 from .monitor import Monitor, PrecisionLost
 from .newton import newton
@@ -206,28 +207,38 @@ def row_space(problem: Problem) -> Iterator[RowSpace]:
         raise ridge_too_small() from None
 
 
-def start_from_sample(problem: Problem, probing: bool = True) -> Start:
+def start_from_sample(problem: Problem) -> Start:
     """Planes roughly fitted to a sample, unless the rows are too few for that to pay."""
+    data = problem.data
+    with data.rows.runner.progress.phase("start"):
+        if not (planes := _fitted_to_sample(problem)):
+            return Start()
+        map_threads(partial(_add_probes, problem.penalty), planes)
+    coef = np.array([plane.coef for plane in planes])
+    hidden = HiddenRows.of(data.rows, problem.layer, data.sample)
+    if not hidden.is_worth_keeping(data.n_rows) and is_worth_a_pass(hidden, planes):
+        coef = first_step(hidden, planes, problem.penalty, data.class_totals)
+    return Start(coef, [plane.probes for plane in planes])
+
+
+def _fitted_to_sample(problem: Problem) -> Sequence[Plane]:
     data, layer = problem.data, problem.layer
     size = min(int(_START_SHARE * data.n_rows), _START_BYTES // (4 * layer.n_hidden))
     too_few = min(size, len(data.sample)) < _START_ROWS_PER_UNIT * layer.n_hidden
     # The sample's factorisations cost as much as those of all rows, so passes must outweigh them.
     if too_few or _START_SHARE * data.n_rows < len(problem.labels) * layer.n_hidden:
-        return Start()
+        return []
     sample = Labeled.of(data.stand_in(size), len(data.class_totals))
     # Weighted up, few rows would be overfitted, and misjudge which unseen rows are active.
     share = sample.n_rows / data.n_rows
     penalty = replace(problem.penalty, C1=problem.penalty.C1 / share)
     smaller = replace(problem, data=sample, penalty=penalty)
-    monitor, start = Monitor(_START_TOL, _START_MAX_ITER), start_from_sample(smaller, False)
-    solution = solve(smaller, partial(newton, rough=True), monitor, start=start)
+    monitor, rougher = Monitor(_START_TOL, _START_MAX_ITER), _fitted_to_sample(smaller)
+    start = Start(np.array([plane.coef for plane in rougher]) if rougher else None)
+    return solve(smaller, partial(newton, rough=True), monitor, start=start).planes
+
+
+def _add_probes(penalty: Penalty, plane: Plane) -> None:
     # With the true ridge, a row that is unlike any of the sample has a high leverage, as it should.
-    planes = [replace(plane, penalty=problem.penalty) for plane in solution.planes]
-    return Start(solution.coef, map_threads(_probes, planes) if probing else None)
-
-
-def _probes(plane: Plane) -> np.ndarray | None:
-    try:
-        return Certificate(plane, float32=False).probes()
-    except np.linalg.LinAlgError:
-        return None
+    with suppress(np.linalg.LinAlgError):
+        plane.probes = Certificate(replace(plane, penalty=penalty), float32=False).probes()

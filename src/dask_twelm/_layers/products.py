@@ -1,0 +1,46 @@
+"""Multiply a tile of H by a few vectors, such as planes."""
+
+from __future__ import annotations
+
+import numba
+import numpy as np
+
+# BLAS repacks the tile for a matrix product, which so few vectors do not repay.
+_FEW_FLOAT32, _FEW_FLOAT64 = 16, 2
+
+
+def products(vectors: np.ndarray, tile: np.ndarray) -> np.ndarray:
+    """vectors·tileᵀ, for arrays of one dtype."""
+    if tile.dtype == np.float32 and len(vectors) <= _FEW_FLOAT32:
+        out = np.empty((len(vectors), len(tile)), np.float32)
+        _in_blocks(_read_only(vectors), _read_only(tile), out)
+        return out
+    if len(vectors) <= _FEW_FLOAT64:
+        return np.array([tile @ vector for vector in vectors])
+    return np.ascontiguousarray((tile @ vectors.T).T)
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    """One layout, so that one compiled loop serves every caller."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+@numba.njit(nogil=True, cache=True, fastmath={"contract", "reassoc"})
+def _in_blocks(vectors: np.ndarray, tile: np.ndarray, out: np.ndarray) -> None:
+    """Four rows by two vectors at a time; at an edge, the last is taken again."""
+    last_row, last_vector = len(tile) - 1, len(vectors) - 1
+    for a in range(0, len(tile), 4):
+        b, c, d = min(a + 1, last_row), min(a + 2, last_row), min(a + 3, last_row)
+        for p in range(0, len(vectors), 2):
+            q = min(p + 1, last_vector)
+            pa = pb = pc = pd = qa = qb = qc = qd = np.float32(0)
+            for j in range(tile.shape[1]):
+                u, v = vectors[p, j], vectors[q, j]
+                pa, qa = pa + u * tile[a, j], qa + v * tile[a, j]
+                pb, qb = pb + u * tile[b, j], qb + v * tile[b, j]
+                pc, qc = pc + u * tile[c, j], qc + v * tile[c, j]
+                pd, qd = pd + u * tile[d, j], qd + v * tile[d, j]
+            out[p, a], out[p, b], out[p, c], out[p, d] = pa, pb, pc, pd
+            out[q, a], out[q, b], out[q, c], out[q, d] = qa, qb, qc, qd

@@ -1,0 +1,66 @@
+"""Improve planes that were fitted to a sample, by one pass that multiplies no Gram.
+
+The Hessian comes from that sample and the gradient from a far larger one. Fewer rows change side
+after this step, and each that does costs a row of a Gram. Rows unlike any in the small sample would
+make the step overshoot, so the pass brings back those of the highest leverage for the Hessian.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .._data.block import Block
+from .._data.hashing import draw
+from .._threads import map_threads
+from . import packed
+from .hidden_rows import HiddenRows
+from .kernels import scouting_pass
+from .objective import Losses, Penalty, Plane
+from .watched import Watched
+from .watchlist import Lookout
+
+# For each hidden unit. With more rows in the gradient, the Hessian's error would decide.
+_GRADIENT_ROWS, _RETURNED_ROWS = 600, 4
+# No fit's seed is this large, and the sketch has another.
+_SEED = 2**32 + 1
+
+
+def is_worth_a_pass(hidden: HiddenRows, planes: Sequence[Plane]) -> bool:
+    """About a twelfth of the rows would change side for each plane."""
+    costly = len(planes) * hidden.width > 12 * (hidden.rows.n_features + 80)
+    return costly and Lookout.if_worthwhile(hidden, planes) is not None
+
+
+def first_step(
+    hidden: HiddenRows, planes: Sequence[Plane], penalty: Penalty, class_totals: np.ndarray
+) -> np.ndarray:
+    """`planes` have probes, and the sample's Grams and penalty; `penalty` is that of all rows."""
+    coef, losses = np.array([plane.coef for plane in planes]), Losses.of(planes)
+    lookout = Lookout.of(planes, _RETURNED_ROWS * hidden.width)
+    rows_each = _GRADIENT_ROWS * hidden.width / len(class_totals)
+    chance_per_weight = rows_each / np.where(class_totals > 0, class_totals, 1)
+    drawn = replace(hidden, rows=hidden.rows.map(partial(_drawn, chance_per_weight)))
+    gradient, strangers = drawn.reduce("gradient", scouting_pass, losses, coef, lookout)
+    gradient += penalty.times(coef)
+    watched, terms = Watched.of(strangers.rows, hidden.tiles), losses.terms(strangers.rows)
+    curving = terms.counts(terms.slack(watched.margins(coef.T).T))
+
+    def step(k: int) -> np.ndarray:
+        rows = np.flatnonzero(curving[k])
+        hessian = planes[k].hessian_matrix() + watched.gram(terms.cost[k], rows, rows[:0])
+        try:
+            return packed.Cholesky(hessian).solve(gradient[k])
+        except np.linalg.LinAlgError:
+            return np.zeros(hidden.width)
+
+    return coef - map_threads(step, range(len(planes)))
+
+
+def _drawn(chance_per_weight: np.ndarray, block: Block) -> Block:
+    """Some rows that stand for all. Heavy rows, and those of rare classes, are the likeliest."""
+    chance = np.minimum(block.weight * chance_per_weight[block.y], 1)
+    return replace(block, weight=block.weight / chance).take(draw(block.index, _SEED) < chance)
