@@ -149,7 +149,7 @@ class PlaneSearch(PlaneClassifier):
             return values(self.C1)
         rows = data.label_free_sample().take(slice(500))
         unit = choice.ridge_unit(replace(layer, dtype="float64").matrix(rows.X), rows)
-        return [float(f"{ridge * unit:.3g}") for ridge in choice.RIDGES[:13]]
+        return [float(f"{ridge * unit:.3g}") for ridge in choice.SEARCHED_RIDGES]
 
     def _search_and_refit(
         self,

@@ -24,6 +24,8 @@ SAMPLE_ROWS = 3_000
 TRIAL_WIDTH = 1_000
 # Ridges, as multiples of `ridge_unit`, strongest first.
 RIDGES = 10.0 ** np.arange(1, -6.1, -0.5)
+# Without the two weakest, for searches in which each ridge costs a solve.
+SEARCHED_RIDGES = RIDGES[:13]
 
 
 @dataclass(frozen=True)

@@ -26,12 +26,11 @@ from .._layers.anchors import ANCHOR_KINDS, compact_matrix, softened
 from .._layers.hidden import HiddenLayer
 from .._threads import map_threads
 from .calibration import sharpness
-from .choice import RIDGES, held_out_ridge, ridge_unit
+from .choice import SEARCHED_RIDGES, held_out_ridge, ridge_unit
 
 LABELED_ROWS = 1_500
 
 _GRAPH_ROWS, _GRAPH_VALUES = 8_000, 2**23
-_RIDGES = RIDGES[:13]
 # Labels reach about √pull anchors far. Thin, long classes need the second.
 _ANCHOR_PULLS = (30.0, 3_000.0)
 _SMOOTH_PULLS = (1.0, 30.0)
@@ -158,7 +157,7 @@ def choose_penalty(
         return C1, C3
     if C3 is not None:
         H = _hidden(layer, rows)
-        ridges = _RIDGES[::2] * ridge_unit(H, rows)
+        ridges = SEARCHED_RIDGES[::2] * ridge_unit(H, rows)
         tried = _feasible(
             lambda C1: _best_ridge(layer, _whitened(H, M, C3 / C1), rows, C3 / C1, C1), ridges
         )
@@ -223,7 +222,7 @@ def _best_ridge(
     layer: HiddenLayer, H: np.ndarray, rows: Block, ratio: float, C1: float | None
 ) -> _Tried:
     """The best C1, or the given one, with C3 = ratio·C1; H is whitened for that ratio."""
-    ridges = _RIDGES * ridge_unit(H, rows) if C1 is None else np.array([C1])
+    ridges = SEARCHED_RIDGES * ridge_unit(H, rows) if C1 is None else np.array([C1])
     targets, tried = _targets(rows), []
     for ridge, held_out in zip(ridges, held_out_ridge(H, rows, targets, ridges), strict=True):
         factor, loss = sharpness(held_out, rows)
