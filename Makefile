@@ -1,7 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
+INSTALL := $(BIN)/uv pip install --quiet
+# Every worker process imports anew, which is slow without cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test lint wheel-check lowest-check
 

@@ -20,6 +20,7 @@ CASES = {
     for case in (
         speed.covertype,
         speed.elm,
+        speed.dense,
         speed.mnist,
         speed.linear,
         speed.boosting,
@@ -35,7 +36,7 @@ CASES = {
 }
 # These are run by benchmarks.semisupervised, under the names on the right.
 SEMI_SUPERVISED = {"lap-mnist": "mnist", "lap-graph": "graph", "lap-large": "large"}
-_QUICK_CASES = ("elm", "mnist", "predict", "sweeps")
+_QUICK_CASES = ("elm", "mnist", "predict")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -48,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help="default: all, or four with --quick")
+    add("cases", nargs="*", metavar="CASE", help="default: all, or three with --quick")
     add("--quick", action="store_true", help="small sizes, at which targets are not judged")
     add("--scheduler", metavar="ADDRESS", help="use this cluster instead of local ones")
     add("--data", metavar="FOLDER", help="real sets as .npz files; default: fetch them")

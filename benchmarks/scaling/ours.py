@@ -87,4 +87,4 @@ def _warm_up(store: str, scaling: str, workers: tuple[str, ...]) -> None:
 
 def _small_fit(store: str, scaling: str) -> None:
     X, y = (array[:5_000].compute(scheduler="sync") for array in read_zarr(store))
-    LRTELMClassifier(32, hidden="gaussian", scaling=scaling, C1=1.0, dtype="float32").fit(X, y)
+    LRTELMClassifier(64, hidden="gaussian", scaling=scaling, C1=1.0, dtype="float32").fit(X, y)

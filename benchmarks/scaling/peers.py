@@ -142,8 +142,8 @@ def linear_svc(data: Data, n_hidden: int, accuracy: float, cap: float) -> Record
     """`LinearSVC` on our features, until it reaches `accuracy` or a fit takes `cap` seconds."""
     H, y, H_test, y_test = _features(data, n_hidden)
 
-    # For its time, this is more accurate than the primal solver, and than a C ten times larger.
-    model = LinearSVC(dual=True, C=2_000 / len(y), random_state=0)
+    # The primal solver is far slower. With a tenth of this C, a fit converges below our accuracy.
+    model = LinearSVC(dual=True, C=20_000 / len(y), random_state=0)
 
     def attempt(max_iter: int) -> Record:
         with measured() as record:

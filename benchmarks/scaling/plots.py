@@ -13,6 +13,7 @@ from .plan import Record
 _COLOURS = {
     "scaling": "#56b4e9",
     "start": "#e69f00",
+    "gradient": "#f0e442",
     "grams": "#0072b2",
     "newton": "#009e73",
     "other passes": "#cc79a7",
@@ -56,7 +57,7 @@ def _legend(figure: Figure) -> None:
         handles, names = axes.get_legend_handles_labels()
         entries |= dict(zip(names, handles, strict=True))
     if entries:
-        figure.legend(entries.values(), entries, loc="outside upper center", ncols=6, frameon=False)
+        figure.legend(entries.values(), entries, loc="outside upper center", ncols=7, frameon=False)
 
 
 def _bars(results: dict[str, Record]) -> Figure:

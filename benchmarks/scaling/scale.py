@@ -8,6 +8,7 @@ from dask.system import CPU_COUNT
 
 from . import ours, projection
 from .bench import Bench, Skipped
+from .floor import floor
 from .plan import Data, Job, Session, Target
 from .speed import floor_and_fit
 
@@ -24,17 +25,22 @@ def workers(bench: Bench) -> Iterator[Target]:
     counts = [2**i for i in range(CPU_COUNT.bit_length())]
     if len(counts) == 1:
         raise Skipped("it needs two cores")
-    whole, sessions = bench.data("covertype", 500_000 * counts[-1]), []
+    whole, sessions = bench.data("covertype", 1_000_000 * counts[-1]), []
     for count in counts:
-        jobs = [_fit(f"strong, {count}", whole, 1000)]
+        settings = {"n_hidden": 1000, "most_rows": 200_000 * count}
+        jobs = [
+            Job(f"floor, {count}", floor, whole, settings),
+            _fit(f"strong, {count}", whole, 1000),
+        ]
         if count < counts[-1]:
-            jobs.append(_fit(f"weak, {count}", bench.data("covertype", 500_000 * count), 1000))
-        sessions.append(Session(jobs, workers=count, slow=True))
+            jobs.append(_fit(f"weak, {count}", bench.data("covertype", 1_000_000 * count), 1000))
+        sessions.append(Session(jobs, workers=count))
     bench.run(*sessions)
     bench.results[f"weak, {counts[-1]}"] = bench.results[f"strong, {counts[-1]}"]
     for count in counts[1:]:
         speedup = bench.ratio("strong, 1", f"strong, {count}")
         yield Target(f"speed-up with {count} workers", speedup, at_least=0.9 * count)
+        yield Target("  the floor's own", bench.ratio("floor, 1", f"floor, {count}"))
         yield Target(f"weak efficiency with {count}", bench.ratio("weak, 1", f"weak, {count}"))
 
 

@@ -16,6 +16,8 @@ _HELP_FOR_PEERS = {
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TOP_PAD_": str(64 * 2**20),
 }
+# The same for our workers, and no sampling of their stacks a hundred times a second.
+_TUNED_CLUSTER = _HELP_FOR_PEERS | {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
 # A linear peer counts as equally accurate within this much, about a third of a standard error.
 _EQUAL_ACCURACY = 0.001
 _LINEAR_CAP = 10
@@ -28,15 +30,15 @@ def floor_and_fit(data: Data, n_hidden: int, suffix: str = "", **floor_settings:
     ]
 
 
-def _elm_peers(data: Data, n_hidden: int, slow: bool) -> list[Session]:
-    def session(label: str, run: object, needs: str, cluster: bool) -> Session:
+def _elm_peers(data: Data, n_hidden: int) -> list[Session]:
+    def session(label: str, run: object, needs: str, cluster: bool, slow: bool = True) -> Session:
         job = Job(label, run, data, {"n_hidden": n_hidden})
         return Session([job], cluster, slow=slow, needs=needs, environment=_HELP_FOR_PEERS)
 
     return [
-        session("hpelm", peers.hpelm, "hpelm", cluster=False),
+        session("hpelm", peers.hpelm, "hpelm", cluster=False, slow=False),
         session("hpelm, split", peers.hpelm_split, "hpelm", cluster=True),
-        session("scikit-elm", peers.scikit_elm, "skelm", cluster=False),
+        session("scikit-elm", peers.scikit_elm, "skelm", cluster=False, slow=False),
     ]
 
 
@@ -55,10 +57,25 @@ def covertype(bench: Bench) -> Iterator[Target]:
 def elm(bench: Bench) -> Iterator[Target]:
     """2,000,000 × 54, two classes, L = 1,000, against the floor and the ELM libraries."""
     data = bench.data("covertype", 2_000_000)
-    bench.run(Session(floor_and_fit(data, 1000)), *_elm_peers(data, 1000, slow=True))
+    tuned = Job("dask_twelm, tuned cluster", ours.fit, data, {"n_hidden": 1000})
+    extra = [] if bench.scheduler or bench.quick else [Session([tuned], environment=_TUNED_CLUSTER)]
+    bench.run(Session(floor_and_fit(data, 1000)), *_elm_peers(data, 1000), *extra)
     yield Target("fit ÷ floor", bench.ratio("dask_twelm", "floor"), at_most=2)
     yield Target("passes", bench.results["dask_twelm"]["passes"], at_most=6)
     yield from _speedups(bench, {"hpelm": 1.5, "scikit-elm": 1.5, "hpelm, split": None})
+    if extra and "hpelm" in bench.results:
+        yield Target("hpelm ÷ fit on a tuned cluster", bench.ratio("hpelm", tuned.label))
+
+
+def dense(bench: Bench) -> Iterator[Target]:
+    """As `elm` and `predict`, on synthetic rows, which have no indicator columns to skip."""
+    data, layer = bench.data("synthetic", 2_000_000, n_features=54), {"n_hidden": 1000}
+    xw = Job("XW", floor, data, layer | {"gram": False})
+    predicting = Job("predict", ours.predict, data, layer | {"source": "zarr"})
+    bench.run(Session([*floor_and_fit(data, 1000), xw, predicting]), _elm_peers(data, 1000)[0])
+    yield Target("fit ÷ floor", bench.ratio("dask_twelm", "floor"))
+    yield from _speedups(bench, {"hpelm": None})
+    yield Target("predict from zarr ÷ XW", bench.ratio("predict", "XW"))
 
 
 def mnist(bench: Bench) -> Iterator[Target]:

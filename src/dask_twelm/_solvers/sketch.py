@@ -34,7 +34,7 @@ class Sketch:
     def if_worthwhile(cls, hidden: HiddenRows, n_planes: int, tol: float) -> Sketch | None:
         """None unless the products that are saved outweigh one more pass."""
         share = max(_ROWS_PER_UNKNOWN * n_planes * hidden.width / hidden.rows.n_rows, _LEAST_SHARE)
-        saved, one_pass = (1 - share) * hidden.width, 2.5 * (hidden.rows.n_features + 80)
+        saved, one_pass = (1 - share) * hidden.width, 1.8 * (hidden.rows.n_features + 80)
         return cls(share) if saved > one_pass and tol >= _TIGHTEST_TOL else None
 
     def factors(self, index: np.ndarray, leverage: np.ndarray) -> np.ndarray:
