@@ -5,7 +5,7 @@ import pytest
 import zarr
 
 from dask_twelm import read_zarr, write_zarr
-from dask_twelm._data import zarr_direct
+from dask_twelm._data import zarr_chunks, zarr_direct
 from dask_twelm._data.zarr_chunks import reader_of
 from dask_twelm._passes.rows import Rows
 from dask_twelm._passes.runner import Runner
@@ -39,3 +39,19 @@ def test_a_pass_sees_what_was_assigned_to_a_stored_array(tmp_path):
     X[:5] = 0
     totals.append(Rows.open(Runner(), X).reduce("sum", lambda block: block.X.sum()))
     assert totals == [60, 45]
+
+
+def test_a_pass_names_the_one_corrupt_chunk(tmp_path):
+    write_zarr(tmp_path / "s", np.ones((100, 3)), chunk_rows=10)
+    (tmp_path / "s/X/c/4/0").write_bytes(b"no chunk at all")
+    with pytest.raises(OSError, match=r"rows 40 to 49 of .* \(chunk c/4/0\)"):
+        Rows.open(Runner(), read_zarr(tmp_path / "s")[0]).reduce("count", len)
+
+
+def test_a_chunk_that_many_parts_share_is_read_once(tmp_path, monkeypatch):
+    write_zarr(tmp_path / "s", np.ones((8000, 3)), chunk_rows=8000)
+    reads, read = [], zarr_chunks.read_directly
+    monkeypatch.setattr(zarr_chunks, "read_directly", lambda *a: reads.append(a) or read(*a))
+    monkeypatch.setattr("dask_twelm._passes.parts._PART_ROWS", 1000)
+    assert Rows.open(Runner(), read_zarr(tmp_path / "s")[0]).reduce("count", len) == 8000
+    assert len(reads) == 1

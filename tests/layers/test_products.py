@@ -23,6 +23,11 @@ def test_products_of_any_shape_are_those_of_numpy(dtype):
         np.testing.assert_allclose(found, vectors @ tile.T, atol=3e-5)
 
 
+def test_planes_of_another_width_are_refused():
+    with pytest.raises(ValueError, match="50 coefficients but the layer has 100"):
+        products(np.ones((2, 50), "f4"), np.ones((9, 100), "f4"))
+
+
 def test_a_sparse_product_is_right_for_any_rows_and_stays_inside_its_output():
     rng = np.random.default_rng(0)
     for n_rows, n_columns, width in rng.integers([1, 5, 64], [150, 200, 300], (30, 3)):

@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 
-from dask_twelm import LELMClassifier
+from dask_twelm import LELMClassifier, LRTELMClassifier
 from dask_twelm._data.block import Block
 from dask_twelm._solvers import first_step, solve
 from dask_twelm._solvers.watchlist import Lookout
@@ -39,6 +39,18 @@ def test_the_first_step_serves_single_planes(monkeypatch):
     assert first_excess(stepped) < 0.5 * first_excess(plain)
     last = [fitted.history_[-1]["objective"] for fitted in (plain, stepped)]
     assert last[0] == pytest.approx(last[1], rel=1e-4)
+
+
+def test_the_first_step_stops_at_hinges_that_it_would_wake(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(40_000, 3)), np.eye(20)[rng.integers(20, size=40_000)]]
+    y = (X @ rng.normal(size=(23, 10)) + 0.3 * rng.normal(size=(len(X), 10))).argmax(axis=1)
+    one_iteration = LRTELMClassifier(130, tol=1e9, random_state=1)
+    plain, stepped = (
+        fit(monkeypatch, one_iteration, X, y, stepping=stepping).history_[0]["objective"]
+        for stepping in (False, True)
+    )
+    assert stepped < plain
 
 
 def test_drawn_rows_stand_for_all_and_keep_a_rare_class_whole():

@@ -1,6 +1,7 @@
 """Hashes of rows that do not depend on container, dtype or chunking.
 
 Saved graphs and checkpoints hold fingerprints, so these functions are a part of their formats.
+Neither is true of `checksum`, which only compares the passes of one fit.
 """
 
 from __future__ import annotations

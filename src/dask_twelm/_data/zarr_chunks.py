@@ -126,6 +126,10 @@ class _Reader:
             stored = np.asarray(self.array[index])
         except Exception as error:  # Each codec and each file system has errors of its own.
             self._check_same_write()
+            if self.write_id and len(touched := self._chunks_of(rows)) > 1:
+                # Read on its own, the chunk at fault is named.
+                for chunk in touched.values():
+                    self[chunk.start : chunk.stop]
             raise StoreError(
                 f"Cannot read {self._describe(rows)}: {error}. "
                 "If the store is damaged, restore it or write it again."

@@ -11,6 +11,11 @@ _FEW_FLOAT32, _FEW_FLOAT64 = 16, 2
 
 def products(vectors: np.ndarray, tile: np.ndarray) -> np.ndarray:
     """vectors·tileᵀ, for arrays of one dtype."""
+    if vectors.shape[1] != tile.shape[1]:
+        raise ValueError(
+            f"A plane has {vectors.shape[1]} coefficients but the layer has {tile.shape[1]} units. "
+            "Restore coef_ and hidden_layer_, or fit again."
+        )
     if tile.dtype == np.float32 and len(vectors) <= _FEW_FLOAT32:
         out = np.empty((len(vectors), len(tile)), np.float32)
         _in_blocks(_read_only(vectors), _read_only(tile), out)

@@ -142,7 +142,8 @@ def _part_edges(X: Any, threads: int) -> list[int]:
 def _pieces(column: Any, edges: list[int]) -> list[Any]:
     if not isinstance(column, da.Array):
         return [column[start:stop] for start, stop in pairwise(edges)]
-    if (reader := reader_of(column)) is not None:
+    # A chunk that is larger than a part is left to the scheduler, which reads it once for all.
+    if (reader := reader_of(column)) and reader.array.chunks[0] <= min(np.diff(edges)):
         return [partial(getitem, reader, slice(start, stop)) for start, stop in pairwise(edges)]
     ends = np.cumsum((0, *column.chunks[0])).tolist()
     keys = list(flatten(column.__dask_keys__()))

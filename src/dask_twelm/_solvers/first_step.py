@@ -15,10 +15,12 @@ import numpy as np
 
 from .._data.block import Block
 from .._data.hashing import draw
+from .._passes.rows import Rows
 from .._threads import map_threads
 from . import packed
 from .hidden_rows import HiddenRows
-from .kernels import scouting_pass
+from .kernels import line_pass, scouting_pass
+from .line_search import best_step
 from .objective import Losses, Penalty, Plane
 from .watched import Watched
 from .watchlist import Lookout
@@ -36,9 +38,13 @@ def is_worth_a_pass(hidden: HiddenRows, planes: Sequence[Plane]) -> bool:
 
 
 def first_step(
-    hidden: HiddenRows, planes: Sequence[Plane], penalty: Penalty, class_totals: np.ndarray
+    hidden: HiddenRows,
+    sample: Rows,
+    planes: Sequence[Plane],
+    penalty: Penalty,
+    class_totals: np.ndarray,
 ) -> np.ndarray:
-    """`planes` have probes, and the sample's Grams and penalty; `penalty` is that of all rows."""
+    """`planes` have probes, and the Grams and penalty of `sample`; the rest is about all rows."""
     coef, losses = np.array([plane.coef for plane in planes]), Losses.of(planes)
     lookout = Lookout.of(planes, _RETURNED_ROWS * hidden.width)
     rows_each = _GRADIENT_ROWS * hidden.width / len(class_totals)
@@ -57,7 +63,13 @@ def first_step(
         except np.linalg.LinAlgError:
             return np.zeros(hidden.width)
 
-    return coef - map_threads(step, range(len(planes)))
+    direction = -np.array(map_threads(step, range(len(planes))))
+    # The Hessian knows nothing of rows that the step would make active, so the sample's hinges
+    # cut it short. Its slope and curvature at the start are known; they add only kinks.
+    kinks = replace(hidden, rows=sample).reduce("line-search", line_pass, losses, coef, direction)
+    kinks[:, :, 0], slopes = 0, (gradient * direction).sum(axis=1)
+    lengths = [min(best_step(kinks[:, k], s, -s), 1) for k, s in enumerate(slopes)]
+    return coef + np.array(lengths)[:, None] * direction
 
 
 def _drawn(chance_per_weight: np.ndarray, block: Block) -> Block:

@@ -35,13 +35,13 @@ class Penalty:
         return self.graph_term is not None and self.C3 > 0
 
     def times(self, coef: np.ndarray) -> np.ndarray:
-        if self.graph_term is None or self.C3 == 0:
+        if self.graph_term is None or not self.has_graph:
             return self.C1 * coef
         return self.C1 * coef + self.C3 * (coef @ self.graph_term)
 
     def added_to(self, gram: np.ndarray, ridge_share: float = 1.0) -> np.ndarray:
         """Add the penalty to a packed matrix, in place."""
-        if self.graph_term is not None and self.C3 > 0:
+        if self.graph_term is not None and self.has_graph:
             # Packed anew each time: a search has too many penalties for each to keep a copy.
             gram += self.C3 * packed.pack(self.graph_term)
         gram[packed.diagonal(packed.order(gram))] += ridge_share * self.C1

@@ -16,8 +16,8 @@ from .._data.hashing import draw
 from .hidden_rows import HiddenRows
 
 # Leverages add up to the number of unknowns. With this many rows for each, a step leaves about a
-# fiftieth of the gap.
-_ROWS_PER_UNKNOWN = 45
+# hundredth of the gap.
+_ROWS_PER_UNKNOWN = 65
 # Below this, the certificate overstates the gap by enough to cost a pass.
 _LEAST_SHARE = 0.15
 # A sketch ends linearly, so each further digit costs half a pass.

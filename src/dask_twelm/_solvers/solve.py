@@ -211,31 +211,40 @@ def start_from_sample(problem: Problem) -> Start:
     """Planes roughly fitted to a sample, unless the rows are too few for that to pay."""
     data = problem.data
     with data.rows.runner.progress.phase("start"):
-        if not (planes := _fitted_to_sample(problem)):
+        if (smaller := _on_a_sample(problem)) is None:
             return Start()
+        planes = _roughly_solved(smaller).planes
         map_threads(partial(_add_probes, problem.penalty), planes)
     coef = np.array([plane.coef for plane in planes])
     hidden = HiddenRows.of(data.rows, problem.layer, data.sample)
     if not hidden.is_worth_keeping(data.n_rows) and is_worth_a_pass(hidden, planes):
-        coef = first_step(hidden, planes, problem.penalty, data.class_totals)
+        coef = first_step(hidden, smaller.data.rows, planes, problem.penalty, data.class_totals)
     return Start(coef, [plane.probes for plane in planes])
 
 
-def _fitted_to_sample(problem: Problem) -> Sequence[Plane]:
+def sample_coef(problem: Problem) -> np.ndarray | None:
+    """The part of `start_from_sample` that needs no pass over the rows."""
+    smaller = _on_a_sample(problem)
+    return _roughly_solved(smaller).coef if smaller else None
+
+
+def _on_a_sample(problem: Problem) -> Problem | None:
     data, layer = problem.data, problem.layer
     size = min(int(_START_SHARE * data.n_rows), _START_BYTES // (4 * layer.n_hidden))
     too_few = min(size, len(data.sample)) < _START_ROWS_PER_UNIT * layer.n_hidden
     # The sample's factorisations cost as much as those of all rows, so passes must outweigh them.
     if too_few or _START_SHARE * data.n_rows < len(problem.labels) * layer.n_hidden:
-        return []
+        return None
     sample = Labeled.of(data.stand_in(size), len(data.class_totals))
     # Weighted up, few rows would be overfitted, and misjudge which unseen rows are active.
     share = sample.n_rows / data.n_rows
     penalty = replace(problem.penalty, C1=problem.penalty.C1 / share)
-    smaller = replace(problem, data=sample, penalty=penalty)
-    monitor, rougher = Monitor(_START_TOL, _START_MAX_ITER), _fitted_to_sample(smaller)
-    start = Start(np.array([plane.coef for plane in rougher]) if rougher else None)
-    return solve(smaller, partial(newton, rough=True), monitor, start=start).planes
+    return replace(problem, data=sample, penalty=penalty)
+
+
+def _roughly_solved(problem: Problem) -> Solution:
+    monitor, start = Monitor(_START_TOL, _START_MAX_ITER), Start(sample_coef(problem))
+    return solve(problem, partial(newton, rough=True), monitor, start=start)
 
 
 def _add_probes(penalty: Penalty, plane: Plane) -> None:

@@ -25,7 +25,7 @@ from .._solvers.solve import (
     Solution,
     is_wide,
     row_space,
-    start_from_sample,
+    sample_coef,
     with_enough_precision,
 )
 
@@ -97,7 +97,7 @@ class Search:
         data = training_part(self.problem.data, fold)
         with data.rows.runner.progress.phase("start"):
             problem = replace(self.problem, data=data, penalty=first.penalty, C2=first.C2)
-            return start_from_sample(problem).coef
+            return sample_coef(problem)
 
     def _total(self, hidden: HiddenRows, coef: np.ndarray | None) -> list[Plane]:
         """Planes that carry the Grams of all rows; any `coef` will do, a near one saves work."""
