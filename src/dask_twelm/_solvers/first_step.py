@@ -66,7 +66,8 @@ def first_step(
     direction = -np.array(map_threads(step, range(len(planes))))
     # The Hessian knows nothing of rows that the step would make active, so the sample's hinges
     # cut it short. Its slope and curvature at the start are known; they add only kinks.
-    kinks = replace(hidden, rows=sample).reduce("line-search", line_pass, losses, coef, direction)
+    with hidden.rows.runner.progress.phase("start"):
+        kinks = sample.reduce("line-search", line_pass, hidden.tiles, losses, coef, direction)
     kinks[:, :, 0], slopes = 0, (gradient * direction).sum(axis=1)
     lengths = [min(best_step(kinks[:, k], s, -s), 1) for k, s in enumerate(slopes)]
     return coef + np.array(lengths)[:, None] * direction
