@@ -57,11 +57,11 @@ def _legend(figure: Figure) -> None:
         handles, names = axes.get_legend_handles_labels()
         entries |= dict(zip(names, handles, strict=True))
     if entries:
-        figure.legend(entries.values(), entries, loc="outside upper center", ncols=7, frameon=False)
+        figure.legend(entries.values(), entries, loc="outside upper center", ncols=4, frameon=False)
 
 
 def _bars(results: dict[str, Record]) -> Figure:
-    figure = Figure((8, 1.1 + 0.35 * len(results)), layout="constrained")
+    figure = Figure((8, 1.3 + 0.35 * len(results)), layout="constrained")
     axes = figure.subplots()
     for place, result in enumerate(results.values()):
         _bar(axes, place, result)
