@@ -21,7 +21,10 @@ MEMBERS = [
 
 
 # The automatic choice of a layer is common to all models, and checked with the main ones.
-@parametrize_with_checks([clone(m).set_params(hidden="rbf", scaling="standard") for m in MEMBERS])
+# Seeded, because for a rare layer so tight a tol is below what rounding allows.
+@parametrize_with_checks(
+    [clone(m).set_params(hidden="rbf", scaling="standard", random_state=0) for m in MEMBERS]
+)
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 
