@@ -30,10 +30,15 @@ _COVERTYPE_QUANTITIES = 10  # the other 44 columns are indicators
 def load(name: str, folder: str | Path | None = None) -> Pair:
     """Return X and y from ``folder/name.npz`` or, without a folder, fetch the set by name.
 
-    A fetched set may order its rows and code its classes differently from a local file.
+    A fetched set may order its rows and code its categories differently from a local file.
     """
     if folder is None:
-        return _fetch(name)
+        try:
+            return _fetch(name)
+        except OSError as error:
+            raise ConnectionError(
+                f"{name} could not be fetched ({error}). Pass --data, a folder with {name}.npz."
+            ) from None
     path = Path(folder) / f"{name}.npz"
     if not path.exists():
         raise FileNotFoundError(f"{path} is missing; it should hold the arrays 'X' and 'y'.")
@@ -49,7 +54,9 @@ def _fetch(name: str) -> Pair:
         X, y = fetch_covtype(return_X_y=True, shuffle=True, random_state=0)
         return X[:92_962].astype(np.float32), y[:92_962].astype(np.int64)
     if name in _OPENML:
-        X, y = fetch_openml(data_id=_OPENML[name], return_X_y=True, as_frame=False)
+        # With pandas 3.1, the faster parser fails on classes that are named by numbers.
+        how = {"as_frame": False, "parser": "liac-arff"}
+        X, y = fetch_openml(data_id=_OPENML[name], return_X_y=True, **how)
         return X.astype(np.float32), np.unique(y, return_inverse=True)[1]
     known = ", ".join(sorted([*_OPENML, "covertype_93k", "wdbc"]))
     raise ValueError(f"{name!r} needs a folder of .npz files; only {known} can be fetched.")

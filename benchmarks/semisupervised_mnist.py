@@ -107,8 +107,15 @@ def against_peers(options: Namespace) -> Iterator[dict[str, Any]]:
         X, _, X_test, _ = split(options)
         nearest = nearest_rows(X_test, X, K)
         methods |= {m: partial(transductive, library=m, test_neighbors=nearest) for m in peers}
+    seconds = {}
     for name in wanted:
-        yield {"method": name} | in_fresh_process(methods[name], options)
+        result = in_fresh_process(methods[name], options)
+        seconds[name] = result.get("seconds")
+        yield {"method": name} | result
+    for name in ("Lap-LRTELM", "Lap-LRTELM-given"):
+        if {name, "LabelSpreading"} <= seconds.keys():
+            ratio = seconds["LabelSpreading"] / seconds[name]
+            yield {"ratio": f"LabelSpreading ÷ {name}", "value": ratio, "at_least": 3}
 
 
 def against_cap(options: Namespace) -> Iterator[dict[str, Any]]:
@@ -137,14 +144,10 @@ def graph_alone(options: Namespace) -> Iterator[dict[str, Any]]:
         yield result | {"recall": float(recall), "estimated_recall": graph.recall}
         if name == "mnist":
             NNDescent(X[:20_000], n_neighbors=15)  # so that its compiling is not timed
-            seconds, index = timed(NNDescent, X, n_neighbors=15, random_state=0)
+            whole, index = timed(NNDescent, X, n_neighbors=15, random_state=0)
             recall = (index.neighbor_graph[0][asked, 1:11, None] == true).any(axis=1).mean()
-            yield {
-                "data": name,
-                "method": "pynndescent",
-                "seconds": seconds,
-                "recall": float(recall),
-            }
+            yield {"data": name, "method": "pynndescent", "seconds": whole, "recall": float(recall)}
+            yield {"ratio": "cells ÷ pynndescent", "value": seconds / whole, "at_most": 3}
 
 
 def nearest_rows(queries: np.ndarray, X: np.ndarray, k: int) -> np.ndarray:
