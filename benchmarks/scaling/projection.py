@@ -1,7 +1,7 @@
 """A cost model for a fit far larger than this machine can run. It projects; it does not measure.
 
-A pass runs one task for each part of the rows. Tasks, bytes and the scheduler's time follow the
-parts; the driver's algebra follows only L. The terms are added as if none overlapped another.
+A pass runs one task for each batch of parts. Bytes and the scheduler's time follow the batches;
+the driver's algebra follows only L. The terms are added as if none overlapped another.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import zarr
 from distributed import default_client, wait
 
 from dask_twelm import read_zarr
+from dask_twelm._passes.merging import batches
 from dask_twelm._passes.parts import cut
 
 from .plan import Data, Record
@@ -23,9 +24,9 @@ ROWS, WORKERS = 10**9, 100
 BYTES_PER_SECOND = 10**9 / 8  # each machine's link
 
 
-def count_parts(data: Data, workers: int) -> int:
+def count_batches(data: Data, workers: int) -> int:
     X, y = read_zarr(data.store)
-    return len(cut({"X": X, "y": y}, workers)[0])
+    return len(batches(len(cut({"X": X, "y": y}, workers)[0]), workers))
 
 
 def plan_for_real(data: Data) -> Record:
@@ -53,6 +54,7 @@ def plan_for_real(data: Data) -> Record:
             "bytes_to_send": len(sent),
             "seconds_per_task": seconds_per_task,
             "parts": len(parts),
+            "batches": len(batches(len(parts), WORKERS)),
         }
 
 
@@ -62,10 +64,10 @@ def project(long: Record, wide: Record, plan: Record) -> dict[str, float]:
     `long` is a fit with a core and several parts for each worker, `wide` one with many workers,
     where nearly every partial result must travel, and `plan` comes from `plan_for_real`.
     """
-    scale = plan["parts"] / long["parts"]
+    tasks = wide["tasks"] / wide["batches"] / wide["passes"] * long["passes"] * plan["batches"]
     worker_seconds = (long["seconds"] - long["driver_seconds"]) * long["workers"]
-    sent_per_pass = wide["bytes_between_workers"] / wide["parts"] / wide["passes"]
-    sent_per_worker = sent_per_pass * long["passes"] * plan["parts"] / WORKERS
+    sent_per_pass = wide["bytes_between_workers"] / wide["batches"] / wide["passes"]
+    sent_per_worker = sent_per_pass * long["passes"] * plan["batches"] / WORKERS
     # Each worker gets a pass's arguments once. The parts go in and out of the scheduler each pass.
     arguments = wide["bytes_from_scheduler"] / wide["workers"] * WORKERS
     via_scheduler = arguments + 2 * long["passes"] * plan["bytes_to_send"] + wide["bytes_to_driver"]
@@ -74,7 +76,7 @@ def project(long: Record, wide: Record, plan: Record) -> dict[str, float]:
         "traffic between workers": sent_per_worker / BYTES_PER_SECOND,
         "driver's algebra": long["driver_seconds"],
         "driver's planning": plan["seconds"] + long["passes"] * plan["seconds_to_send"],
-        "scheduler's work": plan["seconds_per_task"] * scale * long["tasks"],
+        "scheduler's work": plan["seconds_per_task"] * tasks,
         "scheduler's traffic": via_scheduler / BYTES_PER_SECOND,
     }
     return terms | {"in all": sum(terms.values())}

@@ -116,7 +116,7 @@ def traffic(bench: Bench) -> Iterator[Target]:
     bench.run(Session([long, plan, *growing], workers=2, memory_limit="2GB", slow=True))
     for job in (*growing, long):
         run = bench.results[job.label]
-        run["parts"] = projection.count_parts(job.data, run["workers"])
+        run["batches"] = projection.count_batches(job.data, run["workers"])
         yield Target(f"tasks with {job.label}", run["tasks"])
         for route in ("between_workers", "to_driver", "from_driver", "from_scheduler"):
             yield Target(f"  MB {route.replace('_', ' ')}", run[f"bytes_{route}"] / 1e6)

@@ -27,8 +27,6 @@ from .runner import Graph
 
 PART_BYTES = 64 * 2**20
 _PART_ROWS = 250_000
-# A pass ends with threads waiting for the last part, so each gets several if they are large enough.
-_BALANCING_PARTS, _BALANCING_ROWS = 8, 125_000
 # Below this, handing rows to another thread costs more than it saves.
 _FEWEST_ROWS = 1_000
 _SMALL_BYTES = 2**16
@@ -125,7 +123,6 @@ def _part_edges(X: Any, threads: int) -> list[int]:
     """Equal parts, as many for each thread, and few but within the limits on their size."""
     n_rows = X.shape[0]
     fewest = max(table_bytes(X) / PART_BYTES, n_rows / _PART_ROWS)
-    fewest = max(fewest, min(_BALANCING_PARTS * threads, n_rows // _BALANCING_ROWS))
     count = threads * math.ceil(fewest / threads)
     count = min(count, max(math.ceil(fewest), n_rows // _FEWEST_ROWS, 1))
     edges = np.linspace(0, n_rows, count + 1).round().astype(np.int64)

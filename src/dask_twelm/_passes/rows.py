@@ -16,25 +16,14 @@ from dask.task_spec import DataNode, Task, TaskRef
 from .._data.block import Block
 from .._data.hashing import checksum, fingerprint
 from .._threads import one_core
+from .merging import add, batches, merge_tree, merged
 from .parts import PART_BYTES, cut, table_bytes
 from .runner import Graph, Runner, task_name
 
 Result = TypeVar("Result")
 
-_FAN_IN = 4
 _LARGE_BYTES = 2**20
 _MANY_CHUNKS = 500
-
-
-def add(a: Any, b: Any) -> Any:
-    """Sum two partial results, through tuples, lists and dicts; None counts as nothing."""
-    if a is None or b is None:
-        return b if a is None else a
-    if isinstance(a, dict):
-        return {key: add(a.get(key), b.get(key)) for key in {**a, **b}}
-    if isinstance(a, tuple | list):
-        return type(a)(add(x, y) for x, y in zip(a, b, strict=True))
-    return a + b
 
 
 @dataclass(eq=False)
@@ -80,6 +69,13 @@ class _Recipe:
         return self.run(None, *arguments)[1]
 
 
+def _run_in_turn(
+    recipes: Sequence[_Recipe], combine: Any, digest: Any, kernel: Any, args: Any
+) -> tuple[int, Any]:
+    with one_core():
+        return fold(partial(merged, combine), (r.run(digest, kernel, args) for r in recipes))
+
+
 class _Arguments:
     """Hides a kernel's arguments from Dask, which would search them for keys."""
 
@@ -92,7 +88,7 @@ class _Arguments:
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows cut into parts. A pass calls a kernel on each part's `Block`, in a task of its own.
+    """Rows cut into parts. A pass calls a kernel on each part's `Block`.
 
     `n_rows` counts the rows as given, before any `map` drops some. `len` counts the parts.
     """
@@ -174,8 +170,12 @@ class Rows:
         `beside` is what `Runner.hold` returned for one value a part; the kernel gets that value
         after the block.
         """
-        graph, keys = self._tasks(name, self._checked, kernel, args, beside)
-        results = self.runner.run(name, *_merge_tree(name, graph, keys, combine), keys)
+        # Parts that need values from the cluster keep a task each, which goes to those values.
+        if self.runner.client is None or beside or any(recipe.needs for recipe in self.recipes):
+            graph, keys = self._tasks(name, self._checked, kernel, args, beside)
+        else:
+            graph, keys = self._batched_tasks(name, kernel, args, combine)
+        results = self.runner.run(name, *merge_tree(name, graph, keys, combine), keys)
         return self._finish_pass(results, combine)
 
     def reduce_and_hold(
@@ -190,7 +190,7 @@ class Rows:
         graph, kept = self._tasks(name, self._checked, kernel, args, beside)
         summand = task_name(f"sum-{name}")
         sums = {(summand, i): Task((summand, i), _summand, TaskRef(k)) for i, k in enumerate(kept)}
-        graph, last = _merge_tree(name, graph | sums, list(sums), add)
+        graph, last = merge_tree(name, graph | sums, list(sums), add)
         held, results = self.runner.hold_and_run(name, graph, kept, last, kept)
         return held, self._finish_pass(results, add)
 
@@ -209,19 +209,18 @@ class Rows:
     def _hashed(self) -> bool:
         return not self.held and (self.source.fingerprint is None or self.source.may_change)
 
+    @property
+    def _digest(self) -> Callable[[Block], int] | None:
+        return self.source.digest if self._hashed else None
+
     def _checked(self, recipe: _Recipe) -> tuple[Any, ...]:
-        return recipe.run, self.source.digest if self._hashed else None
+        return recipe.run, self._digest
 
     def _tasks(
         self, name: str, call: Callable[..., Any], kernel: Any, args: Any, beside: Graph | None
     ) -> tuple[Graph, list[Any]]:
-        graph = {**self.graph, **(beside or {})}
-        arguments: Any = _Arguments(args)
-        # With many tasks, large arguments should leave the scheduler once. With few, a dependency
-        # would draw them all to the worker that has it.
-        if len(self) > 2 * self.runner.threads and len(self) * sizeof(arguments) > 8 * _LARGE_BYTES:
-            shared = task_name("arguments")
-            graph[shared], arguments = DataNode(shared, arguments), TaskRef(shared)
+        shared, arguments = self._arguments(args, len(self))
+        graph = {**self.graph, **(beside or {}), **shared}
         name = task_name(name)
         keys = [(name, i) for i in range(len(self))]
         extras = [(key,) for key in beside] if beside else [()] * len(self)
@@ -230,29 +229,33 @@ class Rows:
             graph[key] = Task(key, *call(recipe), kernel, arguments, *needs)
         return graph, keys
 
+    def _batched_tasks(
+        self, name: str, kernel: Any, args: Any, combine: Any
+    ) -> tuple[Graph, list[Any]]:
+        spans, name = batches(len(self), self.runner.threads_now()), task_name(name)
+        graph, arguments = self._arguments(args, len(spans))
+        keys = [(name, i) for i in range(len(spans))]
+        for key, span in zip(keys, spans, strict=True):
+            call = partial(_run_in_turn, self.recipes[span])
+            graph[key] = Task(key, call, combine, self._digest, kernel, arguments)
+        return graph, keys
+
+    def _arguments(self, args: Any, n_tasks: int) -> tuple[Graph, Any]:
+        """The start of a graph, and what its tasks get for `args`."""
+        arguments = _Arguments(args)
+        # With many tasks, large arguments should leave the scheduler once. With few, a dependency
+        # would draw them all to the worker that has it.
+        if n_tasks > 2 * self.runner.threads and n_tasks * sizeof(arguments) > 8 * _LARGE_BYTES:
+            key = task_name("arguments")
+            return {key: DataNode(key, arguments)}, TaskRef(key)
+        return {}, arguments
+
     def _finish_pass(self, results: list[Any], combine: Any) -> Any:
-        found, result = _combine(combine, *results)
+        found, result = merged(combine, *results)
         if self._hashed:
             self.source.check(found)
         self.source.passes += not self.held
         return result
-
-
-def _merge_tree(name: str, graph: Graph, keys: list[Any], combine: Any) -> tuple[Graph, list[Any]]:
-    """The graph with a tree that merges the results of `keys` on the workers, and its last keys."""
-    graph, level = dict(graph), keys
-    # The last two go straight to the driver: merging them on a worker would send one twice.
-    while len(level) > 2:
-        merge = task_name(f"merge-{name}")
-        groups = [level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN)]
-        level = [(merge, i) for i in range(len(groups))]
-        for key, group in zip(level, groups, strict=True):
-            graph[key] = Task(key, _combine, combine, *map(TaskRef, group))
-    return graph, level
-
-
-def _combine(combine: Callable[[Any, Any], Any], *results: Sequence[Any]) -> tuple[int, Any]:
-    return sum(found for found, _ in results), fold(combine, (value for _, value in results))
 
 
 def _keep(block: Any) -> tuple[Any, None]:

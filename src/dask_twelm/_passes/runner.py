@@ -64,6 +64,10 @@ class Runner:
         for future in list(self._futures):
             future.release()
 
+    def threads_now(self) -> int:
+        """`threads`, or more if the cluster has grown since."""
+        return max(self.threads, sum(self.client.nthreads().values()) if self.client else 0)
+
     def memory_per_thread(self) -> float:
         """Bytes that the worst-placed thread can count on; infinite while there is no worker."""
         if self.client is None:

@@ -13,7 +13,8 @@ from .._data.cleaning import unit_rows
 from .._data.labels import factorize
 from .._data.moments import Moments
 from .._data.sample import Sampler
-from .rows import Rows, add
+from .merging import add
+from .rows import Rows
 
 MOST_CLASSES = 2_000
 # Rasters and netCDF mark missing data with values near the largest float32.

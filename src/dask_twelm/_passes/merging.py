@@ -1,0 +1,57 @@
+"""Sum the results of a pass: a few parts within a task, then the tasks in a tree."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce as fold
+from itertools import pairwise
+from typing import Any
+
+from dask.task_spec import Task, TaskRef
+
+from .runner import Graph, task_name
+
+_FAN_IN = 4
+# A lost worker's task starts over, and a cancelled one runs to its end.
+_LONGEST_BATCH = 8
+
+
+def add(a: Any, b: Any) -> Any:
+    """Sum two partial results, through tuples, lists and dicts; None counts as nothing."""
+    if a is None or b is None:
+        return b if a is None else a
+    if isinstance(a, dict):
+        return {key: add(a.get(key), b.get(key)) for key in {**a, **b}}
+    if isinstance(a, tuple | list):
+        return type(a)(add(x, y) for x, y in zip(a, b, strict=True))
+    return a + b
+
+
+def merged(combine: Callable[[Any, Any], Any], *results: Sequence[Any]) -> tuple[int, Any]:
+    """A result is a digest of some rows, and what the kernel made of them."""
+    return sum(digest for digest, _ in results), fold(combine, (value for _, value in results))
+
+
+def batches(n_parts: int, threads: int) -> list[slice]:
+    """Runs of parts that each make one task on a cluster, as many for each thread.
+
+    More tasks cost scheduling and the sending of their results; longer ones, more waiting for the
+    last. The sum is least when a thread has about as many tasks as a task has parts.
+    """
+    each = math.ceil(n_parts / threads)
+    count = min(threads * max(math.isqrt(each), math.ceil(each / _LONGEST_BATCH), 2), n_parts)
+    return [slice(*ends) for ends in pairwise(n_parts * i // count for i in range(count + 1))]
+
+
+def merge_tree(name: str, graph: Graph, keys: list[Any], combine: Any) -> tuple[Graph, list[Any]]:
+    """The graph with a tree that merges the results of `keys` on the workers, and its last keys."""
+    graph, level = dict(graph), keys
+    # The last two go straight to the driver: merging them on a worker would send one twice.
+    while len(level) > 2:
+        merge = task_name(f"merge-{name}")
+        groups = [level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN)]
+        level = [(merge, i) for i in range(len(groups))]
+        for key, group in zip(level, groups, strict=True):
+            graph[key] = Task(key, merged, combine, *map(TaskRef, group))
+    return graph, level
