@@ -118,11 +118,12 @@ def test_a_ridge_below_rounding_is_refused():
         exact(hidden="identity", scaling=None, C1=1e-12).fit(np.hstack([X, X]) * 1e6, y)
 
 
-def test_a_warmed_up_fit_reaches_the_same_optimum(monkeypatch):
+@pytest.mark.parametrize("C2", [0.1, 1.0, 10.0])
+def test_a_warmed_up_fit_reaches_the_same_optimum(monkeypatch, C2):
     X, y = blobs(300, 4)
-    cold = exact().fit(X, y)
+    cold = exact(C2=C2).fit(X, y)
     monkeypatch.setattr("dask_twelm._solvers.warm_up._WORTH_IT", 0)
-    warm = exact().fit(X, y)
+    warm = exact(C2=C2).fit(X, y)
     assert worst_gap(warm, X, y) < 1e-8
     assert warm.history_[1]["objective"] < cold.history_[1]["objective"]
 

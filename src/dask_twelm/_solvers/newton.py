@@ -17,8 +17,9 @@ from .hidden_rows import HiddenRows
 from .kernels import Grams, assemble_grams, first_pass, next_pass
 from .monitor import Monitor, PrecisionLost
 from .objective import Certificate, Losses, Plane
+from .packed import Cholesky
 from .sketch import Sketch
-from .warm_up import is_worth_warming_up, step_lengths, warmed_up
+from .warm_up import preconditioner_if_worthwhile, step_lengths, warmed_up
 from .watched import Watched
 from .watchlist import Lookout
 
@@ -98,6 +99,7 @@ class _Run:
     rough: bool
     may_sketch: bool
     watched: Watched | None = None
+    preconditioner: Cholesky | None = None  # only until the warm-up
 
     def advance(self, descents: list[_Descent], trial: np.ndarray) -> None:
         """Make a pass at `trial`, then move each plane there if that is an improvement."""
@@ -124,6 +126,8 @@ class _Run:
             loss, gradient, changes, watchlist = hidden.reduce(
                 "newton", next_pass, losses, trial, None if afresh else gram_coef, lookout
             )
+        if not trial.any():
+            self.preconditioner = preconditioner_if_worthwhile(hidden, planes)
         if watchlist is not None:
             self.watched = Watched.of(watchlist.rows, hidden.tiles)
 
@@ -143,8 +147,9 @@ class _Run:
         direction = np.array([descent.direction for descent in descents])
         if not (hidden.is_kept or any(descent.cautious for descent in descents)):
             return coef + direction
-        if is_worth_warming_up(hidden, planes):
-            return warmed_up(hidden, planes, direction)
+        if preconditioner := self.preconditioner:
+            self.preconditioner = None
+            return warmed_up(hidden, planes, direction, preconditioner)
         steps = step_lengths(hidden, planes, coef, direction)
         for descent, step in zip(descents, steps, strict=True):
             descent.cautious = step < _SHORT_STEP or hidden.is_kept
@@ -188,4 +193,4 @@ class _Run:
             # A row on its very hinge can round to the other side here than it did in the pass.
             with suppress(np.linalg.LinAlgError):
                 return self.watched.step(plane, gradient, enough)
-        return -plane.hessian().solve(gradient)
+        return -(self.preconditioner or plane.hessian()).solve(gradient)

@@ -15,15 +15,16 @@ from .hidden_rows import HiddenRows
 from .kernels import gradient_pass, line_pass
 from .line_search import best_step
 from .objective import Losses, Plane
+from .packed import Cholesky
 
 _STEPS = 8
 _WORTH_IT = 2e11  # in planes × rows × n_hidden²
 
 
-def is_worth_warming_up(hidden: HiddenRows, planes: Sequence[Plane]) -> bool:
-    at_zero = not any(plane.coef.any() for plane in planes)
+def preconditioner_if_worthwhile(hidden: HiddenRows, planes: Sequence[Plane]) -> Cholesky | None:
+    """One factor for all: the Hessians at zero differ little, and for C2 = 1 not at all."""
     work = len(planes) * hidden.rows.n_rows * hidden.width**2
-    return at_zero and hidden.is_kept and len(planes) > 2 and work > _WORTH_IT
+    return planes[0].hessian() if hidden.is_kept and len(planes) > 2 and work > _WORTH_IT else None
 
 
 def step_lengths(
@@ -40,10 +41,10 @@ def step_lengths(
     )
 
 
-def warmed_up(hidden: HiddenRows, planes: Sequence[Plane], direction: np.ndarray) -> np.ndarray:
-    """Better planes than those at the end of Newton's first `direction`."""
-    # The planes' Hessians at zero differ little, and for C2 = 1 not at all.
-    preconditioner = planes[0].hessian()
+def warmed_up(
+    hidden: HiddenRows, planes: Sequence[Plane], direction: np.ndarray, preconditioner: Cholesky
+) -> np.ndarray:
+    """Better planes than any along the first `direction`."""
     coef = step_lengths(hidden, planes, 0 * direction, direction)[:, None] * direction
     last_gradient, last_size = 0 * coef, np.full(len(planes), np.inf)
     for _ in range(_STEPS):
