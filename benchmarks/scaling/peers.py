@@ -27,6 +27,7 @@ from .plan import Data, Record
 
 _WARM_ROWS = 2_000
 _BATCH_ROWS = 1_000  # the fastest of 1,000 to 16,000, for both ELM libraries
+_CLOSE = 1.2
 
 
 @cache
@@ -174,18 +175,25 @@ def dask_ml(data: Data, n_hidden: int, accuracy: float, cap: float) -> Record:
 def _climb(attempt: Callable[[int], Record], accuracy: float, cap: float) -> Record:
     """Fit anew with twice the iterations until one fit is accurate enough, or too slow.
 
-    A fit that scores exactly as the one before has converged.
+    Then close in on the fewest iterations that are enough, as long as those that fall short stay
+    under the cap. A fit that scores exactly as the one before has converged.
     """
     rungs: list[Record] = []
-    max_iter = 10
-    while True:
+
+    def fit(max_iter: int) -> Record:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             record = attempt(max_iter) | {"max_iter": max_iter}
-        converged = bool(rungs) and record["accuracy"] == rungs[-1]["accuracy"]
         rungs.append({name: record[name] for name in ("max_iter", "seconds", "accuracy")})
-        reached = bool(record["accuracy"] >= accuracy)
-        if reached or converged or record["seconds"] >= cap:
-            return record | {"reached": reached, "rungs": rungs}
+        return record | {"reached": bool(record["accuracy"] >= accuracy), "rungs": rungs}
+
+    short, last = None, fit(10)
+    while not last["reached"]:
+        if last["seconds"] >= cap or (short and last["accuracy"] == short["accuracy"]):
+            return last
         # Near the cap, aim just past it: two fits of that length would tell no more than one.
-        to_cap = 1.2 * cap / record["seconds"]
-        max_iter = round(max_iter * (to_cap if to_cap < 3.5 else 2))
+        to_cap = 1.2 * cap / last["seconds"]
+        short, last = last, fit(round(last["max_iter"] * (to_cap if to_cap < 3.5 else 2)))
+    while short and short["seconds"] < cap and last["max_iter"] > _CLOSE * short["max_iter"]:
+        between = fit((short["max_iter"] + last["max_iter"]) // 2)
+        short, last = (short, between) if between["reached"] else (between, last)
+    return last

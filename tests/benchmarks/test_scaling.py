@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import datasets
 from benchmarks.scaling import __main__ as command
-from benchmarks.scaling import bench
+from benchmarks.scaling import bench, peers
 from benchmarks.scaling.meters import Phases
 from benchmarks.scaling.plan import Target
 from dask_twelm._progress import Progress
@@ -45,6 +45,17 @@ def test_a_missed_target_says_so():
     assert "MISSED" in str(Target("ratio", 2.1, at_most=2))
     assert "MISSED" in str(Target("speed-up", 1.4, at_least=1.5))
     assert Target("restarts", 0, at_most=0).met
+
+
+@pytest.mark.parametrize("needed", [5, 23, 77, 99, 110, 500])
+def test_a_linear_peers_time_is_bracketed_or_known_to_pass_the_cap(needed):
+    def attempt(max_iter):
+        return {"seconds": max_iter, "accuracy": max_iter / needed}
+
+    found = peers._climb(attempt, accuracy=1, cap=100)
+    short = max((rung["seconds"] for rung in found["rungs"] if rung["accuracy"] < 1), default=0)
+    assert found["reached"] == (found["seconds"] >= needed)
+    assert short >= 100 or needed <= found["seconds"] <= max(1.2 * short, 10)
 
 
 def test_a_case_reports_and_cleans_up(folder, monkeypatch):
