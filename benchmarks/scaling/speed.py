@@ -30,16 +30,14 @@ def floor_and_fit(data: Data, n_hidden: int, suffix: str = "", **floor_settings:
     ]
 
 
-def _elm_peers(data: Data, n_hidden: int) -> list[Session]:
-    def session(label: str, run: object, needs: str, cluster: bool, slow: bool = True) -> Session:
-        job = Job(label, run, data, {"n_hidden": n_hidden})
-        return Session([job], cluster, slow=slow, needs=needs, environment=_HELP_FOR_PEERS)
-
-    return [
-        session("hpelm", peers.hpelm, "hpelm", cluster=False, slow=False),
-        session("hpelm, split", peers.hpelm_split, "hpelm", cluster=True),
-        session("scikit-elm", peers.scikit_elm, "skelm", cluster=False, slow=False),
-    ]
+def _elm_peer(label: str, data: Data) -> Session:
+    run, needs, split = {
+        "hpelm": (peers.hpelm, "hpelm", False),
+        "hpelm, split": (peers.hpelm_split, "hpelm", True),
+        "scikit-elm": (peers.scikit_elm, "skelm", False),
+    }[label]
+    job = Job(label, run, data, {"n_hidden": 1000})
+    return Session([job], cluster=split, slow=split, needs=needs, environment=_HELP_FOR_PEERS)
 
 
 def _speedups(bench: Bench, bounds: dict[str, float | None]) -> Iterator[Target]:
@@ -59,10 +57,11 @@ def elm(bench: Bench) -> Iterator[Target]:
     data = bench.data("covertype", 2_000_000)
     tuned = Job("dask_twelm, tuned cluster", ours.fit, data, {"n_hidden": 1000})
     extra = [] if bench.scheduler or bench.quick else [Session([tuned], environment=_TUNED_CLUSTER)]
-    bench.run(Session(floor_and_fit(data, 1000)), *_elm_peers(data, 1000), *extra)
+    bounds = {"hpelm": 1.5, "scikit-elm": 1.5, "hpelm, split": None}
+    bench.run(Session(floor_and_fit(data, 1000)), *(_elm_peer(p, data) for p in bounds), *extra)
     yield Target("fit ÷ floor", bench.ratio("dask_twelm", "floor"), at_most=2)
     yield Target("passes", bench.results["dask_twelm"]["passes"], at_most=6)
-    yield from _speedups(bench, {"hpelm": 1.5, "scikit-elm": 1.5, "hpelm, split": None})
+    yield from _speedups(bench, bounds)
     if extra and "hpelm" in bench.results:
         yield Target("hpelm ÷ fit on a tuned cluster", bench.ratio("hpelm", tuned.label))
 
@@ -72,7 +71,7 @@ def dense(bench: Bench) -> Iterator[Target]:
     data, layer = bench.data("synthetic", 2_000_000, n_features=54), {"n_hidden": 1000}
     xw = Job("XW", floor, data, layer | {"gram": False})
     predicting = Job("predict", ours.predict, data, layer | {"source": "zarr"})
-    bench.run(Session([*floor_and_fit(data, 1000), xw, predicting]), _elm_peers(data, 1000)[0])
+    bench.run(Session([*floor_and_fit(data, 1000), xw, predicting]), _elm_peer("hpelm", data))
     yield Target("fit ÷ floor", bench.ratio("dask_twelm", "floor"))
     yield from _speedups(bench, {"hpelm": None})
     yield Target("predict from zarr ÷ XW", bench.ratio("predict", "XW"))

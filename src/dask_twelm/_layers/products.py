@@ -18,14 +18,14 @@ def products(vectors: np.ndarray, tile: np.ndarray) -> np.ndarray:
         )
     if tile.dtype == np.float32 and len(vectors) <= _FEW_FLOAT32:
         out = np.empty((len(vectors), len(tile)), np.float32)
-        _in_blocks(_read_only(vectors), _read_only(tile), out)
+        _in_blocks(read_only(vectors), read_only(tile), out)
         return out
     if len(vectors) <= _FEW_FLOAT64:
         return np.array([tile @ vector for vector in vectors])
     return np.ascontiguousarray((tile @ vectors.T).T)
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
+def read_only(array: np.ndarray) -> np.ndarray:
     """One layout, so that one compiled loop serves every caller."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False

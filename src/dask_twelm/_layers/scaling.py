@@ -12,6 +12,7 @@ from scipy import sparse
 from .._data.block import dense_tiles
 from .._data.cleaning import unit_rows
 from .._data.moments import Moments
+from .products import read_only
 
 # Far enough out to saturate any activation, near enough for float32 to square and sum.
 _FARTHEST = 1e15
@@ -56,10 +57,7 @@ class Scaling:
         fill = (self.mean - self.offset) * self.scale
         direct = isinstance(X, np.ndarray) and X.dtype in _COMPILED_FOR and X.flags.c_contiguous
         for span, tile in [(slice(None), np.asarray(X))] if direct else dense_tiles(X):
-            # Read-only either way, so that one compiled loop serves both.
-            view = tile.view()
-            view.flags.writeable = False
-            _scale(view, self.offset, self.scale, fill, out[span])
+            _scale(read_only(tile), self.offset, self.scale, fill, out[span])
 
     def split(self, X: Any) -> tuple[Any, np.ndarray]:
         """For sparse rows, a sparse S and a vector t such that z = S − t."""

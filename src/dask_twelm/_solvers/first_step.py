@@ -20,7 +20,7 @@ from .._threads import map_threads
 from . import packed
 from .hidden_rows import HiddenRows
 from .kernels import line_pass, scouting_pass
-from .line_search import best_step
+from .line_search import shortened_step
 from .objective import Losses, Penalty, Plane
 from .watched import Watched
 from .watchlist import Lookout
@@ -65,11 +65,11 @@ def first_step(
 
     direction = -np.array(map_threads(step, range(len(planes))))
     # The Hessian knows nothing of rows that the step would make active, so the sample's hinges
-    # cut it short. Its slope and curvature at the start are known; they add only kinks.
+    # cut it short.
     with hidden.rows.runner.progress.phase("start"):
-        kinks = sample.reduce("line-search", line_pass, hidden.tiles, losses, coef, direction)
-    kinks[:, :, 0], slopes = 0, (gradient * direction).sum(axis=1)
-    lengths = [min(best_step(kinks[:, k], s, -s), 1) for k, s in enumerate(slopes)]
+        changes = sample.reduce("line-search", line_pass, hidden.tiles, losses, coef, direction)
+    slopes = (gradient * direction).sum(axis=1)
+    lengths = [min(shortened_step(changes[:, k], slope), 1) for k, slope in enumerate(slopes)]
     return coef + np.array(lengths)[:, None] * direction
 
 

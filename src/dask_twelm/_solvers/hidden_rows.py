@@ -84,9 +84,9 @@ class HiddenRows:
 
     def kept_if_worthwhile(self, n_rows: int) -> HiddenRows:
         """The same rows, with H kept between passes if that pays."""
-        if not self.is_worth_keeping(n_rows):
+        if (layer := self.tiles.layer) is None or not self.is_worth_keeping(n_rows):
             return self
-        kept = self.rows.map(partial(_to_hidden, self.tiles.layer)).hold("hidden")
+        kept = self.rows.map(partial(_to_hidden, layer)).hold("hidden")
         return HiddenRows(kept, replace(self.tiles, layer=None))
 
     def reduce(self, name: str, kernel: Callable[..., Result], *args: Any, **how: Any) -> Result:
@@ -94,5 +94,5 @@ class HiddenRows:
         return self.rows.reduce(name, kernel, self.tiles, *args, **how)
 
 
-def _to_hidden(layer: Any, block: Block) -> Block:
+def _to_hidden(layer: HiddenLayer, block: Block) -> Block:
     return replace(block, X=layer.matrix(block.X))

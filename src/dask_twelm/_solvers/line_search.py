@@ -30,6 +30,16 @@ def slope_changes(terms: Terms, slack: np.ndarray, speed: np.ndarray) -> np.ndar
     return changes
 
 
+def shortened_step(changes: np.ndarray, slope: float) -> float:
+    """`best_step` along a Newton direction with this `slope`, where the rows add only kinks.
+
+    The slope and the curvature at the start are those of the whole model, not of these rows.
+    """
+    kinks = changes.copy()
+    kinks[:, 0] = 0
+    return best_step(kinks, slope, -slope)
+
+
 def best_step(changes: np.ndarray, penalty_slope: float, penalty_curvature: float) -> float:
     """Where the slope is zero, from one plane's `slope_changes`, of shape (2, rungs)."""
     a = np.cumsum(changes[0]) + penalty_slope

@@ -15,7 +15,7 @@ from .._data.block import Block
 from . import packed
 from .gram import GramSum
 from .hidden_rows import Tiles
-from .line_search import best_step, slope_changes
+from .line_search import shortened_step, slope_changes
 from .objective import Losses, Plane, Terms
 
 _MOST_STEPS = 15
@@ -54,10 +54,7 @@ class Watched:
         for _ in range(_MOST_STEPS):
             direction = -packed.Cholesky(matrix.copy()).solve(gradient)
             speed, slope = sign * self.margins(direction), gradient @ direction
-            changes = slope_changes(hinges, slack[None], speed[None])[:, 0]
-            # The whole model's slope and curvature at the start are known; the rows add only kinks.
-            changes[:, 0] = 0
-            length = best_step(changes, slope, -slope)
+            length = shortened_step(slope_changes(hinges, slack[None], speed[None])[:, 0], slope)
             was_active, slack = slack > 0, slack + length * speed
             step += length * direction
             turned = np.flatnonzero((was_active != (slack > 0)) & (cost > 0))
