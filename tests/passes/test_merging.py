@@ -1,3 +1,4 @@
+import weakref
 from collections import Counter
 
 import dask.array as da
@@ -6,7 +7,7 @@ import pytest
 from distributed import get_task_stream
 
 from dask_twelm._passes.merging import batches
-from dask_twelm._passes.rows import Rows
+from dask_twelm._passes.rows import Rows, _Arguments, _run_in_turn
 from dask_twelm._passes.runner import Runner
 
 
@@ -50,6 +51,25 @@ def test_a_pass_is_spread_over_threads_that_joined_later(client):
         runner.threads = 1
         _, n_tasks = counted_pass(Rows.open(runner, da.arange(800, chunks=100)[:, None]))
     assert n_tasks == 8
+
+
+@pytest.mark.usefixtures("small_parts")
+def test_a_batch_holds_only_its_running_sum_while_it_works():
+    results = []
+
+    def made(value):
+        results.append(weakref.ref(result := np.array([value])))
+        return result
+
+    def count_alive(block):
+        return made(sum(result() is not None for result in results))
+
+    rows = Rows.open(Runner(local=True), da.zeros((800, 1), chunks=100))
+    _, most = _run_in_turn(
+        rows.recipes, lambda a, b: made(max(*a, *b)), None, count_alive, _Arguments(())
+    )
+    assert len(results) >= 15
+    assert most == 1
 
 
 @pytest.mark.usefixtures("small_parts")

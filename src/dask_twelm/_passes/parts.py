@@ -163,8 +163,8 @@ def _pieces(column: Any, edges: list[int]) -> list[Any]:
 def _absorb_tasks(parts: list[Part], arrays: list[da.Array]) -> tuple[list[Part], Graph]:
     """Move the tasks that only serve one part, or two neighbours, into those parts.
 
-    A pass then costs one task a part, not several a chunk, and has no dependencies that would draw
-    its tasks to one worker.
+    A pass then costs at most a task a part, not several a chunk, and has no dependencies that
+    would draw its tasks to one worker.
     """
     wanted = [key for part in parts for key in part.chunk_keys()]
     merged = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from functools import reduce as fold
 from typing import Any, TypeVar
 
 import dask.array as da
@@ -73,7 +72,11 @@ def _run_in_turn(
     recipes: Sequence[_Recipe], combine: Any, digest: Any, kernel: Any, args: Any
 ) -> tuple[int, Any]:
     with one_core():
-        return fold(partial(merged, combine), (r.run(digest, kernel, args) for r in recipes))
+        # `functools.reduce` would keep the last two results alive while the next is made.
+        total = recipes[0].run(digest, kernel, args)
+        for recipe in recipes[1:]:
+            total = merged(combine, total, recipe.run(digest, kernel, args))
+        return total
 
 
 class _Arguments:
