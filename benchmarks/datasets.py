@@ -27,6 +27,10 @@ _OPENML = {
 _COVERTYPE_QUANTITIES = 10  # the other 44 columns are indicators
 
 
+class Unavailable(OSError):
+    """A data set is not in the folder, or could not be fetched."""
+
+
 def load(name: str, folder: str | Path | None = None) -> Pair:
     """Return X and y from ``folder/name.npz`` or, without a folder, fetch the set by name.
 
@@ -36,12 +40,12 @@ def load(name: str, folder: str | Path | None = None) -> Pair:
         try:
             return _fetch(name)
         except OSError as error:
-            raise ConnectionError(
+            raise Unavailable(
                 f"{name} could not be fetched ({error}). Pass --data, a folder with {name}.npz."
             ) from None
     path = Path(folder) / f"{name}.npz"
     if not path.exists():
-        raise FileNotFoundError(f"{path} is missing; it should hold the arrays 'X' and 'y'.")
+        raise Unavailable(f"{path} is missing; it should hold the arrays 'X' and 'y'.")
     with np.load(path) as arrays:
         return arrays["X"], arrays["y"]
 

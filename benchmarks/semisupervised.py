@@ -11,9 +11,10 @@ from __future__ import annotations
 
 import argparse
 import json
+import sys
 from pathlib import Path
 
-from . import semisupervised_large, semisupervised_mnist, semisupervised_sets
+from . import datasets, semisupervised_large, semisupervised_mnist, semisupervised_sets
 
 BENCHMARKS = {
     "mnist": semisupervised_mnist.against_peers,
@@ -41,6 +42,8 @@ def main() -> None:
 
     results = []
     for result in BENCHMARKS[options.benchmark](options):
+        if options.quick:
+            result = {k: v for k, v in result.items() if k not in ("at_least", "at_most")}
         shown = {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in result.items()}
         print("  ".join(f"{name}={value}" for name, value in shown.items()), flush=True)
         results.append(result)
@@ -49,4 +52,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except datasets.Unavailable as error:
+        sys.exit(f"error: {error}")

@@ -10,6 +10,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
+from .. import datasets
 from . import scale, speed
 from .bench import Bench, Skipped
 from .report import machine, write_json
@@ -71,6 +72,11 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error("--scheduler and --keep need --scratch: a folder or URL that workers can see")
     if options.repeats is not None and options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    if options.data and not Path(options.data).is_dir():
+        parser.error(f"--data {options.data} is not a folder; without --data, sets are fetched")
+    for flag, place in {"--output": options.output, "--scratch": options.scratch}.items():
+        if place and Path(place).is_file():
+            parser.error(f"{flag} {place} is a file; name a folder")
     options.data = options.data and str(Path(options.data).resolve())
     options.output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary:
@@ -85,9 +91,12 @@ def main(arguments: list[str] | None = None) -> None:
 def _run_case(name: str, scratch: str, options: argparse.Namespace) -> None:
     case, peers = CASES[name], not options.no_peers
     bench = Bench(scratch, options.data, options.scheduler, options.quick, options.repeats, peers)
-    print(f"{name}{' (scaled down)' if options.quick else ''}: {case.__doc__}", flush=True)
+    about = f"{case.__doc__}{' Scaled down by --quick.' if options.quick else ''}"
+    print(f"{name}: {about}", flush=True)
     try:
         targets = [target.unjudged() if options.quick else target for target in case(bench)]
+    except datasets.Unavailable as error:
+        sys.exit(f"error: {error}")
     except Skipped as reason:
         print(f"  skipped: {reason}")
         return
@@ -96,15 +105,18 @@ def _run_case(name: str, scratch: str, options: argparse.Namespace) -> None:
             bench.remove_stores()
     for target in targets:
         print(f"  = {target}", flush=True)
-    write_json(options.output / f"{name}.json", case.__doc__, bench, targets)
+    write_json(options.output / f"{name}.json", about, bench, targets)
     if find_spec("matplotlib"):
         from .plots import draw
 
-        draw(name, bench.results, options.output / f"{name}.png")
+        draw(name, bench.results, options.output / f"{name}.png", options.quick)
 
 
 def _run_semi_supervised(name: str, scratch: str, options: argparse.Namespace) -> None:
     print(f"{name}:", flush=True)
+    if options.no_peers and name != "lap-large":
+        print("  skipped: it only compares with peers")
+        return
     if "://" in scratch:
         print("  skipped: it needs a folder for --scratch")
         return
@@ -112,7 +124,8 @@ def _run_semi_supervised(name: str, scratch: str, options: argparse.Namespace) -
     command = [sys.executable, "-m", "benchmarks.semisupervised", SEMI_SUPERVISED[name]]
     flags = {"json": path, "scratch": scratch, "data": options.data, "scheduler": options.scheduler}
     command += [f"--{flag}={value}" for flag, value in flags.items() if value]
-    subprocess.run(command + ["--quick"] * options.quick, cwd=ROOT, check=True)
+    if status := subprocess.call(command + ["--quick"] * options.quick, cwd=ROOT):
+        sys.exit(status)
     report = {"quick": options.quick, "machine": machine(), "results": json.loads(path.read_text())}
     path.write_text(json.dumps(report, indent=1))
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from statistics import median
 
+import dask
 import fsspec
 
 from dask_twelm import write_zarr
@@ -57,7 +58,11 @@ class Bench:
         if not filesystem.exists(path):
             self._require_disk(4 * n_rows * data.n_features)
             self.written.append(data.store)
-            with connect(self.scheduler) if self.scheduler else nullcontext():
+            with (
+                connect(self.scheduler) if self.scheduler else nullcontext(),
+                # The real rows travel in the graph, once.
+                dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}),
+            ):
                 write_zarr(data.store, *data.generate(), chunk_rows=chunk_rows)
         return data
 

@@ -94,16 +94,18 @@ class Target:
     at_least: float | None = None
 
     @property
-    def met(self) -> bool:
+    def met(self) -> bool | None:
+        if self.at_most is None and self.at_least is None:
+            return None
         too_high = self.at_most is not None and self.value > self.at_most
-        return not too_high and (self.at_least is None or self.value >= self.at_least)
+        return bool(not too_high and (self.at_least is None or self.value >= self.at_least))
 
     def unjudged(self) -> Target:
         return Target(self.name, self.value)
 
     def __str__(self) -> str:
         line = f"{self.name}: {self.value:.4g}"
-        if self.at_most is None and self.at_least is None:
+        if self.met is None:
             return line
         bound = f"≥ {self.at_least:g}" if self.at_most is None else f"≤ {self.at_most:g}"
         return f"{line} (target {bound}: {'met' if self.met else 'MISSED'})"

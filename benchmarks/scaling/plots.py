@@ -23,10 +23,12 @@ _GREY = "#999999"
 _AXES = {"n_rows": "rows", "n_hidden": "L", "n_features": "features", "n_classes": "classes"}
 
 
-def draw(case: str, results: dict[str, Record], path: Path) -> None:
+def draw(case: str, results: dict[str, Record], path: Path, quick: bool) -> None:
     figure = {"sweeps": _sweeps, "boosting": _time_against_accuracy}.get(case, _bars)(results)
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
+    if quick:
+        figure.supxlabel("Scaled down by --quick")
     figure.savefig(path, dpi=80)
 
 

@@ -28,7 +28,7 @@ def write_json(path: Path, about: str, bench: Bench, targets: list[Target]) -> N
         "about": about,
         "quick": bench.quick,
         "machine": machine(),
-        "targets": [asdict(target) | {"met": bool(target.met)} for target in targets],
+        "targets": [asdict(target) | {"met": target.met} for target in targets],
         "results": bench.results,
     }
     if bench.scheduler:

@@ -100,6 +100,7 @@ def memory(bench: Bench) -> Iterator[Target]:
 
 def large(bench: Bench) -> Iterator[Target]:
     """Synthetic, 100,000,000 × 28, L = 256, on two workers of 2 GB."""
+    bench.require_own_cluster()
     jobs = floor_and_fit(bench.data("synthetic", 100_000_000), 256, most_rows=_FLOOR_ROWS)
     bench.run(Session(jobs, workers=2, memory_limit="2GB", slow=True))
     yield Target("fit ÷ floor", bench.ratio("dask_twelm", "floor"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from . import ours, peers
-from .bench import Bench
+from .bench import Bench, Skipped
 from .floor import floor
 from .plan import Data, Job, Session, Target
 
@@ -86,6 +86,8 @@ def mnist(bench: Bench) -> Iterator[Target]:
 
 def linear(bench: Bench) -> Iterator[Target]:
     """200,000 × 54: the time that linear models need to match our accuracy on our features."""
+    if not bench.peers:
+        raise Skipped("it only compares with peers")
     data, layer = bench.data("covertype", 200_000), {"n_hidden": 1000}
     bench.run(Session([Job("dask_twelm", ours.fit, data, layer)]))
     fit = bench.results["dask_twelm"]

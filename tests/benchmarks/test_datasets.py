@@ -102,7 +102,7 @@ def test_a_failed_download_names_the_remedy(monkeypatch):
         raise URLError("no route")
 
     monkeypatch.setattr(_covtype, "_fetch_remote", offline)
-    with pytest.raises(ConnectionError, match=r"no route.*--data"):
+    with pytest.raises(datasets.Unavailable, match=r"no route.*--data"):
         datasets.load("covertype_93k")
 
 

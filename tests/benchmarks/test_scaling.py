@@ -45,6 +45,29 @@ def test_a_missed_target_says_so():
     assert "MISSED" in str(Target("ratio", 2.1, at_most=2))
     assert "MISSED" in str(Target("speed-up", 1.4, at_least=1.5))
     assert Target("restarts", 0, at_most=0).met
+    assert Target("ratio", 2.1, at_most=2).unjudged().met is None
+
+
+@pytest.mark.parametrize(
+    ("flag", "place", "cause"),
+    [
+        ("--data", "absent", "is not a folder"),
+        ("--output", "covertype_93k.npz", "is a file"),
+        ("--scratch", "covertype_93k.npz", "is a file"),
+        ("--data", ".", "mnist.npz is missing"),
+    ],
+)
+def test_a_wrong_place_is_named_without_a_traceback(folder, capsys, flag, place, cause):
+    places = {"--data": folder, "--output": folder / "results", flag: folder / place}
+    with pytest.raises(SystemExit) as stop:
+        command.main(["mnist", "--quick", *(f"{k}={v}" for k, v in places.items())])
+    assert cause in f"{stop.value}{capsys.readouterr().err}"
+
+
+@pytest.mark.parametrize("case", ["workers", "traffic", "memory", "large"])
+def test_a_case_that_sizes_its_cluster_leaves_the_users_alone(tmp_path, case):
+    with pytest.raises(bench.Skipped, match="its own cluster"):
+        next(command.CASES[case](bench.Bench(str(tmp_path), scheduler="unused")))
 
 
 @pytest.mark.parametrize("needed", [5, 23, 77, 99, 110, 500])
