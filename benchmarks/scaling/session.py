@@ -74,6 +74,8 @@ def _local_cluster(session: Session) -> Iterator[Client]:
         Client(cluster) as client,
     ):
         yield client
+        # A worker that closes in the middle of a heartbeat logs a traceback.
+        client.run(logging.disable)
 
 
 def _describe(record: Record) -> str:
