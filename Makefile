@@ -46,5 +46,5 @@ lowest-check: install
 	OPENBLAS_NUM_THREADS=1 $$clean/bin/python -m pytest $(LOWEST_TESTS)
 
 LOWEST_TESTS ?= tests/passes tests/layers tests/solvers tests/tuning tests/graph tests/test_plot.py \
-	tests/data/test_containers.py tests/data/test_store.py tests/estimators/test_lrtelm.py \
+	tests/data/test_containers.py tests/io/test_store.py tests/estimators/test_lrtelm.py \
 	tests/estimators/test_saving.py tests/estimators/test_search.py -k "not real_data"

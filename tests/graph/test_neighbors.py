@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from dask_twelm._data.store import write_zarr
 from dask_twelm._graph import build
 from dask_twelm._graph.neighbors import NeighborGraph, nearest_neighbors
+from dask_twelm._io.store import write_zarr
 from dask_twelm._passes.runner import Runner
 
 from .oracles import curved_rows, recall, true_neighbors

@@ -1,0 +1,219 @@
+"""Turn whatever the user passes into one of three kinds of array."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import zarr
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from .._io.zarr_chunks import MAX_BLOCK_BYTES, lazy_array
+from . import frames
+from .plain import check_real, fits_floats, plain_labels, plain_matrix
+
+
+@dataclass(frozen=True)
+class Table:
+    """A numeric matrix: a NumPy array, a CSR array, or a Dask array of either, cut by rows only."""
+
+    array: Any
+    names: np.ndarray | None = None
+
+    @property
+    def lazy(self) -> bool:
+        return isinstance(self.array, da.Array)
+
+
+def as_table(X: Any, name: str = "X", *, sized: bool = True) -> Table:
+    """Check the shape and type of `X` without reading or copying its values.
+
+    With `sized`, unknown chunk sizes are computed. Without, they stay unknown, unless the
+    number of columns is unknown too.
+    """
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return Table(X)
+
+    if frames.is_frame(X):
+        X, names = frames.frame_matrix(X, name)
+    else:
+        X, names = _unwrap(X, name)
+    if isinstance(X, da.Array):
+        X = _lazy_matrix(X, name, sized)
+    else:
+        X = X if hasattr(X, "ndim") and hasattr(X, "dtype") else _from_sequence(X, name)
+        _check_two_dimensions(X.shape, name)
+        X = plain_matrix(X, name)
+
+    for size, what in zip(X.shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(
+                f"{name} has 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required."
+            )
+    return Table(X, names)
+
+
+def as_vector(values: Any, name: str) -> Any:
+    """One value a row, as a 1-D NumPy array or a Dask array with known chunk sizes.
+
+    Missing values are NaN among numbers and None (or NaN) in an object array.
+    """
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "biufU":
+        return values
+
+    frames.check_fixed_order(values, name)
+    if frames.is_frame(values):
+        if values.ndim == 2:
+            _check_one_column((np.nan, len(values.columns)), name)
+            values = values[values.columns[0]]
+        values = frames.series_labels(values)
+        return _settled(values, name) if isinstance(values, da.Array) else values
+
+    values, _ = _unwrap(values, name)
+    if sparse.issparse(values):
+        raise ValueError(f"{name} is sparse; pass a dense array with one value a row.")
+    if isinstance(values, da.Array):
+        values = _with_sizes(values)
+    elif not isinstance(values, np.ndarray):
+        values = frames.sequence_labels(values)
+    if values.ndim != 1:
+        _check_one_column(values.shape, name)
+        values = values[:, 0] if isinstance(values, da.Array) else _first_column(values)
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} is {values.dtype}.")
+    if not isinstance(values, da.Array):
+        return plain_labels(values)
+    if np.ma.isMaskedArray(values._meta) or values.dtype.kind == "T":
+        return _settled(values.map_blocks(plain_labels, meta=np.empty(0, object)), name)
+    return values
+
+
+def as_targets(y: Any) -> Any:
+    """`as_vector`, or a dense numeric matrix for a y of two dimensions."""
+    if sparse.issparse(y):
+        raise ValueError("y is sparse; pass a dense array.")
+    if (y.ndim if hasattr(y, "ndim") else np.asarray(y, object).ndim) != 2:
+        return as_vector(y, "y")
+    frames.check_fixed_order(y, "y")
+    return as_table(y, "y").array
+
+
+def _unwrap(X: Any, name: str) -> tuple[Any, np.ndarray | None]:
+    """The array inside a Zarr or xarray object, and the names of its columns."""
+    xarray = sys.modules.get("xarray")
+    if isinstance(X, str | os.PathLike | zarr.Group):
+        raise TypeError(f"{name} must be an array, not a store; open it with read_zarr(path).")
+    if xarray and isinstance(X, xarray.Dataset):
+        raise TypeError(f"{name} is an xarray Dataset; pass one of its variables.")
+    if xarray and isinstance(X, xarray.DataArray):
+        names = frames.string_names(X.indexes.get(X.dims[1], ())) if X.ndim == 2 else None
+        on_disk = X.chunks is None and not getattr(X.variable, "_in_memory", True)
+        return (X.chunk("auto") if on_disk else X).data, names
+    if isinstance(X, zarr.Array):
+        X = lazy_array(X)
+    return X, getattr(X, "feature_names", None) if isinstance(X, da.Array) else None
+
+
+def _from_sequence(rows: Any, name: str) -> np.ndarray:
+    if isinstance(rows, tuple) and len(rows) == 2 and np.ndim(rows[0]) == 2:
+        raise TypeError(f"{name} must be an array, not a pair; for a store, read_zarr(path)[0].")
+    try:
+        array = np.asarray(rows)
+    except ValueError as error:
+        raise ValueError(f"The rows of {name} must all have the same length.") from error
+    # One string turns every number into text, which would hide the column at fault.
+    return np.asarray(rows, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _first_column(values: np.ndarray) -> np.ndarray:
+    return (np.asarray(values) if isinstance(values, np.matrix) else values)[:, 0]
+
+
+def _check_two_dimensions(shape: tuple, name: str) -> None:
+    if len(shape) < 2:
+        raise ValueError(
+            f"Expected a 2D array for {name}, got {len(shape)}D. Reshape your data with "
+            "reshape(-1, 1) if it is one feature, or reshape(1, -1) if it is one row."
+        )
+    if len(shape) > 2:
+        raise ValueError(
+            f"Expected a 2D array for {name}, got dim {len(shape)} (shape={shape}). "
+            "Reshape your data to (rows, features)."
+        )
+
+
+def _check_one_column(shape: tuple, name: str) -> None:
+    if len(shape) != 2 or shape[1] != 1:
+        raise ValueError(f"{name} should be a 1d array, got an array of shape {shape} instead.")
+    warnings.warn(
+        f"A column-vector {name} was passed when a 1d array was expected. "
+        f"Change the shape of {name} to (n_samples,), for example with ravel().",
+        DataConversionWarning,
+        stacklevel=4,
+    )
+
+
+def _lazy_matrix(X: da.Array, name: str, sized: bool) -> da.Array:
+    _check_two_dimensions(X.shape, name)
+    check_real(X.dtype, name)
+    if sized or np.isnan(X.shape[1]):
+        X = _with_sizes(X)
+    meta = X._meta
+    is_plain = type(meta) is np.ndarray or sparse.issparse(meta)
+    if X.numblocks[1] == 1 and is_plain and X.dtype.kind != "O":
+        return X
+
+    if type(meta) is np.ndarray and X.numblocks[1] > 1:
+        rows = max(1, MAX_BLOCK_BYTES // max(1, X.shape[1] * X.dtype.itemsize))
+        if max(X.chunks[0]) > rows:  # Joined as they are, tall columns would be one huge block.
+            X = X.rechunk({0: rows}, method="tasks")
+    meta = plain_matrix(meta, name)
+    return da.blockwise(
+        _join_columns,
+        "ik",
+        X,
+        "ij",
+        new_axes={"k": X.shape[1]},
+        meta=meta,
+        dtype=meta.dtype,
+        token="join-columns",
+        what=name,
+    )
+
+
+def _join_columns(blocks: list, what: str) -> Any:
+    starts = np.cumsum([0] + [block.shape[1] for block in blocks])
+    blocks = [
+        plain_matrix(block, what, first_column=start)
+        for block, start in zip(blocks, starts, strict=False)
+    ]
+    if any(sparse.issparse(block) for block in blocks):
+        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+    return np.hstack(blocks)
+
+
+def _with_sizes(array: da.Array) -> da.Array:
+    if not np.isnan(array.shape).any():
+        return array
+    # compute_chunk_sizes works in place, and the caller's array is not ours to change.
+    return array.copy().compute_chunk_sizes()
+
+
+def _settled(labels: da.Array, name: str) -> da.Array:
+    """Find the sizes and the common type of blocks whose type depends on what is missing."""
+    describe = dask.delayed(_describe_labels, name=f"measure-{name}")
+    lengths, dtypes, fit = zip(*dask.compute(*map(describe, labels.to_delayed())), strict=True)
+    types = {dtype for dtype, length in zip(dtypes, lengths, strict=True) if length}
+    dtype = np.result_type(*types) if len(types) == 1 or (types and all(fit)) else np.dtype(object)
+    return labels.map_blocks(np.asarray, dtype, chunks=(lengths,), meta=np.empty(0, dtype))
+
+
+def _describe_labels(block: np.ndarray) -> tuple[int, np.dtype, bool]:
+    return len(block), block.dtype, fits_floats(block) or not len(block)

@@ -1,0 +1,127 @@
+"""The supervised twin machine."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._types import Place
+from .planes import PlaneClassifier
+
+
+class LRTELMClassifier(PlaneClassifier):
+    """Lagrangian regularised twin extreme learning machine.
+
+    Each class gets a plane β in a fixed hidden layer h(x), which stays near 0 on the class's own
+    rows O and at or below −1 on the others B. It minimises
+
+        ½‖Oβ‖² + (C1/2)‖β‖² + (C2/2)‖(1 + Bβ)₊‖²
+
+    The fit runs on the active Dask Client, or else on local threads, a block of rows at a time.
+
+    Parameters
+    ----------
+    n_hidden : int, default=1000
+        The number of hidden units, L. Layers built on rows have fewer when the rows run out.
+    hidden : str or transformer, default="auto"
+        "uniform" (the paper's), "gaussian" (weights scaled to the data), "rbf" (bumps on sampled
+        rows), "anchor" (a softmax over k-means centres), "soft-anchor" (the same, with more
+        overlap) or "identity". A transformer is fitted to a scaled sample, unless it is frozen.
+        "auto" tries "gaussian" and "rbf".
+    activation : {"sigmoid", "tanh", "relu", "sine"} or callable, default="sigmoid"
+        For the "uniform" and "gaussian" layers.
+    scaling : {"auto", "minmax", "standard", None}, default="auto"
+        Learnt in `fit` and applied in `predict`. "auto" tries "standard" and "minmax".
+    C1 : float or "auto", default="auto"
+        The ridge.
+    C2 : float, default=1.0
+        The cost of another class's row that is above −1.
+    solver : {"auto", "newton", "fixed-point"}, default="auto"
+        Both reach the same optimum. "fixed-point" is the paper's iteration; "auto" is Newton's
+        method, which needs far fewer passes.
+    accelerate : bool, default=True
+        False gives the paper's plain fixed-point iteration, without Anderson mixing.
+    decision : {"raw", "normalized"}, default="raw"
+        Predict the class with the largest h·β, or with the largest h·β/‖β‖ as the paper does.
+    tol : float, default=1e-4
+        The fit ends when a bound on (f(β) − f*)/f* is at most `tol` for every plane.
+    max_iter : int, default=None
+        None means 200 for Newton's method and 5,000 for the fixed-point iteration.
+    dtype : {"auto", "float32", "float64"}, default="auto"
+        The precision of H. "auto" takes float32 for large fits, and float64 if that falls short.
+    class_weight : dict or "balanced", default=None
+        Multiplies the weights of each class's rows.
+    random_state : int or RandomState, default=None
+        Fixes the layer and every sample, whatever the container, chunking or worker count.
+    missing : {"error", "mean", "skip"}, default="error"
+        Refuse NaN, fill in the column's mean, or leave the row out.
+    missing_label : label, default=None
+        What `predict` gives a skipped row. None means "" for text labels, and otherwise −1, or one
+        less than the lowest class if that is negative.
+    warm_start : bool, default=False
+        Keep the last fit's scaling, layer and automatic C1, and start from its planes.
+    checkpoint : path or URL, default=None
+        A folder for finished phases, from which an interrupted fit resumes.
+    verbose : bool, default=False
+        Report progress on standard error.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    coef_ : array of shape (n_classes, n_hidden)
+        Row k is the plane of `classes_[k]`.
+    hidden_layer_ : transformer
+        Its `transform` takes unscaled X to H.
+    hidden_, scaling_, C1_
+        The kind of layer, the scaling and the ridge that were used.
+    calibration_ : dict
+        For each decision rule, the factor on the scores in the softmax of `predict_proba`.
+    history_ : list of dict
+        For each iteration, the planes' total "objective", largest relative "gap", and "seconds".
+    n_iter_, n_passes_ : int
+        Iterations, and full reads of X.
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+    """
+
+    def __init__(
+        self,
+        n_hidden: int = 1000,
+        *,
+        hidden: Any = "auto",
+        activation: Any = "sigmoid",
+        scaling: str | None = "auto",
+        C1: float | str = "auto",
+        C2: float = 1.0,
+        solver: str = "auto",
+        accelerate: bool = True,
+        decision: str = "raw",
+        tol: float = 1e-4,
+        max_iter: int | None = None,
+        dtype: Any = "auto",
+        class_weight: Any = None,
+        random_state: Any = None,
+        missing: str = "error",
+        missing_label: Any = None,
+        warm_start: bool = False,
+        checkpoint: Place | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.n_hidden = n_hidden
+        self.hidden = hidden
+        self.activation = activation
+        self.scaling = scaling
+        self.C1 = C1
+        self.C2 = C2
+        self.solver = solver
+        self.accelerate = accelerate
+        self.decision = decision
+        self.tol = tol
+        self.max_iter = max_iter
+        self.dtype = dtype
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.missing = missing
+        self.missing_label = missing_label
+        self.warm_start = warm_start
+        self.checkpoint = checkpoint
+        self.verbose = verbose

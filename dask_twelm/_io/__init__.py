@@ -1,0 +1,1 @@
+"""Stores, archives and the places where they lie."""
