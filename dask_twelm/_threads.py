@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import dask
 import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded before the controller looks)
 from dask.system import CPU_COUNT
-from distributed.worker import thread_state
+from distributed import get_worker
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -80,7 +80,11 @@ def one_core() -> Iterator[None]:
 
 def inside_task() -> bool:
     """Whether this thread is one of a Dask worker's, or one of ours that has a single core."""
-    return getattr(_this_thread, "confined", False) or hasattr(thread_state, "execution_state")
+    try:
+        get_worker()
+    except ValueError:
+        return getattr(_this_thread, "confined", False)
+    return True
 
 
 def local_cores() -> int:

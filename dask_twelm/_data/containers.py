@@ -15,6 +15,7 @@ import zarr
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
+from .._compat import is_loaded, meta_of
 from .._io.zarr_chunks import MAX_BLOCK_BYTES, lazy_array
 from . import frames
 from .plain import check_real, fits_floats, plain_labels, plain_matrix
@@ -90,7 +91,7 @@ def as_vector(values: Any, name: str) -> Any:
         raise ValueError(f"Complex data not supported: {name} is {values.dtype}.")
     if not isinstance(values, da.Array):
         return plain_labels(values)
-    if np.ma.isMaskedArray(values._meta) or values.dtype.kind == "T":
+    if np.ma.isMaskedArray(meta_of(values)) or values.dtype.kind == "T":
         return _settled(values.map_blocks(plain_labels, meta=np.empty(0, object)), name)
     return values
 
@@ -114,7 +115,7 @@ def _unwrap(X: Any, name: str) -> tuple[Any, np.ndarray | None]:
         raise TypeError(f"{name} is an xarray Dataset; pass one of its variables.")
     if xarray and isinstance(X, xarray.DataArray):
         names = frames.string_names(X.indexes.get(X.dims[1], ())) if X.ndim == 2 else None
-        on_disk = X.chunks is None and not getattr(X.variable, "_in_memory", True)
+        on_disk = X.chunks is None and not is_loaded(X)
         return (X.chunk("auto") if on_disk else X).data, names
     if isinstance(X, zarr.Array):
         X = lazy_array(X)
@@ -165,7 +166,7 @@ def _lazy_matrix(X: da.Array, name: str, sized: bool) -> da.Array:
     check_real(X.dtype, name)
     if sized or np.isnan(X.shape[1]):
         X = _with_sizes(X)
-    meta = X._meta
+    meta = meta_of(X)
     is_plain = type(meta) is np.ndarray or sparse.issparse(meta)
     if X.numblocks[1] == 1 and is_plain and X.dtype.kind != "O":
         return X

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +9,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from .._compat import has_shuffle_step, has_shuffle_task, meta_of
 from .plain import check_real, object_numbers, refuse_text, with_gaps
-
-# Parts of the names of a frame's steps that reorder rows, and of the tasks that they become.
-_SHUFFLE_STEPS = re.compile("Shuffle|P2P|BroadcastJoin")
-_SHUFFLE_TASKS = re.compile(
-    "zpartd-|shuffle-transfer-|hash-join-transfer-|taskshuffle|simpleshuffle|broadcastjoin"
-)
 
 
 @dataclass(frozen=True)
@@ -95,7 +89,7 @@ def _first_value(series: Any) -> Any:
     if _is_from("dask.dataframe", series):
         # One partition nearly always settles it; the others are read only if it does not.
         for part in (series.partitions[0], series):
-            head = part.map_partitions(_first_present, meta=series._meta).compute()
+            head = part.map_partitions(_first_present, meta=meta_of(series)).compute()
             if len(head):
                 break
     else:
@@ -163,12 +157,8 @@ def check_fixed_order(column: Any, name: str) -> None:
 
 def _is_shuffled(column: Any) -> bool:
     if _is_from("dask.dataframe", column):
-        steps = (type(step).__name__ for step in column.optimize(fuse=False).expr.walk())
-        return any(map(_SHUFFLE_STEPS.search, steps))
-    # In an array that came from a frame, only the names of the tasks tell.
-    layers = column.dask.layers.values() if isinstance(column, da.Array) else ()
-    keys = (key for layer in layers if layer.is_materialized() for key in layer)
-    return any(map(_SHUFFLE_TASKS.search, {str(key[0]) for key in keys if isinstance(key, tuple)}))
+        return has_shuffle_step(column)
+    return isinstance(column, da.Array) and has_shuffle_task(column)
 
 
 def series_labels(series: Any) -> Any:

@@ -10,18 +10,18 @@ import hashlib
 from typing import Any
 
 import google_crc32c
-import numba
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_random_state
 
+from .._jit import compiled
 from .block import Block, dense_tiles
 from .labels import factorize
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-@numba.njit(inline="always")
+@compiled(inline="always")
 def _scramble(value: Any) -> Any:
     """The finaliser of SplitMix64: every input bit reaches every output bit."""
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -29,7 +29,7 @@ def _scramble(value: Any) -> Any:
     return value ^ (value >> np.uint64(31))
 
 
-@numba.njit(inline="always")
+@compiled(inline="always")
 def _entry_hash(value: float, bits: Any, column: int) -> Any:
     # Zeros add nothing, so that sparse rows hash like dense ones; all NaNs are one value.
     salt = np.uint64(column + 1) * _GOLDEN
@@ -37,7 +37,7 @@ def _entry_hash(value: float, bits: Any, column: int) -> Any:
     return hashed if value != 0 else np.uint64(0)
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _hash_dense(tile: np.ndarray, out: np.ndarray) -> None:
     bits = tile.view(np.uint64)
     for i in range(tile.shape[0]):
@@ -47,7 +47,7 @@ def _hash_dense(tile: np.ndarray, out: np.ndarray) -> None:
         out[i] = total
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _hash_sparse(data: np.ndarray, columns: np.ndarray, starts: np.ndarray, out: Any) -> None:
     bits = data.view(np.uint64)
     for i in range(len(out)):
@@ -55,7 +55,7 @@ def _hash_sparse(data: np.ndarray, columns: np.ndarray, starts: np.ndarray, out:
             out[i] += _entry_hash(data[at], bits[at], columns[at])
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _mix(values: np.ndarray, salt: Any) -> None:
     for i in range(len(values)):
         values[i] = _scramble(_scramble(values[i] + _GOLDEN) + salt)

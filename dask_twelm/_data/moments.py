@@ -7,10 +7,10 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-import numba
 import numpy as np
 from scipy import sparse
 
+from .._jit import compiled
 from .block import dense_tiles
 
 
@@ -52,7 +52,7 @@ class Moments:
         return np.where(self.high > self.low, self.squares / self.total, 0.0)
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _dense_moments(tile: np.ndarray, weight: np.ndarray) -> Any:
     n_rows, n_columns = tile.shape
     seen, mean, squares = np.zeros(n_columns), np.zeros(n_columns), np.zeros(n_columns)

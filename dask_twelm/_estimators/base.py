@@ -24,6 +24,7 @@ from .._data.hashing import seed_from
 from .._layers.anchors import ANCHOR_KINDS
 from .._layers.hidden import HiddenLayer
 from .._layers.learning import LayerMaker, own_layer
+from .._memory import require_memory
 from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._passes.survey import survey
@@ -31,7 +32,6 @@ from .._progress import Progress
 from .._tuning import choice
 from .._types import Place
 from .checkpoint import Checkpoint
-from .limits import require_memory
 from .saving import save
 from .settings import RULES, Rule, check_settings
 from .training_set import TrainingSet
@@ -156,7 +156,7 @@ class HiddenLayerModel(BaseEstimator):
     def _require_memory_early(self, rows: Rows, n_planes: int) -> None:
         """Refuse before the layer is made, where its width is known by then."""
         if self.hidden in ("auto", "uniform", "gaussian") and not self._given_layer():
-            require_memory(rows.runner, n_planes, self._widest, rows.n_features)
+            require_memory(rows, n_hidden=self._widest, n_planes=n_planes)
 
     def _require_agreement(self, layer: HiddenLayer) -> None:
         """A layer that is kept or given would silently overrule settings that ask for another."""

@@ -13,12 +13,12 @@ from sklearn.base import ClassifierMixin
 from .._data.block import Block
 from .._data.labels import UNLABELED, encode
 from .._layers.hidden import HiddenLayer
+from .._memory import require_memory
 from .._passes.mapping import map_rows
 from .._solvers.objective import Penalty
 from .._solvers.solve import Labeled
 from .._tuning import choice
 from .base import HiddenLayerModel
-from .limits import require_memory
 from .training_set import TrainingSet
 
 _NEW_CLASS = -2
@@ -128,7 +128,12 @@ class HiddenLayerClassifier(ClassifierMixin, HiddenLayerModel):
 
         self._require_memory_early(data.rows, self._n_grams(n_classes))
         layer, C1 = data.checkpoint.phase("layer", choose)
-        require_memory(runner, self._n_grams(n_classes), layer.n_hidden, layer.n_features_in_)
+        require_memory(
+            data.rows,
+            n_hidden=layer.n_hidden,
+            n_planes=self._n_grams(n_classes),
+            n_classes=n_classes,
+        )
         runner.progress.say(f"{layer.kind} layer, {layer.scaling.method} scaling, C1 = {C1:g}")
         return self._ready(layer, data, labeled.n_rows), C1
 

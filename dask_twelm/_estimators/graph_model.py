@@ -21,6 +21,7 @@ from .._graph.term import EDGE_WEIGHTS, LAPLACIANS
 from .._layers.anchors import ANCHOR_KINDS, compact_matrix
 from .._layers.hidden import HiddenLayer
 from .._layers.scaling import Scaling
+from .._memory import require_memory
 from .._passes.mapping import table_like
 from .._passes.rows import Rows
 from .._passes.runner import Runner
@@ -30,7 +31,6 @@ from .._solvers.solve import Labeled
 from .._tuning import choice, graph_choice
 from .classifier import HiddenLayerClassifier
 from .graph_rows import Label, chained, projected_sample, set_apart, thinned, unlabeled_markers
-from .limits import require_memory
 from .settings import AUTO, COUNT, LABEL, NONE, NOT_NEGATIVE, RULES, Rule, either, one_of
 from .training_set import TrainingSet
 
@@ -125,7 +125,12 @@ class GraphClassifier(HiddenLayerClassifier):
         self._require_memory_early(data.rows, self._n_grams(n_classes))
         with runner.progress.phase("choice"):
             layer = data.checkpoint.phase("layer", lambda: self._choose_layer(data, labeled))
-        require_memory(runner, self._n_grams(n_classes), layer.n_hidden, layer.n_features_in_)
+        require_memory(
+            data.rows,
+            n_hidden=layer.n_hidden,
+            n_planes=self._n_grams(n_classes),
+            n_classes=n_classes,
+        )
         runner.progress.say(f"{layer.kind} layer, {layer.scaling.method} scaling")
         return self._ready(layer, data, data.survey.n_rows)
 

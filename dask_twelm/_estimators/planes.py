@@ -12,13 +12,13 @@ from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 
 from .._layers.hidden import HiddenLayer
+from .._memory import require_room_for_state
 from .._solvers import fixed_point, newton
 from .._solvers.monitor import Monitor
 from .._solvers.objective import Penalty
 from .._solvers.solve import Labeled, Problem, Solution, Solver, Start, solve, start_from_sample
 from .._tuning.calibration import cross_fitted_margins, sharpness
 from .classifier import HiddenLayerClassifier, Scorer, class_scores, plane_scales
-from .limits import require_room_for_state
 from .training_set import TrainingSet
 
 
@@ -72,7 +72,8 @@ class PlaneClassifier(HiddenLayerClassifier):
     ) -> tuple[Solution, Monitor]:
         solver, max_iter = self._solver()
         if solver is not newton.newton:
-            require_room_for_state(problem, fixed_point.STATE_BYTES, 'set solver="newton"')
+            state = problem.data.n_rows * len(problem.labels) * fixed_point.STATE_BYTES
+            require_room_for_state(data.rows, state, 'set solver="newton"')
         checkpoint, progress = data.checkpoint, data.rows.runner.progress
         monitor = Monitor(self.tol, self.max_iter or max_iter, progress, checkpoint.save_planes)
         start = Start(coef)

@@ -15,13 +15,13 @@ from .._data.containers import Table, as_targets
 from .._data.moments import Moments
 from .._data.sample import distinct
 from .._layers.hidden import HiddenLayer
+from .._memory import require_memory
 from .._passes.mapping import map_rows
 from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._solvers.objective import Penalty
 from .._tuning import choice
 from .least_squares import LeastSquaresModel
-from .limits import require_memory
 from .training_set import TrainingSet, require_several_groups
 
 # In standard deviations of an output.
@@ -150,7 +150,7 @@ class ELMRegressor(MultiOutputMixin, RegressorMixin, LeastSquaresModel):
 
         with rows.runner.progress.phase("choice"):
             layer, C1 = self._choose(data, sample, sample.y, unexplained, self.C1)
-        require_memory(rows.runner, 1, layer.n_hidden, layer.n_features_in_)
+        require_memory(rows, n_hidden=layer.n_hidden)
         return data, sample, self._ready(layer, data, data.survey.n_rows), C1
 
     def _require_outputs(self, rows: Rows) -> None:

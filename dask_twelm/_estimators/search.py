@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._data.labels import encode, factorize
 from .._data.sample import standing_for
 from .._layers.hidden import HiddenLayer
+from .._memory import require_memory
 from .._passes.runner import Runner
 from .._solvers import newton
 from .._solvers.hidden_rows import HiddenRows
@@ -30,7 +31,6 @@ from .._tuning.calibration import cross_fitted_margins, sharpness
 from .._tuning.folds import StratifiedFolds, splitter_roles
 from .._tuning.paths import Candidate, Search, training_part
 from .classifier import Scorer, plane_scales
-from .limits import require_memory
 from .planes import PlaneClassifier, warn_if_short
 from .settings import AUTO, COUNT, NONE, POSITIVE, RULES, Rule, either, several
 from .training_set import TrainingSet
@@ -122,9 +122,7 @@ class PlaneSearch(PlaneClassifier):
             alike = choice.columns_are_alike(data.survey.moments)
             kind, scaling = (kinds[-1], scalings[-1]) if alike else (kinds[0], scalings[0])
             layer = self._layer_maker(data)(self._preferred_kind(kind), scaling, self._widest)
-        require_memory(
-            data.rows.runner, 2 * len(labeled.class_totals), layer.n_hidden, layer.n_features_in_
-        )
+        require_memory(data.rows, n_hidden=layer.n_hidden, n_planes=2 * len(labeled.class_totals))
         return self._ready(layer, data, labeled.n_rows)
 
     def _preferred_kind(self, kind: Any) -> Any:

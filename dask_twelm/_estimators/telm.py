@@ -9,13 +9,13 @@ import dask.array as da
 import numpy as np
 
 from .._layers.hidden import HiddenLayer
+from .._memory import require_room_for_state
 from .._solvers import interior_point, sor
 from .._solvers.hidden_rows import HiddenRows
 from .._solvers.monitor import Monitor
 from .._solvers.objective import Penalty, Plane
 from .._solvers.solve import Labeled, Problem, Solver, solve
 from .classifier import HiddenLayerClassifier, Scorer, plane_scales
-from .limits import require_room_for_state
 from .planes import warn_if_short
 from .settings import RULES, Rule, one_of
 from .training_set import TrainingSet
@@ -59,7 +59,8 @@ class HingeClassifier(HiddenLayerClassifier):
     ) -> None:
         problem = Problem(labeled, layer, penalty, self.C2)
         solver, max_iter = self._solver(data, problem)
-        require_room_for_state(problem, interior_point.STATE_BYTES, "use LRTELMClassifier")
+        state = problem.data.n_rows * len(problem.labels) * interior_point.STATE_BYTES
+        require_room_for_state(data.rows, state, "use LRTELMClassifier")
         monitor = Monitor(self.tol, self.max_iter or max_iter, data.rows.runner.progress)
         solution = solve(problem, solver, monitor, may_widen=self.dtype == "auto")
         warn_if_short(monitor)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from .._jit import import_compiled
 from .points import Points, inner_products, moved, origin_of, squared_norms
 from .shortlist import empty_shortlist, listed_distances, merge_into, offer_pairs
 
@@ -124,7 +125,7 @@ def _all_pairs(points: Points, width: int) -> Lists:
 def _descent(points: np.ndarray, k: int, seed: int) -> np.ndarray:
     with _ONE_DESCENT:
         # Imported late: it takes seconds, and a minute the first time on a machine.
-        from pynndescent import NNDescent
+        NNDescent = import_compiled("pynndescent").NNDescent
 
         # NN-descent finds far more of the true neighbours when it keeps longer lists.
         index = NNDescent(points, n_neighbors=max(20, k + k // 2 + 1), random_state=seed, n_jobs=1)

@@ -9,7 +9,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit
+
+from .._jit import compiled
 
 # Most candidates lose, so they are screened this many at a time by a loop that vectorises.
 _SCREEN = 32
@@ -19,7 +20,7 @@ def empty_shortlist(n_rows: int, width: int, dtype: Any) -> tuple[np.ndarray, np
     return np.full((n_rows, width), np.inf, dtype), np.full((n_rows, width), -1, np.int64)
 
 
-@njit(inline="always")
+@compiled(inline="always")
 def _insert(scores: np.ndarray, ids: np.ndarray, row: int, score: float, candidate: int) -> None:
     place = scores.shape[1] - 1
     while place > 0 and scores[row, place - 1] > score:
@@ -30,7 +31,7 @@ def _insert(scores: np.ndarray, ids: np.ndarray, row: int, score: float, candida
     ids[row, place] = candidate
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def offer(
     scores: np.ndarray,
     ids: np.ndarray,
@@ -52,7 +53,7 @@ def offer(
                 worst = scores[row, -1]
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def offer_pairs(
     scores: np.ndarray,
     ids: np.ndarray,
@@ -92,7 +93,7 @@ def offer_pairs(
                     column_worst[j] = scores[left + j, -1]
 
 
-@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def listed_distances(queries: np.ndarray, points: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """Distances from each query to its listed points, from differences, so without cancellation."""
     distances = np.full(ids.shape, np.inf)
@@ -108,7 +109,7 @@ def listed_distances(queries: np.ndarray, points: np.ndarray, ids: np.ndarray) -
     return distances
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def merge_into(
     scores: np.ndarray,
     ids: np.ndarray,

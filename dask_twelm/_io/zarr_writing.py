@@ -17,6 +17,7 @@ import zarr
 from scipy import sparse
 from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 
+from .._compat import meta_of
 from .locations import Location, drafting
 from .zarr_chunks import BLOCK_BYTES
 from .zarr_format import MARK, VERSION, StoreError, encode_labels
@@ -102,7 +103,7 @@ class _Writer:
 
     def write_lazily(self, values: da.Array) -> da.Array:
         # Dask's `meta` does not always know that blocks are sparse, so every block is looked at.
-        values = values.map_blocks(_sliceable, meta=values._meta, dtype=values.dtype)
+        values = values.map_blocks(_sliceable, meta=meta_of(values), dtype=values.dtype)
         aligned = values.rechunk(self.array.chunks, method="tasks")
         return aligned.map_blocks(
             self,

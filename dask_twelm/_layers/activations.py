@@ -14,6 +14,8 @@ import numpy as np
 from numba.extending import intrinsic
 from scipy.special import expit
 
+from .._jit import compiled
+
 f32 = np.float32
 
 # exp(−40) is lost beside 1 even in float64, and its square is still a normal float32. Subnormal
@@ -21,7 +23,7 @@ f32 = np.float32
 _CUTOFF = 40.0
 # Without NaN, which scaling has removed, a clamp is two instructions instead of eight.
 _FASTMATH = {"contract", "nnan", "nsz"}
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": _FASTMATH}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": _FASTMATH}
 # Adding this rounds a float32 to an integer k, and leaves k + 127 in its lowest bits.
 _ROUNDER = 1.5 * 2**23 + 127
 
@@ -35,7 +37,7 @@ def _low_bits_as_exponent(_context: Any, _value: Any) -> Any:
     return numba.float32(numba.float32), generate
 
 
-@numba.njit(inline="always", **_OPTIONS)
+@compiled(inline="always", **_OPTIONS)
 def _exp(x: Any) -> Any:
     """eˣ = 2ᵏ·eʳ, with ln 2 split in two so that r is exact, and Taylor's series for eʳ.
 
@@ -51,13 +53,13 @@ def _exp(x: Any) -> Any:
     return series * _low_bits_as_exponent(rounded)  # type: ignore[call-arg]
 
 
-@numba.njit(cache=True, **_OPTIONS)
+@compiled(**_OPTIONS)
 def _sigmoid32(values: np.ndarray) -> None:
     for i in range(len(values)):
         values[i] = f32(1) / (f32(1) + _exp(-values[i]))
 
 
-@numba.njit(cache=True, **_OPTIONS)
+@compiled(**_OPTIONS)
 def _tanh32(values: np.ndarray) -> None:
     for i in range(len(values)):
         x = values[i]
@@ -69,7 +71,7 @@ def _tanh32(values: np.ndarray) -> None:
         values[i] = near if square < f32(0.09) else far
 
 
-@numba.njit(cache=True, **_OPTIONS)
+@compiled(**_OPTIONS)
 def _exp32(values: np.ndarray) -> None:
     for i in range(len(values)):
         values[i] = _exp(values[i])

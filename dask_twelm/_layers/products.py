@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import numba
 import numpy as np
+
+from .._jit import compiled
 
 # BLAS repacks the tile for a matrix product, which so few vectors do not repay.
 _FEW_FLOAT32, _FEW_FLOAT64 = 16, 2
@@ -32,7 +33,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"contract", "reassoc"})
+@compiled(fastmath={"contract", "reassoc"})
 def _in_blocks(vectors: np.ndarray, tile: np.ndarray, out: np.ndarray) -> None:
     """Four rows by two vectors at a time; at an edge, the last is taken again."""
     last_row, last_vector = len(tile) - 1, len(vectors) - 1

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numba
 import numpy as np
 from scipy import sparse
 
 from .._data.block import dense_tiles
 from .._data.cleaning import unit_rows
 from .._data.moments import Moments
+from .._jit import compiled
 from .products import read_only
 
 # Far enough out to saturate any activation, near enough for float32 to square and sum.
@@ -67,7 +67,7 @@ class Scaling:
         return scaled, self.offset * self.scale
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _scale(tile: np.ndarray, offset: Any, scale: Any, fill: Any, out: np.ndarray) -> None:
     for i in range(tile.shape[0]):
         for j in range(tile.shape[1]):

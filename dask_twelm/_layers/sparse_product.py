@@ -15,6 +15,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from .._jit import compiled
+
 # The sums of this many units stay in registers, and their weights in the nearest cache.
 _STRIP = 64
 _BAND_ROWS = 48
@@ -60,7 +62,7 @@ def _on_cache_lines(size: int) -> np.ndarray:
     return room[-room.ctypes.data % 64 // 4 :][:size]
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _multiply(rows: np.ndarray, usual: np.ndarray, strips: np.ndarray, out: np.ndarray) -> None:
     n_columns, width = rows.shape[1], out.shape[1]
     columns = np.empty(_BAND_ROWS * (n_columns + 1), np.intp)

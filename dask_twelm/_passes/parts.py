@@ -13,14 +13,14 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask._task_spec import convert_legacy_graph, execute_graph
-from dask.core import flatten, toposort
+from dask.core import flatten, get, toposort
 from dask.highlevelgraph import HighLevelGraph
 from dask.sizeof import sizeof
 from dask.task_spec import Alias, DataNode, Task
 from distributed.protocol import pickle
 from scipy import sparse
 
+from .._compat import convert_legacy_graph, meta_of
 from .._data.block import Block, n_bytes, stack
 from .._io.zarr_chunks import reader_of
 from .runner import Graph
@@ -50,7 +50,8 @@ class Part:
     def load(self, *needed: Any) -> Block:
         chunks = dict(zip(self.needs, needed, strict=True))
         if self.private:
-            chunks = dict(execute_graph(self.private, chunks, keys=set(self.chunk_keys())))
+            made = [key for key in self.chunk_keys() if key in self.private]
+            chunks |= zip(made, get(self.private, made, dict(chunks)), strict=True)
         columns = {name: _loaded(column, chunks) for name, column in self.columns.items()}
         if any(column.shape[0] != self.stop - self.start for column in columns.values()):
             raise ValueError(
@@ -103,7 +104,7 @@ def table_bytes(X: Any) -> float:
     """The size of X in memory; for lazy sparse chunks, which do not tell, a guess."""
     if not isinstance(X, da.Array):
         return n_bytes(X)
-    width = min(X.shape[1], 1_000) if sparse.issparse(X._meta) else X.shape[1]
+    width = min(X.shape[1], 1_000) if sparse.issparse(meta_of(X)) else X.shape[1]
     return X.shape[0] * width * X.dtype.itemsize
 
 

@@ -17,6 +17,7 @@ from dask.base import get_scheduler
 from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 
+from .._memory import usable_memory
 from .._progress import Progress
 from .._threads import inside_task, local_cores
 
@@ -71,7 +72,7 @@ class Runner:
     def memory_per_thread(self) -> float:
         """Bytes that the worst-placed thread can count on; infinite while there is no worker."""
         if self.client is None:
-            return psutil.virtual_memory().available / self.threads
+            return min(psutil.virtual_memory().available, usable_memory()) / self.threads
         workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
         limits = [w["memory_limit"] / w["nthreads"] for w in workers if w["memory_limit"]]
         return min(limits, default=float("inf"))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
+from .._jit import compiled
 from . import packed
 
 _STAGE_ROWS = 768
@@ -47,7 +47,7 @@ class Gram:
         return self.sums + self.weight * center
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _stage(
     tile: np.ndarray, rows: np.ndarray, roots: np.ndarray, center: np.ndarray, out: np.ndarray
 ) -> None:

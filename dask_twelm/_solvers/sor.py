@@ -11,10 +11,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import count
 
-import numba
 import numpy as np
 
 from .._data.block import Block
+from .._jit import compiled
 from .._threads import map_threads
 from .hidden_rows import HiddenRows, Tiles
 from .hinge import costs, give_own_grams, in_float64, quadratic_factor, relative
@@ -81,7 +81,7 @@ class _Dual:
         self.plane.gap = relative(gap, self.plane.objective)
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _sweep(
     U: np.ndarray,
     diagonal: np.ndarray,
