@@ -34,20 +34,20 @@ class Block:
 
     def __sizeof__(self) -> int:
         """Tell Dask the true size, so that it spills and places blocks sensibly."""
-        return sum(n_bytes(column) for column in self._columns().values())
+        return sum(n_bytes(column) for column in self.columns().values())
 
     def take(self, rows: Any) -> Block:
         """The rows picked by a slice, a mask or an array of positions."""
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self
-        return Block(**{name: column[rows] for name, column in self._columns().items()})
+        return Block(**{name: column[rows] for name, column in self.columns().items()})
 
     @staticmethod
     def join(blocks: Sequence[Block]) -> Block:
-        names = blocks[0]._columns()
+        names = blocks[0].columns()
         return Block(**{name: stack([getattr(b, name) for b in blocks]) for name in names})
 
-    def _columns(self) -> dict[str, Any]:
+    def columns(self) -> dict[str, Any]:
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: column for name, column in columns.items() if column is not None}
 
@@ -70,6 +70,17 @@ def n_bytes(array: Any) -> int:
 def spans(n_rows: int, size: int) -> Iterator[slice]:
     """Cut `n_rows` rows into slices of at most `size`."""
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+
+
+def positions_by_value(values: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each value in `values`, ascending, with the ascending positions that hold it."""
+    if len(values) == 0:
+        return []
+    # NumPy sorts 16-bit integers by radix, several times faster than wider ones.
+    small = values.min() >= 0 and values.max() < 2**16
+    order = np.argsort(values.astype(np.uint16) if small else values, kind="stable")
+    cuts = np.flatnonzero(np.diff(values[order])) + 1
+    return [(int(values[positions[0]]), positions) for positions in np.split(order, cuts)]
 
 
 def dense_tiles(X: Any) -> Iterator[tuple[slice, np.ndarray]]:

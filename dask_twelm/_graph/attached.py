@@ -14,11 +14,11 @@ from scipy import sparse
 
 from .._data.block import Block
 from .._data.containers import as_table
+from .._passes.exchange import Flow, Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph
 from .build import build_lists
 from .edges import Edges, listed_edges
-from .exchange import Flow, Parcel
 from .laplacian import reduce_graph_term
 from .neighbors import NeighborGraph
 from .points import Space
@@ -29,7 +29,7 @@ from .survey import GraphSurvey, owners, take_survey
 class AttachedGraph:
     """Lives as long as the runner of its rows, and serves any number of graph terms.
 
-    `parts` holds a parcel for each part of `rows`: neighbour lists in `metric`, or, where that is
+    `parts` holds records for each part of `rows`: neighbour lists in `metric`, or, where that is
     None, the weighted edges of an adjacency.
     """
 
@@ -41,7 +41,7 @@ class AttachedGraph:
     edges_per_row: float
     recall: float | None
 
-    def edges(self, n_neighbors: int, edge_weights: str) -> Callable[[Parcel], Edges]:
+    def edges(self, n_neighbors: int, edge_weights: str) -> Callable[[Records], Edges]:
         """A function from one of `parts` to its edges."""
         if self.metric is None:
             return _given_edges
@@ -142,7 +142,7 @@ def _directed(adjacency: Any, n_rows: int) -> Any:
 
 
 def _distribute(
-    rows: Rows, survey: GraphSurvey, table: Any, kernel: Callable[..., Parcel]
+    rows: Rows, survey: GraphSurvey, table: Any, kernel: Callable[..., Records]
 ) -> Graph:
     """Bring each row of `table` to the part that holds the same row of the data."""
     flow = Flow(rows.runner)
@@ -152,17 +152,17 @@ def _distribute(
     return flow.hold("graph-load", flow.exchange(pieces, len(rows)))
 
 
-def _adjacency_part(block: Block, part_ends: np.ndarray) -> Parcel:
+def _adjacency_part(block: Block, part_ends: np.ndarray) -> Records:
     sources = np.repeat(block.index, np.diff(block.X.indptr))
     targets = block.X.indices.astype(np.int64)
-    return Parcel(
+    return Records(
         to=owners(part_ends, sources), source=sources, target=targets, weight=block.X.data
     )
 
 
-def _lists_part(block: Block, part_ends: np.ndarray) -> Parcel:
+def _lists_part(block: Block, part_ends: np.ndarray) -> Records:
     neighbors, distances = np.hsplit(block.X[:, 1:], 2)
-    return Parcel(
+    return Records(
         to=owners(part_ends, block.index),
         index=block.index,
         first=block.X[:, 0].astype(np.int64),
@@ -171,11 +171,11 @@ def _lists_part(block: Block, part_ends: np.ndarray) -> Parcel:
     )
 
 
-def _given_edges(part: Parcel) -> Edges:
+def _given_edges(part: Records) -> Edges:
     return part["source"], part["target"], part["weight"]
 
 
-def _edges_of_lists(metric: str, k: int, edge_weights: str, lists: Parcel) -> Edges:
+def _edges_of_lists(metric: str, k: int, edge_weights: str, lists: Records) -> Edges:
     # Equal rows are one node: a row with 100,000 copies must not pull on its neighbours for each.
     nodes = lists["first"] == lists["index"]
     distances = lists["distances"][nodes, :k].astype(np.float64)

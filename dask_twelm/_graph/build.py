@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from .._data.block import Block
+from .._data.block import Block, positions_by_value
+from .._passes.exchange import Flow, Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph
-from .exchange import Flow, Parcel
 from .layout import Layout, choose_layout, default_cell_rows, fits_one_cell
-from .points import Space, runs
+from .points import Space
 from .probes import Probes, find_probes
 from .search import search_cell
 from .shortlist import empty_shortlist, merge_into
@@ -26,7 +26,7 @@ def build_lists(
 ) -> tuple[Graph, float]:
     """Find the `k` nearest distinct other rows of every row, and the recall of that search.
 
-    The lists stay where they were computed: a parcel for each part of `rows`, with the columns
+    The lists stay where they were computed: records for each part of `rows`, with the columns
     `index`, `first` (the first row equal to this one), `neighbors` and `distances`.
     """
     if max_cell_rows is not None and max_cell_rows < 2 * (k + 1):
@@ -64,7 +64,7 @@ def build_lists(
     return parts, recall
 
 
-def _route(block: Block, space: Space, layout: Layout) -> tuple[Parcel, Parcel]:
+def _route(block: Block, space: Space, layout: Layout) -> tuple[Records, Records]:
     """The distinct rows, addressed to their buckets; and for every row, which one stands for it."""
     identities = space.identities(block.X)
     cells, buckets = np.empty((2, len(block), layout.copies), np.int32)
@@ -77,26 +77,26 @@ def _route(block: Block, space: Space, layout: Layout) -> tuple[Parcel, Parcel]:
     travellers, copy = np.nonzero(~repeated)
     rows = distinct[travellers]
     to = buckets[rows, copy]
-    outgoing = Parcel(
+    outgoing = Records(
         to=to,
         X=block.X[rows],
         index=block.index[rows],
         identity=identities[rows],
         cells=np.where(buckets[rows] == to[:, None], cells[rows], -1),
     )
-    return outgoing, Parcel(index=block.index, stand_in=distinct[inverse].astype(np.int32))
+    return outgoing, Records(index=block.index, stand_in=distinct[inverse].astype(np.int32))
 
 
 def _search_bucket(
-    space: Space, k: int, max_rows: int, seed: int, part_ends: np.ndarray, bucket: Parcel
-) -> Parcel:
+    space: Space, k: int, max_rows: int, seed: int, part_ends: np.ndarray, bucket: Records
+) -> Records:
     """Each row's best neighbours within the cells of one bucket, addressed to the row's part."""
     index, copies = bucket["index"], bucket["cells"].shape[1]
     # Parts arrive in order, so the first of equal rows is the earliest. Sorting by identity makes
     # a cell the same array whatever the chunks.
     _, distinct, inverse = np.unique(bucket["identity"], return_index=True, return_inverse=True)
     distances, neighbors = empty_shortlist(len(distinct), k, np.float32)
-    for cell, places in runs(bucket["cells"][distinct].ravel() + 1):
+    for cell, places in positions_by_value(bucket["cells"][distinct].ravel() + 1):
         if cell > 0:
             members = np.unique(places // copies)
             rows = distinct[members]
@@ -104,7 +104,7 @@ def _search_bucket(
             lengths, found = search_cell(points, k, max_rows=max_rows, seed=seed)
             found = np.where(found >= 0, index[rows][found], -1)
             merge_into(distances, neighbors, members, lengths, found)
-    return Parcel(
+    return Records(
         to=owners(part_ends, index),
         index=index,
         first=index[distinct][inverse],
@@ -113,7 +113,7 @@ def _search_bucket(
     )
 
 
-def _merge(space: Space, part: Parcel, found: Parcel) -> Parcel:
+def _merge(space: Space, part: Records, found: Records) -> Records:
     """The final lists of one part. Equal rows get the same list."""
     index, stand_in = part["index"], part["stand_in"]
     rows = np.searchsorted(index, found["index"])
@@ -121,7 +121,7 @@ def _merge(space: Space, part: Parcel, found: Parcel) -> Parcel:
     merge_into(distances, neighbors, rows, found["distances"], found["neighbors"])
     first = index.copy()
     np.minimum.at(first, rows, found["first"])
-    return Parcel(
+    return Records(
         index=index,
         first=first[stand_in],
         neighbors=neighbors[stand_in],
@@ -132,9 +132,9 @@ def _merge(space: Space, part: Parcel, found: Parcel) -> Parcel:
 def _measure_recall(rows: Rows, parts: Graph, probes: Probes, space: Space) -> float:
     flow = Flow(rows.runner)
     keys = flow.map("graph-recall", partial(_distances_of, probes.rows), flow.adopt(parts))
-    found = np.concatenate(flow.run("graph-recall", keys))
+    found = flow.reduce("graph-recall", keys, lambda a, b: np.concatenate([a, b]))
     return probes.recall(found[np.argsort(np.argsort(probes.rows))], space)
 
 
-def _distances_of(wanted: np.ndarray, lists: Parcel) -> np.ndarray:
+def _distances_of(wanted: np.ndarray, lists: Records) -> np.ndarray:
     return lists["distances"][np.isin(lists["index"], wanted)]

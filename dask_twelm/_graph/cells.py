@@ -8,8 +8,8 @@ from math import ceil, log
 import numpy as np
 from scipy import sparse
 
-from .._data.block import spans
-from .points import Points, dense, inner_products, moved, origin_of, runs, squared_norms
+from .._data.block import positions_by_value, spans
+from .points import Points, dense, inner_products, moved, origin_of, squared_norms
 from .shortlist import empty_shortlist, offer
 
 _BRANCHES = 200
@@ -41,7 +41,7 @@ class CellTree:
         for centres, bounds in zip(self.centres, self.bounds, strict=True):
             width = count if centres is self.centres[-1] else max(count, _BEAM)
             scores, children = empty_shortlist(len(nodes), width, np.float64)
-            for node, places in runs(nodes.ravel()):
+            for node, places in positions_by_value(nodes.ravel()):
                 if node >= 0:
                     rows = places // nodes.shape[1]
                     own = centres[bounds[node] : bounds[node + 1]]
@@ -65,7 +65,7 @@ def grow_tree(sample: Points, n_cells: int, seed: int, fewest: int = 1) -> CellT
             count = round((n_cells * len(rows) / sample.shape[0]) ** (1 / remaining))
             found, labels = _k_means(sample[rows], count, fewest, rng)
             centres.append(found)
-            next_groups += [rows[members] for _, members in runs(labels)]
+            next_groups += [rows[members] for _, members in positions_by_value(labels)]
         levels.append(np.concatenate(centres))
         bounds.append(np.cumsum([0, *map(len, centres)]))
         groups = next_groups

@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from .._data.block import Block
+from .._data.block import Block, positions_by_value
+from .._passes.exchange import Flow, Records
+from .._passes.merging import add
 from .._passes.rows import Rows
 from .._passes.runner import Graph
 from .cells import CellTree, grow_tree, pack
 from .edges import Edges, add_edge_products, most_nodes
-from .exchange import Flow, Parcel
-from .points import Space, runs
+from .points import Space
 from .survey import GraphSurvey, owners
 
 _CELL_ROWS = 6_000
@@ -31,7 +32,7 @@ def reduce_graph_term(
     space: Space,
     survey: GraphSurvey,
     parts: Graph,
-    edges_of: Callable[[Parcel], Edges],
+    edges_of: Callable[[Records], Edges],
     hidden: Callable[[Any], np.ndarray],
     *,
     n_hidden: int,
@@ -43,13 +44,13 @@ def reduce_graph_term(
     n_buckets = int(buckets[-1]) + 1
     flow = Flow(rows.runner, 2 * survey.n_bytes + 32 * edges_per_row * survey.n_rows)
     arguments = (edges_of, space, tree, buckets, survey.part_ends)
-    addressed = flow.adopt(*rows.tasks("graph-edges", _address_edges, *arguments, beside=parts))
+    addressed = flow.adopt(*rows.tasks("graph-edges", _address_edges, *arguments, per_part=parts))
     edges = flow.exchange(flow.pick(addressed, 0), n_buckets)
     requests = flow.exchange(flow.pick(addressed, 1), len(rows))
-    answers = flow.adopt(*rows.tasks("graph-rows", _send_rows, beside=flow.beside(requests)))
+    answers = flow.adopt(*rows.tasks("graph-rows", _send_rows, per_part=flow.per_part(requests)))
     nodes = flow.exchange(answers, n_buckets)
     products = flow.map("graph-term", partial(_product, hidden, n_hidden, normalized), edges, nodes)
-    (upper,) = flow.run("graph-term", [flow.total(products, _sum)], products)
+    upper = flow.reduce("graph-term", products, add)
     rows.source.passes += 2
     return np.triu(upper) + np.triu(upper, 1).T
 
@@ -74,13 +75,13 @@ def _cells(
 
 def _address_edges(
     block: Block,
-    part: Parcel,
-    edges_of: Callable[[Parcel], Edges],
+    part: Records,
+    edges_of: Callable[[Records], Edges],
     space: Space,
     tree: CellTree | None,
     buckets: np.ndarray,
     part_ends: np.ndarray,
-) -> tuple[Parcel, Parcel]:
+) -> tuple[Records, Records]:
     """A part's edges, addressed to their buckets, and requests for the rows at their ends.
 
     Each request carries the weight of its edges, so the row's owner learns its degree.
@@ -97,22 +98,22 @@ def _address_edges(
     pairs = np.concatenate([sources * n_buckets + to, targets * n_buckets + to])
     pairs, inverse = np.unique(pairs, return_inverse=True)
     wanted, wanted_by = np.divmod(pairs, n_buckets)
-    requests = Parcel(
+    requests = Records(
         to=owners(part_ends, wanted),
         row=wanted,
         bucket=wanted_by.astype(np.int32),
         degree=np.bincount(inverse, np.tile(weights / 2, 2), len(pairs)),
     )
-    return Parcel(to=to, cell=cells, source=sources, target=targets, weight=weights), requests
+    return Records(to=to, cell=cells, source=sources, target=targets, weight=weights), requests
 
 
-def _send_rows(block: Block, requests: Parcel) -> Parcel:
+def _send_rows(block: Block, requests: Records) -> Records:
     """The requested rows, once to each bucket, with their degrees in the whole graph."""
     rows, present = _find(block.index, requests["row"])
     rows, buckets = rows[present], requests["bucket"][present]
     degrees = np.bincount(rows, requests["degree"][present], len(block))
     to, rows = np.divmod(np.unique(buckets.astype(np.int64) * len(block) + rows), len(block) or 1)
-    return Parcel(
+    return Records(
         to=to.astype(np.int32), X=block.X[rows], index=block.index[rows], degree=degrees[rows]
     )
 
@@ -121,8 +122,8 @@ def _product(
     hidden: Callable[[Any], np.ndarray],
     n_hidden: int,
     normalized: bool,
-    edges: Parcel,
-    nodes: Parcel,
+    edges: Records,
+    nodes: Records,
 ) -> np.ndarray:
     """The share of one bucket; only its upper triangle is meaningful."""
     sources, has_source = _find(nodes["index"], edges["source"])
@@ -130,7 +131,7 @@ def _product(
     scales = 1 / np.sqrt(nodes["degree"]) if normalized else None
     total = np.zeros((n_hidden, n_hidden))
     # A graph that the user gave may mention rows that the fit leaves out.
-    for cell, own in runs(np.where(has_source & has_target, edges["cell"] + 1, 0)):
+    for cell, own in positions_by_value(np.where(has_source & has_target, edges["cell"] + 1, 0)):
         if cell > 0:
             cell_edges = sources[own], targets[own], edges["weight"][own]
             add_edge_products(total, hidden, nodes["X"], scales, cell_edges)
@@ -143,7 +144,3 @@ def _find(index: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray
     order, places = np.argsort(wanted), np.empty(len(wanted), np.intp)
     places[order] = np.searchsorted(index, wanted[order])
     return places, np.append(index, -1)[places] == wanted
-
-
-def _sum(*products: np.ndarray) -> np.ndarray:
-    return sum(products[1:], products[0])

@@ -19,10 +19,10 @@ from .._data.block import Block, n_bytes
 from .._data.containers import Table, as_table
 from .._data.hashing import seed_from
 from .._io.store import Store, read_arrays, write_arrays
+from .._passes.exchange import Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph, Runner, task_name
 from .build import build_lists
-from .exchange import Parcel
 from .points import Space
 from .survey import GraphSurvey, take_survey
 
@@ -187,7 +187,9 @@ def require_finite(block: Block) -> Block:
 
 def _gathering(parts: Graph) -> tuple[Graph, list[Any]]:
     name = task_name("graph-gather")
-    tasks = {(name, i): Task((name, i), Parcel.opened, TaskRef(key)) for i, key in enumerate(parts)}
+    tasks = {
+        (name, i): Task((name, i), Records.loaded, TaskRef(key)) for i, key in enumerate(parts)
+    }
     return {**parts, **tasks}, list(tasks)
 
 
@@ -203,7 +205,7 @@ def _lazy_columns(runner: Runner, parts: Graph, survey: GraphSurvey, k: int) -> 
         name, graph = task_name(column), dict(parts)
         for i, part in enumerate(parts):
             key = (name, i, *[0] * len(tail))
-            graph[key] = Task(key, Parcel.__getitem__, TaskRef(part), column)
+            graph[key] = Task(key, Records.__getitem__, TaskRef(part), column)
         arrays.append(da.Array(graph, name, (sizes, *tail), dtype))
     if runner.client is None:
         return list(dask.persist(*arrays, scheduler="sync"))

@@ -105,14 +105,3 @@ def _on_unit_sphere(points: Points) -> Points:
         points.data /= np.repeat(lengths, np.diff(points.indptr))
         return sparse.csr_array(sparse.hstack([points, sparse.csr_array(empty)], format="csr"))
     return np.hstack([points / lengths[:, None], empty])
-
-
-def runs(labels: np.ndarray) -> list[tuple[int, np.ndarray]]:
-    """Each value in `labels`, ascending, with the ascending positions that hold it."""
-    if len(labels) == 0:
-        return []
-    # NumPy sorts 16-bit integers by radix, several times faster than wider ones.
-    small = labels.min() >= 0 and labels.max() < 2**16
-    order = np.argsort(labels.astype(np.uint16) if small else labels, kind="stable")
-    cuts = np.flatnonzero(np.diff(labels[order])) + 1
-    return [(int(labels[positions[0]]), positions) for positions in np.split(order, cuts)]

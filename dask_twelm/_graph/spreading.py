@@ -16,10 +16,10 @@ from scipy import sparse
 
 from .._data.block import Block
 from .._data.labels import UNLABELED, encode
+from .._passes.exchange import Flow, Records
 from .._passes.rows import Rows
 from .attached import AttachedGraph
 from .edges import Edges
-from .exchange import Flow, Parcel
 
 # Label spreading as in Zhou et al. (2004), with their α.
 _ALPHA, _SPREADING_SWEEPS = 0.99, 100
@@ -29,7 +29,7 @@ _BYTES_PER_EDGE, _BYTES_PER_SCORE = 100, 32
 
 
 def spread_labels(
-    graph: AttachedGraph, edges_of: Callable[[Parcel], Edges], classes: np.ndarray, absent: Any
+    graph: AttachedGraph, edges_of: Callable[[Records], Edges], classes: np.ndarray, absent: Any
 ) -> Rows:
     """The graph's rows, with the labels that reached them, or else `absent`."""
     rows, runner = graph.rows, graph.rows.runner
@@ -42,11 +42,11 @@ def spread_labels(
         )
     codes = {label: k for k, label in enumerate(classes.tolist())}
     flow = Flow(runner)
-    pieces = flow.adopt(*rows.tasks("spread-edges", _piece, edges_of, codes, beside=graph.parts))
+    pieces = flow.adopt(*rows.tasks("spread-edges", _piece, edges_of, codes, per_part=graph.parts))
     (spread,) = flow.map("spread", partial(_spread_pieces, len(classes)), *([p] for p in pieces))
-    found = flow.beside([flow.pick([spread], i)[0] for i in range(len(rows))])
+    found = flow.per_part([flow.pick([spread], i)[0] for i in range(len(rows))])
     labels = np.array([*classes.tolist(), absent], object)
-    keys = flow.adopt(*rows.tasks("spread-labels", _relabel, labels, beside=found))
+    keys = flow.adopt(*rows.tasks("spread-labels", _relabel, labels, per_part=found))
     held = flow.hold("spread", keys)
     rows.source.passes += 2
     rows.require_unchanged()
@@ -74,7 +74,7 @@ def spread(adjacency: Any, seeds: np.ndarray) -> np.ndarray:
     return np.where(scores.any(axis=1), scores.argmax(axis=1), UNLABELED)
 
 
-def _piece(block: Block, part: Parcel, edges_of: Callable[[Parcel], Edges], codes: dict) -> tuple:
+def _piece(block: Block, part: Records, edges_of: Callable[[Records], Edges], codes: dict) -> tuple:
     """For each row its place, its node and its class; and the part's edges."""
     nodes = block.index
     if "first" in part.columns:

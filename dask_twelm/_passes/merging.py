@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce as fold
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
+from dask.typing import Key
 
 from .runner import Graph, task_name
+
+Result = TypeVar("Result")
 
 _FAN_IN = 4
 # A lost worker's task starts over, and a cancelled one runs to its end.
@@ -28,7 +31,9 @@ def add(a: Any, b: Any) -> Any:
     return a + b
 
 
-def merged(combine: Callable[[Any, Any], Any], *results: Sequence[Any]) -> tuple[int, Any]:
+def merged(
+    combine: Callable[[Result, Result], Result], *results: tuple[int, Result]
+) -> tuple[int, Result]:
     """A result is a digest of some rows, and what the kernel made of them."""
     return sum(digest for digest, _ in results), fold(combine, (value for _, value in results))
 
@@ -44,7 +49,9 @@ def batches(n_parts: int, threads: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(n_parts * i // count for i in range(count + 1))]
 
 
-def merge_tree(name: str, graph: Graph, keys: list[Any], combine: Any) -> tuple[Graph, list[Any]]:
+def merge_tree(
+    name: str, graph: Graph, keys: list[Key], combine: Callable[[Result, Result], Result]
+) -> tuple[Graph, list[Key]]:
     """The graph with a tree that merges the results of `keys` on the workers, and its last keys."""
     graph, level = dict(graph), keys
     # The last two go straight to the driver: merging them on a worker would send one twice.
@@ -53,5 +60,5 @@ def merge_tree(name: str, graph: Graph, keys: list[Any], combine: Any) -> tuple[
         groups = [level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN)]
         level = [(merge, i) for i in range(len(groups))]
         for key, group in zip(level, groups, strict=True):
-            graph[key] = Task(key, merged, combine, *map(TaskRef, group))
+            graph[key] = Task(key, fold, combine, List(*map(TaskRef, group)))
     return graph, level

@@ -15,8 +15,10 @@ from dask.task_spec import DataNode, Task, TaskRef
 from .._data.block import Block
 from .._data.hashing import checksum, fingerprint
 from .._threads import one_core
+from .exchange import Flow
 from .merging import add, batches, merge_tree, merged
 from .parts import PART_BYTES, cut, table_bytes
+from .regroup import addressed, as_block, settled
 from .runner import Graph, Runner, task_name
 
 Result = TypeVar("Result")
@@ -160,37 +162,54 @@ class Rows:
         recipes = tuple(_Recipe(_kept, (key,)) for key in held)
         return replace(self, recipes=recipes, graph=held, held=True)
 
+    def regroup(self, key: Callable[[Block], np.ndarray], n_groups: int) -> Rows:
+        """One pass that moves each row to the part `key(block)`, of `n_groups` parts.
+
+        A part's rows are in the order of `index`, and it may have none. The parts are held, on
+        disk where memory is short, but each must fit in a task.
+        """
+        flow = Flow(self.runner, 8 * self.n_rows * self.n_features)
+        read = flow.adopt(*self._tasks("regroup", self._checked, addressed, (key, n_groups), None))
+        received = flow.exchange(flow.pick(read, 1), n_groups)
+        groups = flow.map("group", partial(settled, flow.spills), received)
+        held, digests = flow.hold_and_run("regroup", groups, flow.pick(read, 0))
+        self._finish_pass([(sum(digests), None)], add)
+        recipes = tuple(_Recipe(as_block, (group,)) for group in groups)
+        return replace(self, recipes=recipes, graph=held, held=True)
+
     def reduce(
         self,
         name: str,
         kernel: Callable[..., Result],
         *args: Any,
         combine: Callable[[Result, Result], Result] = add,
-        beside: Graph | None = None,
+        per_part: Graph | None = None,
     ) -> Result:
         """One pass: `kernel(block, *args)` on each part, the results combined in row order.
 
-        `beside` is what `Runner.hold` returned for one value a part; the kernel gets that value
+        `per_part` is what `Runner.hold` returned for one value a part; the kernel gets that value
         after the block.
         """
         # Parts that need values from the cluster keep a task each, which goes to those values.
-        if self.runner.client is None or beside or any(recipe.needs for recipe in self.recipes):
-            graph, keys = self._tasks(name, self._checked, kernel, args, beside)
+        if self.runner.client is None or per_part or any(recipe.needs for recipe in self.recipes):
+            graph, keys = self._tasks(name, self._checked, kernel, args, per_part)
         else:
             graph, keys = self._batched_tasks(name, kernel, args, combine)
-        results = self.runner.run(name, *merge_tree(name, graph, keys, combine), keys)
+        results = self.runner.run(
+            name, *merge_tree(name, graph, keys, partial(merged, combine)), keys
+        )
         return self._finish_pass(results, combine)
 
     def reduce_and_hold(
-        self, name: str, kernel: Callable[..., Any], *args: Any, beside: Graph | None = None
+        self, name: str, kernel: Callable[..., Any], *args: Any, per_part: Graph | None = None
     ) -> tuple[Graph, Any]:
         """One pass of a kernel that returns a value to keep and a value to sum.
 
-        Gives a handle on the kept values, and the sum. With that handle as `beside`, the next
+        Gives a handle on the kept values, and the sum. With that handle as `per_part`, the next
         kernel gets the kept value after the block.
         """
-        kernel = partial(_with_kept, kernel) if beside else kernel
-        graph, kept = self._tasks(name, self._checked, kernel, args, beside)
+        kernel = partial(_with_kept, kernel) if per_part else kernel
+        graph, kept = self._tasks(name, self._checked, kernel, args, per_part)
         summand = task_name(f"sum-{name}")
         sums = {(summand, i): Task((summand, i), _summand, TaskRef(k)) for i, k in enumerate(kept)}
         graph, last = merge_tree(name, graph | sums, list(sums), add)
@@ -198,10 +217,10 @@ class Rows:
         return held, self._finish_pass(results, add)
 
     def tasks(
-        self, name: str, kernel: Callable[..., Any], *args: Any, beside: Graph | None = None
+        self, name: str, kernel: Callable[..., Any], *args: Any, per_part: Graph | None = None
     ) -> tuple[Graph, list[Any]]:
         """A graph with `kernel(block, *args)` for each part, and its keys, to build upon."""
-        return self._tasks(name, lambda recipe: (recipe.result,), kernel, args, beside)
+        return self._tasks(name, lambda recipe: (recipe.result,), kernel, args, per_part)
 
     def require_unchanged(self) -> None:
         """Take the fingerprint once more, if the input can change: `tasks` do not take it."""
@@ -220,13 +239,13 @@ class Rows:
         return recipe.run, self._digest
 
     def _tasks(
-        self, name: str, call: Callable[..., Any], kernel: Any, args: Any, beside: Graph | None
+        self, name: str, call: Callable[..., Any], kernel: Any, args: Any, per_part: Graph | None
     ) -> tuple[Graph, list[Any]]:
         shared, arguments = self._arguments(args, len(self))
-        graph = {**self.graph, **(beside or {}), **shared}
+        graph = {**self.graph, **(per_part or {}), **shared}
         name = task_name(name)
         keys = [(name, i) for i in range(len(self))]
-        extras = [(key,) for key in beside] if beside else [()] * len(self)
+        extras = [(key,) for key in per_part] if per_part else [()] * len(self)
         for key, recipe, extra in zip(keys, self.recipes, extras, strict=True):
             needs = map(TaskRef, (*recipe.needs, *extra))
             graph[key] = Task(key, *call(recipe), kernel, arguments, *needs)

@@ -74,7 +74,7 @@ def fixed_point(
     while True:
         step = _Step(losses, coef, mixer.mixing, restart, mixer.memory)
         blocks, (loss, gradient, excess, products) = hidden.rows.reduce_and_hold(
-            "fixed-point", _update if blocks else _begin, hidden.tiles, step, beside=blocks
+            "fixed-point", _update if blocks else _begin, hidden.tiles, step, per_part=blocks
         )
         penalty = np.array([p.penalty.times(c) for p, c in zip(planes, coef, strict=True)])
         for k, plane in enumerate(planes):

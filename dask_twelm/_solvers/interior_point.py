@@ -80,7 +80,7 @@ class _Blocks:
     def run(self, name: str, kernel: Callable[..., Any], *args: Any) -> Any:
         first = () if self._kept else (None,)
         self._kept, sums = self._hidden.rows.reduce_and_hold(
-            name, kernel, *first, self._hidden.tiles, self._losses, *args, beside=self._kept
+            name, kernel, *first, self._hidden.tiles, self._losses, *args, per_part=self._kept
         )
         return sums
 

@@ -9,9 +9,10 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from dask_twelm import LRTELMClassifier
-from dask_twelm._graph import edges, exchange, laplacian
+from dask_twelm._graph import edges, laplacian
 from dask_twelm._graph.neighbors import NeighborGraph, nearest_neighbors
 from dask_twelm._graph.term import graph_term
+from dask_twelm._passes import exchange
 
 from .oracles import adjacency, curved_rows, dense_term, true_neighbors
 
