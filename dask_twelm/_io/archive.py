@@ -2,72 +2,117 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import json
 import os
 import uuid
 import zipfile
 import zlib
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
-import fsspec
 import numpy as np
-from fsspec.implementations.local import LocalFileSystem
 
-from .._types import Place
+from .._types import Place, StorageOptions
+from .locations import Location
+from .retries import with_retries
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, TypeError, ValueError)
 
 
 def write_archive(
     path: Place,
     header: dict[str, Any],
     arrays: dict[str, np.ndarray],
-    storage_options: dict[str, Any] | None = None,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Write an .npz file, with `header` as JSON text in the array "header"."""
-    filesystem, target = fsspec.url_to_fs(os.fspath(path), **(storage_options or {}))
+    location = _locate(path, storage_options)
+    filesystem, target = location.filesystem()
     members: dict[str, Any] = {"header": np.array(json.dumps(header)), **arrays}
-    local = isinstance(filesystem, LocalFileSystem)
-    if local and (os.path.isdir(target) or not os.path.isdir(os.path.dirname(target))):
+    if location.local and (os.path.isdir(target) or not os.path.isdir(os.path.dirname(target))):
         raise ValueError(f"Cannot write {target}: give a file name in a folder that exists.")
-    draft = f"{target}.{uuid.uuid4().hex[:8]}.partial"
-    try:
-        with filesystem.open(draft, "wb") as file:
-            np.savez(file, **members)
-            if local:
-                file.flush()
-                os.fsync(file.fileno())
-        move = os.replace if local else filesystem.mv
-        move(draft, target)
-    except BaseException:
-        with suppress(OSError):
-            filesystem.rm(draft)
-        raise
+
+    def upload() -> None:
+        np.savez(buffer := io.BytesIO(), **members)
+        filesystem.pipe_file(target, buffer.getvalue())
+
+    def write_and_rename() -> None:
+        draft = f"{target}.{uuid.uuid4().hex[:8]}.partial"
+        try:
+            with filesystem.open(draft, "wb") as file:
+                np.savez(file, **members)
+                if location.local:
+                    file.flush()
+                    os.fsync(file.fileno())
+            move = os.replace if location.local else filesystem.mv
+            move(draft, target)
+        except BaseException:
+            with suppress(OSError):
+                filesystem.rm_file(draft)
+            raise
+
+    # Object stores, fsspec's asynchronous kind, cannot rename but show only finished uploads.
+    with_retries(location, upload if filesystem.async_impl else write_and_rename)
 
 
 def read_archive(
-    path: Place, kind: str, version: int, storage_options: dict[str, Any] | None = None
+    path: Place, format: str, newest_version: int, storage_options: StorageOptions = None
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The header and arrays of a file whose header says it is a `kind` of `version` or older."""
-    filesystem, source = fsspec.url_to_fs(os.fspath(path), **(storage_options or {}))
-    damage = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
-    with filesystem.open(source, "rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                # NumPy stops reading at an array's end, which can be short of the checksum.
-                if archive.testzip() is not None:
-                    raise zipfile.BadZipFile
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as members:
-                arrays = dict(members)
-            header = json.loads(arrays.pop("header").item())
-            if header["format"] != kind:
-                raise ValueError
-            found = header["version"]
-        except damage:
-            raise ValueError(f"{source} is damaged, or is not a {kind} file.") from None
-    if found > version:
+    """The header and arrays of a file whose header names `format`, and a version that we know."""
+    location = _locate(path, storage_options)
+    filesystem, source = location.filesystem()
+
+    def read() -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        # One request needs no byte ranges, and cannot mix the parts of two versions of the file.
+        with open(source, "rb") if location.local else io.BytesIO(filesystem.cat_file(source)) as f:
+            with suppress(*_DAMAGE):
+                header, arrays = _unpack(f)
+                if header["format"] == format and isinstance(header["version"], int):
+                    return header, arrays
+            raise ValueError(f"{location} is damaged, or is not a {format} file.")
+
+    header, arrays = with_retries(location, read)
+    if header["version"] > newest_version:
         raise ValueError(
-            f"{source} has format version {found}, and this release reads up to {version}. "
-            "Upgrade dask-twelm."
+            f"{location} has format version {header['version']}, and this release reads up to "
+            f"{newest_version}. Upgrade dask-twelm."
         )
     return header, arrays
+
+
+def archive_exists(path: Place) -> bool:
+    """Whether a file is at `path`. A server that cannot say is an error, never a no."""
+    return _locate(path).kind() == "file"
+
+
+def prepare_folder(path: Place) -> None:
+    """Make sure that the archives of a checkpoint can be written under `path`."""
+    location = _locate(path)
+    if location.kind() == "file":
+        raise ValueError(f"checkpoint must be a folder, but {location} is a file.")
+    if location.local:
+        os.makedirs(location.filesystem()[1], exist_ok=True)
+
+
+def _locate(path: Place, options: StorageOptions = None) -> Location:
+    # Links are not followed, so saving to one leaves alone the file that it pointed to.
+    return Location(os.fspath(path).removeprefix("file://"), options or {})
+
+
+def _unpack(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            # NumPy stops reading at an array's end, which can be short of the checksum.
+            if archive.testzip() is not None:
+                raise zipfile.BadZipFile
+    except OSError as error:
+        # A damaged offset or compression method gives these; the rest are the disk's own.
+        if error.errno in (None, errno.EINVAL):
+            raise zipfile.BadZipFile from None
+        raise
+    file.seek(0)
+    with np.load(file, allow_pickle=False) as members:
+        arrays = dict(members)
+    return json.loads(arrays.pop("header").item()), arrays

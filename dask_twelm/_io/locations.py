@@ -18,6 +18,7 @@ import fsspec
 import zarr
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
+from .retries import with_retries
 from .zarr_format import MARK, VERSION, StoreError
 
 _ROOT_FILES = ("zarr.json", ".zgroup", ".zarray")
@@ -50,13 +51,22 @@ class Location:
         return "://" not in self.url
 
     def filesystem(self) -> tuple[fsspec.AbstractFileSystem, str]:
+        if self.local:  # fsspec would cut the path at "::", and so name another one.
+            return fsspec.filesystem("file"), os.path.abspath(os.path.expanduser(self.url))
         filesystem, path = fsspec.url_to_fs(self.url, **self.options)
-        filesystem.invalidate_cache()  # Zarr and the workers write behind this one's back.
+        filesystem.invalidate_cache()  # Others write behind this one's back.
         return filesystem, path
 
-    def has(self, key: str) -> bool:
+    def kind(self) -> str | None:
+        """Whether a "file" or a "directory" is here. fsspec's `exists` takes any error for no."""
         filesystem, path = self.filesystem()
-        return filesystem.exists(f"{path}/{key}")
+        try:
+            return with_retries(self, lambda: filesystem.info(path))["type"]
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def has(self, key: str) -> bool:
+        return replace(self, url=f"{self.url}/{key}").kind() is not None
 
     def store(self, read_only: bool = False) -> Any:
         if self.local:
