@@ -18,7 +18,8 @@ class Block:
 
     `X` is a NumPy array of any real dtype or a CSR array. `index` holds each row's position in
     the whole data set. `folds` has a column for each cross-validation split. In a sample, `copies`
-    counts the equal rows that were merged into each.
+    counts the equal rows that were merged into each. `offset`, of shape (rows, planes), is added
+    to the margins h·β before a loss sees them.
     """
 
     X: Any
@@ -28,6 +29,7 @@ class Block:
     groups: Any = None
     folds: Any = None
     copies: Any = None
+    offset: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.index)

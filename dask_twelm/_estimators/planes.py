@@ -12,6 +12,8 @@ from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 
 from .._layers.hidden import HiddenLayer
+from .._losses.single_hinge import SingleHinge
+from .._losses.twin_hinge import TwinHinge
 from .._memory import require_room_for_state
 from .._solvers import fixed_point, newton
 from .._solvers.monitor import Monitor
@@ -52,7 +54,9 @@ class PlaneClassifier(HiddenLayerClassifier):
         penalty: Penalty,
     ) -> None:
         """Solve, calibrate, and set the fitted attributes."""
-        problem = Problem(labeled, layer, penalty, self.C2, self._twin)
+        problem = Problem(
+            labeled, layer, penalty, (TwinHinge if self._twin else SingleHinge)(self.C2)
+        )
         solution, monitor = self._solve(data, problem, self._last_planes(classes, problem))
         self._keep_solution(data, classes, problem, solution, monitor)
 

@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._data.labels import encode, factorize
 from .._data.sample import standing_for
 from .._layers.hidden import HiddenLayer
+from .._losses.twin_hinge import TwinHinge
 from .._memory import require_memory
 from .._passes.runner import Runner
 from .._solvers import newton
@@ -161,7 +162,9 @@ class PlaneSearch(PlaneClassifier):
         for layer, settings in grid:
             pairs = list(product(settings, values(self.C2)))
             params += [named | {"C2": C2} for (named, _), C2 in pairs]
-            of_layer = [Problem(labeled, layer, penalty, C2) for (_, penalty), C2 in pairs]
+            of_layer = [
+                Problem(labeled, layer, penalty, TwinHinge(C2)) for (_, penalty), C2 in pairs
+            ]
             found, coef = self._cross_validate(data.rows.runner, of_layer, classes, totals)
             problems += of_layer
             scores += list(found.T)
@@ -198,7 +201,7 @@ class PlaneSearch(PlaneClassifier):
 
         budget = self.max_memory or min(0.3 * MEMORY_LIMIT, runner.memory_per_thread())
         search = Search(problems[0], n_folds, solver, report, budget, self.dtype == "auto")
-        search.run([Candidate(i, p.penalty, p.C2) for i, p in enumerate(problems)])
+        search.run([Candidate(i, p.penalty, p.loss.C2) for i, p in enumerate(problems)])
         warn_if_short(max(finished, key=lambda monitor: monitor.history[-1]["gap"]))
         if scoring.needs_labels_only(self.scoring):
             hidden = HiddenRows.of(labeled.rows, layer, labeled.sample)

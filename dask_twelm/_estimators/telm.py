@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 
 from .._layers.hidden import HiddenLayer
+from .._losses.twin_hinge import TwinHinge
 from .._memory import require_room_for_state
 from .._solvers import interior_point, sor
 from .._solvers.hidden_rows import HiddenRows
@@ -57,7 +58,7 @@ class HingeClassifier(HiddenLayerClassifier):
         layer: HiddenLayer,
         penalty: Penalty,
     ) -> None:
-        problem = Problem(labeled, layer, penalty, self.C2)
+        problem = Problem(labeled, layer, penalty, TwinHinge(self.C2))
         solver, max_iter = self._solver(data, problem)
         state = problem.data.n_rows * len(problem.labels) * interior_point.STATE_BYTES
         require_room_for_state(data.rows, state, "use LRTELMClassifier")

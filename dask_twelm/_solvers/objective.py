@@ -21,6 +21,10 @@ TRAIN, TEST, UNUSED = 0, 1, 2
 
 N_PROBES = 6
 
+State = list[np.ndarray | float | None]
+# Checkpoints hold these in this order.
+_STATE = ("coef", "own_gram", "active_gram", "gram_coef", "gram_share")
+
 
 @dataclass(frozen=True, eq=False)
 class Penalty:
@@ -71,6 +75,13 @@ class Plane:
     probes: np.ndarray | None = None
     objective: float = np.inf
     gap: float = np.inf
+
+    def state(self) -> State:
+        """What a checkpoint keeps."""
+        return [getattr(self, name) for name in _STATE]
+
+    def restore(self, state: State) -> None:
+        vars(self).update(zip(_STATE, state, strict=True))
 
     def move_active_gram(
         self, coef: np.ndarray, change: Gram | None, center: np.ndarray, afresh: bool

@@ -12,6 +12,8 @@ import numpy as np
 from .._data.block import Block
 from .._data.sample import standing_for, thin
 from .._layers.hidden import HiddenLayer
+from .._losses.loss import Loss
+from .._losses.twin_hinge import TwinHinge
 from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._threads import map_threads
@@ -62,23 +64,21 @@ class Labeled:
 
 @dataclass(frozen=True)
 class Problem:
-    """Twin planes, one for each class; or single planes, where two classes share one."""
+    """For each of the loss's planes, minimise its terms over the rows plus the penalty."""
 
     data: Labeled
     layer: HiddenLayer
     penalty: Penalty
-    C2: float
-    twin: bool = True
+    loss: Loss
 
     @property
     def labels(self) -> range:
-        n_classes = len(self.data.class_totals)
-        return range(1 if n_classes == 2 and not self.twin else 0, n_classes)
+        return self.loss.labels(len(self.data.class_totals))
 
     def planes(self, coef: np.ndarray | None) -> list[Plane]:
         coef = np.zeros((len(self.labels), self.layer.n_hidden)) if coef is None else coef
         return [
-            Plane(label, self.penalty, self.C2, start.copy(), self.twin)
+            Plane(label, self.penalty, self.loss.C2, start.copy(), isinstance(self.loss, TwinHinge))
             for label, start in zip(self.labels, coef, strict=True)
         ]
 

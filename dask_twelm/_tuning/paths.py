@@ -40,6 +40,10 @@ class Candidate:
     penalty: Penalty
     C2: float
 
+    def of(self, problem: Problem) -> Problem:
+        """The same problem with this candidate's settings."""
+        return replace(problem, penalty=self.penalty, loss=replace(problem.loss, C2=self.C2))
+
 
 Report = Callable[[Candidate, int, Solution], object]
 
@@ -66,7 +70,7 @@ class Search:
     def _run_in_row_space(self, candidates: Sequence[Candidate]) -> None:
         last: dict[int, np.ndarray] = {}
         for candidate in candidates:
-            problem = replace(self.problem, penalty=candidate.penalty, C2=candidate.C2)
+            problem = candidate.of(self.problem)
             with row_space(problem) as space:
                 for fold in range(self.n_folds):
                     planes = [replace(p, fold=fold) for p in space.planes(last.get(fold))]
@@ -96,8 +100,7 @@ class Search:
         first = next(path[0] for path in paths if path)
         data = training_part(self.problem.data, fold)
         with data.rows.runner.progress.phase("start"):
-            problem = replace(self.problem, data=data, penalty=first.penalty, C2=first.C2)
-            return sample_coef(problem)
+            return sample_coef(replace(first.of(self.problem), data=data))
 
     def _total(self, hidden: HiddenRows, coef: np.ndarray | None) -> list[Plane]:
         """Planes that carry the Grams of all rows; any `coef` will do, a near one saves work."""

@@ -7,6 +7,7 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict, cross_v
 
 from dask_twelm import LRTELMClassifier, LRTELMClassifierCV
 from dask_twelm._data.block import Block
+from dask_twelm._losses.twin_hinge import TwinHinge
 from dask_twelm._solvers.held_out import held_out_margins
 from dask_twelm._solvers.monitor import Monitor
 from dask_twelm._solvers.newton import newton
@@ -37,7 +38,7 @@ def test_held_out_margins_are_close_to_refitting(group_size):
     fitted = LRTELMClassifier(40, hidden="gaussian", C1=0.3, random_state=0).fit(X, y)
     groups = np.arange(90) // group_size
     rows = Block(X, np.arange(90), y, np.ones(90), groups if group_size > 1 else None)
-    problem = Problem(Labeled.of(rows, 2), fitted.hidden_layer_, Penalty(0.3), 1.0)
+    problem = Problem(Labeled.of(rows, 2), fitted.hidden_layer_, Penalty(0.3), TwinHinge(1.0))
     found = held_out_margins(solve(problem, newton, Monitor(1e-10, 50)), rows) @ [-1, 1]
     refit = LRTELMClassifier(hidden=FrozenEstimator(fitted.hidden_layer_), C1=0.3)
     cv = {"groups": groups, "cv": LeaveOneGroupOut(), "method": "decision_function"}
