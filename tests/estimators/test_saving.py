@@ -1,6 +1,5 @@
 import json
 import pickle
-from pathlib import Path
 
 import dask.array as da
 import joblib
@@ -14,16 +13,12 @@ from dask_twelm import (
     ELMClassifier,
     LapLRTELMClassifier,
     LRTELMClassifier,
-    NeighborGraph,
     TELMClassifier,
-    graph_term,
     load,
-    read_zarr,
 )
 from tests.manual import code_blocks
 from tests.oracles import blobs
 
-SAVED = Path(__file__).parent / "saved"
 X, y = blobs(120, 3)
 NAMES = np.array(["ash", "birch", "cedar"])
 
@@ -65,24 +60,6 @@ def test_the_manuals_numpy_reader_predicts_the_same(model, tmp_path):
     model.set_params(missing="mean").fit(X, NAMES[y].astype(object)).save(tmp_path / "model")
     new = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
     np.testing.assert_array_equal(reader["predict"](tmp_path / "model", new), model.predict(new))
-
-
-@pytest.mark.parametrize("path", sorted(SAVED.glob("*.twelm")), ids=lambda p: p.name)
-def test_files_of_every_format_version_still_open(path):
-    expected = json.loads(path.with_suffix(".json").read_text())
-    model, rows = load(path), np.array(expected.pop("X"))
-    ((method, values),) = expected.items()
-    np.testing.assert_allclose(getattr(model, method)(rows), values, atol=1e-9)
-
-
-def test_stores_and_graphs_of_every_format_version_still_open():
-    rows, labels = read_zarr(SAVED / "v1-store.zip")
-    np.testing.assert_array_equal(rows, np.arange(12.0).reshape(6, 2) ** 2)
-    assert labels.compute().tolist() == ["ash", "birch", None] * 2
-    assert rows.feature_names.tolist() == ["a", "b"]
-    # The graph is accepted only while rows hash as they did when it was saved.
-    stored = graph_term(rows, np.asarray, NeighborGraph.load(SAVED / "v1-graph.zip"))
-    np.testing.assert_allclose(stored, graph_term(rows, np.asarray, n_neighbors=2), rtol=1e-5)
 
 
 def test_any_damage_is_noticed_or_harmless(tmp_path):

@@ -1,0 +1,288 @@
+"""The fits that are pinned. `generate` runs them on a release, and the tests on today's code.
+
+So this module may use only what the release made public. Add cases, but never change one.
+"""
+
+from dataclasses import dataclass, replace
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.decomposition import PCA
+from sklearn.frozen import FrozenEstimator
+from sklearn.kernel_approximation import RBFSampler
+from sklearn.model_selection import KFold
+
+import dask_twelm
+
+N_ROWS, N_QUERIES = 90, 4
+FIRST_BATCH, SECOND_BATCH, UNSEEN = range(3)
+NAMES = np.array(["ash", "birch", "cedar"])
+
+
+def table(batch):
+    """Rows that are equal to the last bit everywhere, as a checkpoint's fingerprint requires."""
+    y = np.arange(N_ROWS) % 3
+    noise = np.random.RandomState(batch).normal(size=(N_ROWS, 4))
+    return ((noise + 2 * np.eye(3, 4)[y]) * [1, 2, 0.5, 1] + [0, 1, 0, -1]).round(3), y
+
+
+def with_gaps(X):
+    return np.where(np.arange(X.size).reshape(X.shape) % 17 == 5, np.nan, X)
+
+
+def named(X):
+    return pd.DataFrame(X, columns=list("abcd"))
+
+
+def mixed(X):
+    return pd.DataFrame(
+        {
+            "number": X[:, 0].astype(np.float32),
+            "boolean": X[:, 0] > 1,
+            "nullable integer": pd.array(X[:, 1].round(), "Int32"),
+            "nullable boolean": pd.array(X[:, 1] > 2, "boolean"),
+            "category": pd.Categorical(10 * X[:, 2].round().astype(int)),
+            "list": list(X[:, 2:]),
+        }
+    )
+
+
+def mixed_with_gaps(X):
+    frame = mixed(X)
+    frame.loc[1::7, ["nullable integer", "nullable boolean", "category"]] = None
+    return frame
+
+
+def thin(X):
+    return sparse.csr_array(np.where(abs(X) > 0.7, X, 0))
+
+
+def wide(X):
+    """Enough columns for the rows to stay sparse in the layer."""
+    return sparse.hstack([thin(X), sparse.csr_array((len(X), 1100))], format="csr")
+
+
+def lazy(X):
+    return da.from_array(X, chunks=(40, -1))
+
+
+def text(y):
+    return NAMES[y]
+
+
+def two_classes(y):
+    return np.minimum(y, 1)
+
+
+def few(y):
+    return np.where(np.arange(len(y)) < 36, y, -1)
+
+
+def one_target(y):
+    return 3 + y / 2
+
+
+def two_targets(y):
+    return np.column_stack([one_target(y), y % 2])
+
+
+def weights(X):
+    return {"sample_weight": np.arange(N_ROWS) % 4 / 2}
+
+
+def extra_rows(X):
+    return {"X_unlabeled": table(UNSEEN)[0]}
+
+
+def neighbors(X):
+    return {"graph": dask_twelm.nearest_neighbors(X, 7, random_state=0)}
+
+
+def adjacency(X):
+    chain = sparse.eye_array(N_ROWS, k=3, format="csr")
+    return {"graph": chain + chain.T}
+
+
+def other_layer():
+    return explicit("ELMClassifier", hidden="rbf", n_hidden=7).fit().hidden_layer_
+
+
+def frozen_layer():
+    return FrozenEstimator(other_layer())
+
+
+def frozen_transformer():
+    return FrozenEstimator(PCA(3, svd_solver="full").fit(table(UNSEEN)[0]))
+
+
+@dataclass(frozen=True)
+class Case:
+    """An estimator with its settings, and functions that give `table` the form it is fitted on."""
+
+    estimator: str
+    settings: dict
+    features: object = np.asarray
+    labels: object = np.asarray
+    arguments: object = lambda X: {}
+    make_hidden: object = None
+
+    def on(self, **changes):
+        return replace(self, **changes)
+
+    @property
+    def is_explicit(self):
+        """What "auto" chooses may change, so only explicit settings must give the same fit."""
+        return "C1" in self.settings
+
+    def model(self, **overrides):
+        hidden = {"hidden": self.make_hidden()} if self.make_hidden else {}
+        return getattr(dask_twelm, self.estimator)(**self.settings | hidden | overrides)
+
+    def data(self, batch):
+        X, y = table(batch)
+        return self.features(X), self.labels(y)
+
+    def fit(self, model=None, batch=FIRST_BATCH):
+        X, y = self.data(batch)
+        return (self.model() if model is None else model).fit(X, y, **self.arguments(X))
+
+    def outputs(self, model):
+        """What a fitted model says of a few unseen rows."""
+        X = self.features(table(UNSEEN)[0][:N_QUERIES])
+        outputs = {"layer": model.hidden_layer_.transform(X)}
+        for method in ("predict", "decision_function", "predict_proba"):
+            if hasattr(model, method):
+                outputs[method] = getattr(model, method)(X)
+        if hasattr(model, "history_"):
+            outputs["objective"] = model.history_[-1]["objective"]
+        return {name: np.asarray(values) for name, values in outputs.items()}
+
+    def warm_started(self, model):
+        tol = 1e-5 if model.dtype == "float32" else 1e-10
+        return self.fit(model.set_params(warm_start=True, tol=tol), SECOND_BATCH)
+
+
+GRAPH, TIGHT, HINGE = {"C3": 0.05}, {"tol": 1e-10}, {"tol": 1e-8}
+# The ridges are so far apart that any fair folds choose the same one.
+SEARCH = TIGHT | {"C1": [0.5, 1e4], "cv": 3}
+ESTIMATORS = {
+    "ELMClassifier": {},
+    "ELMRegressor": {},
+    "LELMClassifier": TIGHT,
+    "LRTELMClassifier": TIGHT,
+    "LRTELMClassifierCV": SEARCH,
+    "TELMClassifier": HINGE,
+    "SSELMClassifier": GRAPH,
+    "LapLELMClassifier": GRAPH | TIGHT,
+    "LapLRTELMClassifier": GRAPH | TIGHT,
+    "LapLRTELMClassifierCV": GRAPH | SEARCH,
+    "LapTELMClassifier": GRAPH | HINGE,
+}
+
+
+def automatic(estimator, **settings):
+    labels = few if "C3" in ESTIMATORS[estimator] else np.asarray
+    labels = one_target if estimator == "ELMRegressor" else labels
+    return Case(estimator, {"n_hidden": 10, "random_state": 0} | settings, labels=labels)
+
+
+def explicit(estimator, **settings):
+    common = {"hidden": "gaussian", "scaling": "standard", "C1": 0.5}
+    return automatic(estimator, **common | ESTIMATORS[estimator] | settings)
+
+
+def twin(**settings):
+    return explicit("LRTELMClassifier", **settings)
+
+
+def lap(**settings):
+    return explicit("LapLRTELMClassifier", **settings)
+
+
+KINDS = ("uniform", "rbf", "anchor", "soft-anchor", "identity")
+
+_EXPLICIT_SAVED = {
+    **{estimator: explicit(estimator) for estimator in ESTIMATORS},
+    **{kind: twin(hidden=kind, scaling="minmax") for kind in KINDS},
+    "cosine": lap(metric="cosine", hidden="anchor", scaling=None),
+    "spread-labels": lap(spread_labels=True),
+    "other-layer": twin().on(make_hidden=other_layer),
+    "frozen-layer": twin().on(make_hidden=frozen_layer),
+    "frame": twin(decision="normalized").on(features=named, labels=text),
+    "mixed-frame": twin().on(features=mixed),
+    "missing-mean": twin(missing="mean").on(features=with_gaps),
+    "missing-skip": twin(missing="skip", missing_label=9).on(features=with_gaps),
+    "single-plane": explicit("LELMClassifier").on(labels=two_classes),
+    "two-targets": explicit("ELMRegressor").on(labels=two_targets),
+    "class-weights": twin(class_weight={0: 3.0}, activation="tanh"),
+    "nearest-plane": explicit("TELMClassifier", decision="nearest"),
+}
+
+# `save` refuses these, since they hold code.
+_ONLY_PICKLED = {
+    "callable": twin(activation=np.arctan),
+    "transformer": twin(hidden=RBFSampler(gamma=0.2, n_components=8)),
+    "frozen-transformer": twin(scaling=None).on(make_hidden=frozen_transformer),
+}
+
+SAVED = _EXPLICIT_SAVED | {
+    "float32": twin(dtype="float32", tol=1e-4),
+    "automatic-twin": automatic("LRTELMClassifier").on(features=named),
+    "automatic-lap": automatic("LapLRTELMClassifier"),
+    "automatic-regressor": automatic("ELMRegressor"),
+}
+PICKLED = SAVED | _ONLY_PICKLED
+
+GOLDEN = {
+    **_EXPLICIT_SAVED,
+    **_ONLY_PICKLED,
+    **{f"{kind}-standard": twin(hidden=kind) for kind in KINDS},
+    **{f"{kind}-unscaled": twin(hidden=kind, scaling=None) for kind in ("gaussian", *KINDS)},
+    "gaussian-minmax": twin(scaling="minmax"),
+    "relu": twin(activation="relu"),
+    "sine": twin(activation="sine", hidden="uniform"),
+    "fixed-point": twin(solver="fixed-point", C2=2.0),
+    "plain-fixed-point": twin(solver="fixed-point", accelerate=False),
+    "sor": explicit("TELMClassifier", solver="sor", C1=5.0, C2=0.1),
+    "interior-point": explicit("TELMClassifier", solver="interior-point"),
+    "more-units-than-rows": twin(n_hidden=130),
+    "two-classes": twin().on(labels=two_classes),
+    "balanced": twin(class_weight="balanced").on(labels=two_classes),
+    "weights": twin().on(arguments=weights),
+    "weights-rbf": twin(hidden="rbf").on(arguments=weights),
+    "weights-regressor": explicit("ELMRegressor").on(arguments=weights),
+    "weights-hinge": explicit("TELMClassifier").on(arguments=weights),
+    "weights-lap": lap().on(arguments=weights),
+    "sparse": twin().on(features=thin),
+    "sparse-wide": twin(hidden="rbf").on(features=wide),
+    "sparse-wide-anchor": twin(hidden="anchor", scaling=None).on(features=wide),
+    "lazy": twin(hidden="rbf").on(features=lazy),
+    "mixed-frame-with-gaps": twin(missing="mean", scaling="minmax").on(features=mixed_with_gaps),
+    "splitter": explicit("LRTELMClassifierCV", cv=KFold(3)),
+    "lap-anchor": lap(hidden="anchor"),
+    "lap-binary-normalized": lap(edge_weights="binary", laplacian="normalized", n_neighbors=4),
+    "lap-fixed-point": lap(solver="fixed-point"),
+    "lap-no-graph": lap(C3=0),
+    "lap-max-unlabeled": lap(max_unlabeled=20),
+    "lap-extra-rows": lap().on(arguments=extra_rows),
+    "lap-given-neighbors": lap().on(arguments=neighbors),
+    "lap-given-adjacency": lap().on(arguments=adjacency),
+}
+
+# Without a seed, only the checkpoint can bring the same layer back.
+CHECKPOINTED = {
+    name: case.on(settings=case.settings | {"random_state": None})
+    for name, case in {
+        "newton": twin(solver="newton", hidden="rbf"),
+        "fixed-point": twin(solver="fixed-point"),
+        "plain-fixed-point": twin(solver="fixed-point", accelerate=False),
+        "single-plane": explicit("LELMClassifier").on(labels=two_classes),
+        "lazy-weighted": twin().on(features=lazy, labels=text, arguments=weights),
+        "lap": lap(),
+        "lap-given-neighbors": explicit("LapLELMClassifier").on(arguments=neighbors),
+        "automatic-twin": automatic("LRTELMClassifier", **TIGHT).on(features=named),
+        "automatic-lap": automatic("LapLRTELMClassifier", **TIGHT),
+    }.items()
+} | {"seeded": twin(class_weight={0: 3.0}, missing="mean").on(features=with_gaps)}

@@ -1,0 +1,14 @@
+"""Explicit settings give the model that they gave in the release."""
+
+import pytest
+
+from tests.release.cases import GOLDEN
+from tests.release.record import assert_same_fit, recorded
+
+EXPECTED = recorded("golden")
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_explicit_settings_give_the_released_model(name):
+    case = GOLDEN[name]
+    assert_same_fit(case.outputs(case.fit()), EXPECTED[name])
