@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
+import threading
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
-from dask._task_spec import convert_legacy_graph
+import dask.threaded
+from dask._task_spec import convert_legacy_graph as convert_legacy_graph
+from distributed import Client
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
     import xarray
-
-__all__ = ["convert_legacy_graph", "has_shuffle_step", "has_shuffle_task", "is_loaded", "meta_of"]
 
 # Parts of the names of a frame's steps that reorder rows, and of the tasks that they become.
 _SHUFFLE_STEPS = re.compile("Shuffle|P2P|BroadcastJoin")
@@ -41,3 +43,25 @@ def has_shuffle_task(array: da.Array) -> bool:
     """Whether an array came from such a frame, which only the names of its tasks tell."""
     keys = (key for layer in array.dask.layers.values() if layer.is_materialized() for key in layer)
     return any(map(_SHUFFLE_TASKS.search, {str(key[0]) for key in keys if isinstance(key, tuple)}))
+
+
+def forget_thread_pools() -> None:
+    """Make Dask's threaded scheduler start new pools."""
+    dask.threaded.default_pool, dask.threaded.pools_lock = None, threading.Lock()
+    dask.threaded.pools.clear()
+
+
+def event_loop_of(client: Client) -> asyncio.AbstractEventLoop:
+    return client.loop.asyncio_loop  # type: ignore[union-attr]
+
+
+async def drop_lost_workers(client: Client) -> None:
+    """Stop connecting to workers that are gone, which a Client would do until its timeout."""
+    peers = set(client.rpc.available) - {client.scheduler.address}
+    for address in peers.difference(await client.scheduler.ncores()):
+        client.rpc.remove(address)
+
+
+async def has_running_worker(client: Client) -> bool:
+    """Whether any worker takes tasks: one that is paused or retiring does not."""
+    return bool(await client.scheduler.ncores_running())

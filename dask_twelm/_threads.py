@@ -6,9 +6,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import dask
 import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded before the controller looks)
@@ -27,7 +27,7 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _single_threaded_blas() -> Any:
+def _single_threaded_blas() -> AbstractContextManager[object]:
     return _controller().limit(limits=1, user_api="blas")
 
 
@@ -55,7 +55,7 @@ class _ProcessLimit:
         with self._lock:
             self._users -= 1
             if self._users == 0:
-                self._keeper.submit(self._limit.restore_original_limits).result()
+                self._keeper.submit(self._limit.__exit__, None, None, None).result()
 
 
 _process_limit = _ProcessLimit()

@@ -158,8 +158,9 @@ def test_a_task_that_kills_every_worker_is_explained(expendable, monkeypatch):
 
     monkeypatch.setattr(expendable.cluster.scheduler, "allowed_failures", 0)
     deadly = da.from_array(X[:100]).map_blocks(crash, meta=X[:0])
-    with pytest.raises(KilledWorker, match=r"'scaling'.*memory.*allowed-failures"):
+    with pytest.raises(KilledWorker, match=r"'scaling'.*memory.*allowed-failures") as raised:
         machine().fit(deadly, Y[:100])
+    assert raised.type is KilledWorker
 
 
 def test_a_fit_waits_for_its_first_worker_and_outlives_it(forking, stored):

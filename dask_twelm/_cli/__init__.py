@@ -7,7 +7,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
 
@@ -16,7 +16,7 @@ from .fit import fit
 from .info import info
 from .predict import predict, score
 
-_USER_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError)
+_USER_ERRORS = (ValueError, TypeError, OSError, ImportError)
 
 
 @click.group(
@@ -46,15 +46,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except Exception as error:
         if os.environ.get("DASK_TWELM_TRACEBACK"):
             raise
-        message = str(error).replace("overwrite=True", "--overwrite")
-        if not isinstance(error, _USER_ERRORS):
-            message = f"{type(error).__name__}: {message} (DASK_TWELM_TRACEBACK=1 shows more)"
-        _fail(message, 1)
+        _fail(_describe(error).replace("overwrite=True", "--overwrite"), 1)
     finally:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _describe(error: Exception) -> str:
+    message = " ".join([str(error), *getattr(error, "__notes__", ())]).strip()
+    if isinstance(error, MemoryError):
+        return f"Out of memory. {message or 'Check the shape and the chunks of the data.'}"
+    if message and isinstance(error, _USER_ERRORS):
+        return message
+    return f"{type(error).__name__}: {message} (DASK_TWELM_TRACEBACK=1 shows more)"
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     click.echo(f"Warning: {_one_line(message)}", err=True)
 
 

@@ -17,6 +17,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from .._compat import is_loaded, meta_of
 from .._io.zarr_chunks import MAX_BLOCK_BYTES, lazy_array
+from .._passes.cluster import active_client, watching
 from . import frames
 from .plain import check_real, fits_floats, plain_labels, plain_matrix
 
@@ -204,13 +205,15 @@ def _with_sizes(array: da.Array) -> da.Array:
     if not np.isnan(array.shape).any():
         return array
     # compute_chunk_sizes works in place, and the caller's array is not ours to change.
-    return array.copy().compute_chunk_sizes()
+    with watching(active_client()):
+        return array.copy().compute_chunk_sizes()
 
 
 def _settled(labels: da.Array, name: str) -> da.Array:
     """Find the sizes and the common type of blocks whose type depends on what is missing."""
     describe = dask.delayed(_describe_labels, name=f"measure-{name}")
-    lengths, dtypes, fit = zip(*dask.compute(*map(describe, labels.to_delayed())), strict=True)
+    with watching(active_client()):
+        lengths, dtypes, fit = zip(*dask.compute(*map(describe, labels.to_delayed())), strict=True)
     types = {dtype for dtype, length in zip(dtypes, lengths, strict=True) if length}
     dtype = np.result_type(*types) if len(types) == 1 or (types and all(fit)) else np.dtype(object)
     return labels.map_blocks(np.asarray, dtype, chunks=(lengths,), meta=np.empty(0, dtype))

@@ -5,26 +5,31 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
+from numpy.typing import DTypeLike
 
 from .._data.block import spans
 from .._data.cleaning import rows_with_nan
 from .._data.containers import Table, as_table
 from .._threads import local_cores, map_threads, one_core
+from .._types import Column, Input, Matrix
 from .parts import plain
-from .runner import task_name
+from .runner import Graph, task_name
 
 _THREAD_ROWS = (2_000, 50_000)
 _CHUNK_BYTES = 32 * 2**20
 _LARGE_BYTES = 2**20
 
+_Apply = Callable[[Matrix, int | None], np.ndarray]
 
-def table_like(X: Any, n_features: int, names: Any, owner: str, *, sized: bool = False) -> Table:
+
+def table_like(
+    X: Input, n_features: int, names: np.ndarray | None, owner: str, *, sized: bool = False
+) -> Table:
     """`as_table`, for rows that must have the columns of the training data."""
     table = as_table(X, sized=sized)
     if names is not None and table.names is not None and list(names) != list(table.names):
@@ -54,14 +59,14 @@ def _describe_mismatch(fitted: list[str], given: list[str]) -> str:
 def map_rows(
     name: str,
     table: Table,
-    function: Callable[[Any], np.ndarray],
+    function: Callable[[Matrix], np.ndarray],
     missing: str,
-    dtype: Any,
+    dtype: DTypeLike,
     width: int | None = None,
     *,
-    fill: Any = np.nan,
+    fill: object = np.nan,
     carries: int = 0,
-) -> Any:
+) -> Column:
     """`function` of the rows, with `width` values a row or one; skipped rows get `fill`.
 
     `carries` is about how many bytes `function` takes with it to a worker.
@@ -83,11 +88,11 @@ def map_rows(
 
 
 def _apply(
-    function: Callable[[Any], np.ndarray],
+    function: Callable[[Matrix], np.ndarray],
     missing: str,
     dtype: np.dtype,
-    fill: Any,
-    X: Any,
+    fill: object,
+    X: Matrix,
     first_row: int | None,
 ) -> np.ndarray:
     gaps = rows_with_nan(X, missing, first_row)
@@ -98,29 +103,31 @@ def _apply(
 
 
 def _map_lazily(
-    name: str, X: da.Array, apply: Any, dtype: np.dtype, width: int | None, carries: int
+    name: str, X: da.Array, apply: _Apply, dtype: np.dtype, width: int | None, carries: int
 ) -> da.Array:
     name, tail = task_name(name), () if width is None else (width,)
-    graph: dict[Any, Any] = {}
+    graph: Graph = {}
+    model: _Apply | TaskRef = apply
     if carries > _LARGE_BYTES and X.numblocks[0] > 16:
         graph[f"model-{name}"] = DataNode(f"model-{name}", apply)
-        apply = TaskRef(f"model-{name}")
+        model = TaskRef(f"model-{name}")
     # A wide result, such as H, gets more chunks than X, so that none outgrows a worker.
     most_rows = _CHUNK_BYTES // (dtype.itemsize * width) + 1 if width else np.inf
-    sizes: list[Any] = []
+    sizes: list[float] = []
     for i, (start, stop) in enumerate(pairwise(np.cumsum((0, *X.chunks[0])).tolist())):
         size, first = X.chunks[0][i], None if np.isnan(start) else int(start)
         for span in spans(int(size), int(most_rows)) if stop - start > most_rows else [None]:
             key = (name, len(sizes), *(0 for _ in tail))
-            graph[key] = Task(key, _apply_to_chunk, apply, TaskRef((X.name, i, 0)), span, first)
+            graph[key] = Task(key, _apply_to_chunk, model, TaskRef((X.name, i, 0)), span, first)
             sizes.append(span.stop - span.start if span else size)
-    sources: list[Any] = [X]
-    layers = HighLevelGraph.from_collections(name, graph, dependencies=sources)
+    layers = HighLevelGraph.from_collections(name, graph, dependencies=[X])  # type: ignore[list-item]
     meta = np.empty((0, *tail), dtype)
     return da.Array(layers, name, (tuple(sizes), *((w,) for w in tail)), meta=meta)
 
 
-def _apply_to_chunk(apply: Any, chunk: Any, span: slice | None, first: int | None) -> np.ndarray:
+def _apply_to_chunk(
+    apply: _Apply, chunk: Input, span: slice | None, first: int | None
+) -> np.ndarray:
     X = plain(chunk)
     if span is not None and first is not None:
         X, first = X[span], first + span.start

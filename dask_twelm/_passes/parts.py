@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from operator import getitem
-from typing import Any
+from typing import TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -17,12 +17,15 @@ from dask.core import flatten, get, toposort
 from dask.highlevelgraph import HighLevelGraph
 from dask.sizeof import sizeof
 from dask.task_spec import Alias, DataNode, Task
+from dask.typing import Key
 from distributed.protocol import pickle
 from scipy import sparse
 
 from .._compat import convert_legacy_graph, meta_of
 from .._data.block import Block, n_bytes, stack
 from .._io.zarr_chunks import reader_of
+from .._types import Array, Input, Matrix
+from .cluster import annotated_layers
 from .runner import Graph
 
 PART_BYTES = 64 * 2**20
@@ -31,23 +34,25 @@ _PART_ROWS = 250_000
 _FEWEST_ROWS = 1_000
 _SMALL_BYTES = 2**16
 
+Piece: TypeAlias = "Matrix | partial[np.ndarray] | list[tuple[Key, slice]]"
+"""A part's rows of one column: the values, a call that reads them, or slices of Dask chunks."""
+
 
 @dataclass(frozen=True)
 class Part:
     """How to load rows `start` to `stop`.
 
-    A column is an array, a call that reads it from a store, or a list of (chunk key, rows of that
-    chunk). The tasks that make the chunks travel inside the part as `private`; `needs` names what
-    they leave to the scheduler.
+    The tasks that make its chunks travel inside the part as `private`; `needs` names what they
+    leave to the scheduler.
     """
 
     start: int
     stop: int
-    columns: dict[str, Any]
+    columns: dict[str, Piece]
     private: Graph
-    needs: tuple[Any, ...] = ()
+    needs: tuple[Key, ...] = ()
 
-    def load(self, *needed: Any) -> Block:
+    def load(self, *needed: object) -> Block:
         chunks = dict(zip(self.needs, needed, strict=True))
         if self.private:
             made = [key for key in self.chunk_keys() if key in self.private]
@@ -66,7 +71,7 @@ class Part:
             return self.load
         return partial(_load_sealed, pickle.dumps(self))
 
-    def chunk_keys(self) -> list[Any]:
+    def chunk_keys(self) -> list[Key]:
         lazy = [column for column in self.columns.values() if isinstance(column, list)]
         return [key for column in lazy for key, _ in column]
 
@@ -77,21 +82,21 @@ class Part:
         return sum(sizeof(n.value) for n in self.private.values() if isinstance(n, DataNode))
 
 
-def _is_lazy(column: Any) -> bool:
+def _is_lazy(column: Piece) -> bool:
     return isinstance(column, list | partial)
 
 
-def _loaded(column: Any, chunks: Graph) -> Any:
+def _loaded(column: Piece, chunks: Graph) -> Matrix:
     if isinstance(column, list):
         return stack([plain(chunks[key])[rows] for key, rows in column])
     return column() if isinstance(column, partial) else column
 
 
-def _load_sealed(part: bytes, *needed: Any) -> Block:
+def _load_sealed(part: bytes, *needed: object) -> Block:
     return pickle.loads(part).load(*needed)
 
 
-def plain(chunk: Any) -> Any:
+def plain(chunk: Input) -> Matrix:
     """A chunk as a CSR array, or as a NumPy array with NaN where it was masked."""
     if sparse.issparse(chunk):
         return sparse.csr_array(chunk)
@@ -100,7 +105,7 @@ def plain(chunk: Any) -> Any:
     return np.asarray(chunk)
 
 
-def table_bytes(X: Any) -> float:
+def table_bytes(X: Array) -> float:
     """The size of X in memory; for lazy sparse chunks, which do not tell, a guess."""
     if not isinstance(X, da.Array):
         return n_bytes(X)
@@ -108,7 +113,7 @@ def table_bytes(X: Any) -> float:
     return X.shape[0] * width * X.dtype.itemsize
 
 
-def cut(columns: dict[str, Any], threads: int) -> tuple[list[Part], Graph]:
+def cut(columns: dict[str, Array], threads: int) -> tuple[list[Part], Graph]:
     """The parts of a data set, and the tasks that they leave to the scheduler."""
     edges = _part_edges(columns["X"], threads)
     pieces = {name: _pieces(column, edges) for name, column in columns.items()}
@@ -116,11 +121,11 @@ def cut(columns: dict[str, Any], threads: int) -> tuple[list[Part], Graph]:
         Part(start, stop, {name: column[i] for name, column in pieces.items()}, {})
         for i, (start, stop) in enumerate(pairwise(edges))
     ]
-    lazy = [columns[name] for name, column in pieces.items() if isinstance(column[0], list)]
+    lazy = [c for n, c in columns.items() if isinstance(c, da.Array) and type(pieces[n][0]) is list]
     return _absorb_tasks(parts, lazy) if lazy else (parts, {})
 
 
-def _part_edges(X: Any, threads: int) -> list[int]:
+def _part_edges(X: Array, threads: int) -> list[int]:
     """Equal parts, as many for each thread, and few but within the limits on their size."""
     n_rows = X.shape[0]
     fewest = max(table_bytes(X) / PART_BYTES, n_rows / _PART_ROWS)
@@ -137,16 +142,17 @@ def _part_edges(X: Any, threads: int) -> list[int]:
     return np.unique(edges).tolist()
 
 
-def _pieces(column: Any, edges: list[int]) -> list[Any]:
+def _pieces(column: Array, edges: list[int]) -> list[Piece]:
     if not isinstance(column, da.Array):
         return [column[start:stop] for start, stop in pairwise(edges)]
     # A chunk that is larger than a part is left to the scheduler, which reads it once for all.
-    if (reader := reader_of(column)) and reader.array.chunks[0] <= min(np.diff(edges)):
+    reader = None if annotated_layers([column]) else reader_of(column)
+    if reader and reader.array.chunks[0] <= min(np.diff(edges)):
         return [partial(getitem, reader, slice(start, stop)) for start, stop in pairwise(edges)]
     ends = np.cumsum((0, *column.chunks[0])).tolist()
     keys = list(flatten(column.__dask_keys__()))
 
-    def overlapping(start: int, stop: int) -> list[tuple[Any, slice]]:
+    def overlapping(start: int, stop: int) -> list[tuple[Key, slice]]:
         first, last = np.searchsorted(ends, [start, stop - 1], side="right") - 1
         # The last slice of a chunk is open, so that a chunk longer than declared shows.
         return [
@@ -165,15 +171,18 @@ def _absorb_tasks(parts: list[Part], arrays: list[da.Array]) -> tuple[list[Part]
     """Move the tasks that only serve one part, or two neighbours, into those parts.
 
     A pass then costs at most a task a part, not several a chunk, and has no dependencies that
-    would draw its tasks to one worker.
+    would draw its tasks to one worker. Annotated tasks stay with the scheduler, which heeds them.
     """
     wanted = [key for part in parts for key in part.chunk_keys()]
     merged = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
-    graph = convert_legacy_graph(dict(da.optimize(merged, wanted)))
+    annotated = {key for layer in annotated_layers(arrays) for key in layer.get_output_keys()}
+    # Optimising fuses tasks under new keys, which have no annotations.
+    optimized = merged.cull(set(wanted)) if annotated else da.optimize(merged, wanted)
+    graph = convert_legacy_graph(dict(optimized))
     inputs = {key: node.dependencies & graph.keys() for key, node in graph.items()}
     order = toposort(graph, dependencies=inputs)
 
-    users: dict[Any, set[int]] = defaultdict(set)
+    users: dict[Key, set[int]] = defaultdict(set)
     for i, part in enumerate(parts):
         for key in part.chunk_keys():
             users[key].add(i)
@@ -183,7 +192,7 @@ def _absorb_tasks(parts: list[Part], arrays: list[da.Array]) -> tuple[list[Part]
             if len(users[source]) < 3:
                 users[source] |= users[key]
 
-    movable: set[Any] = set()
+    movable: set[Key] = set()
     for key in order:
         node = graph[key]
         if isinstance(node, DataNode):
@@ -192,6 +201,7 @@ def _absorb_tasks(parts: list[Part], arrays: list[da.Array]) -> tuple[list[Part]
         # Subclasses, such as the barrier of a shuffle, and what follows them need the scheduler.
         elif (
             type(node) in (Task, Alias)
+            and key not in annotated
             and len(users[key]) < 3
             and all(source in movable or not inputs[source] for source in inputs[key])
         ):
@@ -205,10 +215,12 @@ def _absorb_tasks(parts: list[Part], arrays: list[da.Array]) -> tuple[list[Part]
     return absorbed, left
 
 
-def _ancestors(graph: Graph, keys: list[Any], within: Any) -> tuple[Graph, tuple[Any, ...]]:
+def _ancestors(
+    graph: Graph, keys: list[Key], within: Container[Key]
+) -> tuple[Graph, tuple[Key, ...]]:
     """The tasks `within` that `keys` rest on, and the keys where that search had to stop."""
     found: Graph = {}
-    frontier: dict[Any, None] = {}
+    frontier: dict[Key, None] = {}
     pending = list(keys)
     while pending:
         key = pending.pop()

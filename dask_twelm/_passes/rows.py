@@ -120,6 +120,7 @@ class Rows:
                     f"{column.shape[0]}: inconsistent numbers of samples. Give one for each row."
                 )
         parts, graph = cut(arrays, runner.threads)
+        runner.keep_annotations(arrays.values())
         may_change = any(isinstance(c, da.Array | np.memmap) for c in arrays.values())
         source = Source(arrays, may_change, fingerprint if resumable else checksum)
         # The tasks of thousands of chunks take seconds to pickle, so do that once for all passes.

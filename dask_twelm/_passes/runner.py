@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -14,12 +14,15 @@ import dask.multiprocessing
 import dask.threaded
 import psutil
 from dask.base import get_scheduler
+from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.task_spec import DataNode, Task, TaskRef
+from dask.typing import Key
 from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 
 from .._memory import usable_memory
 from .._progress import Progress
 from .._threads import inside_task, local_cores
+from .cluster import active_client, annotated_layers, report_missing_resources, watching
 
 Graph = dict[Any, Any]
 
@@ -36,19 +39,21 @@ def task_name(name: str) -> str:
 class Runner:
     """Runs graphs on the active Client, else on local threads. Leaving it frees what it holds.
 
-    With `local`, and inside a Dask task, the Client is not used.
+    With `local`, inside a Dask task and in a forked child, the Client is not used.
     """
 
     def __init__(self, progress: Progress | None = None, *, local: bool = False) -> None:
         self.progress = progress or Progress()
-        self.client: Client | None = None
+        self.client = None if local else active_client()
         self.threads = local_cores()
         self._futures: weakref.WeakSet[Future] = weakref.WeakSet()
+        self._annotated: list[Layer] = []
         self._get: Callable[..., Any] = partial(dask.threaded.get, num_workers=self.threads)
         chosen = None if local or inside_task() else get_scheduler()
-        if isinstance(client := getattr(chosen, "__self__", None), Client):
-            self.client = client
-            self.threads = sum(client.nthreads().values())
+        if isinstance(getattr(chosen, "__self__", None), Client):
+            chosen = None
+        if self.client is not None:
+            self.threads = sum(self.client.nthreads().values())
             if not self.threads:
                 self.progress.say("the cluster is empty: waiting for workers")
                 self.threads = _THREADS_TO_COME
@@ -64,6 +69,13 @@ class Runner:
         # A traceback keeps futures alive, so they cannot be left to the garbage collector.
         for future in list(self._futures):
             future.release()
+
+    def keep_annotations(self, arrays: Iterable[object]) -> None:
+        """Give the tasks of these arrays their annotations in every graph that is run from now."""
+        if self.client is not None:
+            for layer in annotated_layers(arrays):
+                report_missing_resources(self.client, layer)
+                self._annotated.append(layer)
 
     def threads_now(self) -> int:
         """`threads`, or more if the cluster has grown since."""
@@ -81,11 +93,13 @@ class Runner:
         """Whether that much can be held for the length of a fit without crowding the tasks."""
         return n_bytes <= 0.25 * self.threads * self.memory_per_thread() < float("inf")
 
-    def run(self, name: str, graph: Graph, keys: list[Any], steps: Sequence[Any] = ()) -> list[Any]:
+    def run(
+        self, name: str, graph: Graph, keys: Sequence[Key], steps: Sequence[Key] = ()
+    ) -> list[Any]:
         """The values of `keys`. Progress is reported under `name`, counted in `steps`."""
         return self.hold_and_run(name, graph, [], keys, steps)[1]
 
-    def hold(self, name: str, graph: Graph, keys: list[Any]) -> Graph:
+    def hold(self, name: str, graph: Graph, keys: Sequence[Key]) -> Graph:
         """Compute `keys` and keep them where they are made.
 
         Merge the returned graph into later ones that refer to these keys. The values live as long
@@ -94,15 +108,26 @@ class Runner:
         return self.hold_and_run(name, graph, keys, [], keys)[0]
 
     def hold_and_run(
-        self, name: str, graph: Graph, kept: list[Any], keys: list[Any], steps: Sequence[Any]
+        self,
+        name: str,
+        graph: Graph,
+        kept: Sequence[Key],
+        keys: Sequence[Key],
+        steps: Sequence[Key],
     ) -> tuple[Graph, list[Any]]:
         """`hold` for `kept` and `run` for `keys` that depend on them, in one round trip."""
         with self.progress.phase(name, len(steps)) as advance:
             if self.client is not None:
                 try:
-                    return self._on_cluster(self.client, graph, kept, keys, steps, advance)
+                    with watching(self.client):
+                        return self._on_cluster(self.client, graph, kept, keys, steps, advance)
                 except KilledWorker as error:
-                    raise _RepeatedCrash(name, error) from None
+                    error.add_note(
+                        f"This was in phase {name!r}. If workers run out of memory, lower n_hidden "
+                        "or the chunk size, or give each thread more. If they are preempted, raise "
+                        "the scheduler's distributed.scheduler.allowed-failures."
+                    )
+                    raise
             if len(steps) == 1 and len(graph) <= _FEW_TASKS:
                 # A single block has nothing to schedule.
                 values = list(dask.core.get(graph, [*kept, *keys]))
@@ -113,7 +138,7 @@ class Runner:
             held = {key: DataNode(key, value) for key, value in zip(kept, values, strict=False)}
             return held, values[len(kept) :]
 
-    def _ticks(self, steps: Sequence[Any], tick: Callable[[Any], object]) -> Graph:
+    def _ticks(self, steps: Sequence[Key], tick: Callable[[object], object]) -> Graph:
         """Tasks that tell when a step is done without keeping its result in memory."""
         name = task_name("progress")
         watched = steps if self.progress.verbose else ()
@@ -123,16 +148,16 @@ class Runner:
         self,
         client: Client,
         graph: Graph,
-        kept: list[Any],
-        keys: list[Any],
-        steps: Sequence[Any],
+        kept: Sequence[Key],
+        keys: Sequence[Key],
+        steps: Sequence[Key],
         advance: Callable[[], object],
     ) -> tuple[Graph, list[Any]]:
         ticks = self._ticks(steps, _nothing)
         wanted = [*ticks, *kept, *keys]
         # Data sent in the graph, unlike scattered data, survives the loss of a worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-            submitted = client.get({**graph, **ticks}, wanted, sync=False)
+            submitted = client.get(self._with_annotations(graph | ticks), wanted, sync=False)
         self._futures.update(submitted)
         futures = dict(zip(wanted, submitted, strict=True))
         # Unlike `wait`, this ends at the first error, not when the rest of the pass does.
@@ -147,24 +172,14 @@ class Runner:
         values = client.gather([futures[key] for key in keys], direct=direct) if keys else []
         return {key: futures[key] for key in kept}, list(values)
 
-
-class _RepeatedCrash(KilledWorker):
-    """Dask's error, with the phase and the remedies."""
-
-    def __init__(self, phase: str, error: KilledWorker) -> None:
-        super().__init__(error.task, error.last_worker, error.allowed_failures)
-        self.phase, self.error = phase, error
-
-    def __str__(self) -> str:
-        return (
-            f"A task of phase {self.phase!r} lost its worker {self.allowed_failures + 1} times, "
-            f"last at {self.last_worker.address}. If workers run out of memory, lower n_hidden or "
-            "the chunk size, or give each thread more. If they are preempted, raise the "
-            "scheduler's distributed.scheduler.allowed-failures."
-        )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.phase, self.error)
+    def _with_annotations(self, graph: Graph) -> Graph | HighLevelGraph:
+        if not self._annotated:
+            return graph
+        layers = {"pass": MaterializedLayer(graph)}
+        for i, layer in enumerate(self._annotated):
+            tasks = {key: graph[key] for key in layer.get_output_keys() if key in graph}
+            layers[f"input-{i}"] = MaterializedLayer(tasks, layer.annotations)
+        return HighLevelGraph(layers, {name: set() for name in layers})
 
 
 def _nothing(_: object) -> None:

@@ -7,12 +7,12 @@ loss wins.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._data.block import Block
+from .._data.block import Block, spans
 from .._data.moments import Moments
 from .._data.sample import held_out_share
 from .._layers.hidden import HiddenLayer
@@ -26,6 +26,7 @@ TRIAL_WIDTH = 1_000
 RIDGES = 10.0 ** np.arange(1, -6.1, -0.5)
 # Without the two weakest, for searches in which each ridge costs a solve.
 SEARCHED_RIDGES = RIDGES[:13]
+_VALUES_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,10 @@ def _try(layer: HiddenLayer, rows: Block, targets: np.ndarray, judge: Judge) -> 
 
 def held_out_ridge(
     H: np.ndarray, rows: Block, targets: np.ndarray, ridges: np.ndarray
-) -> np.ndarray:
+) -> Iterator[np.ndarray]:
     """Each row's prediction by a ridge regression without it, or without its group.
 
-    The shape is (ridges, rows, targets).
+    One array of shape (rows, targets) comes for each ridge: all at once could take gigabytes.
     """
     roots = np.sqrt(rows.weight)[:, None]
     H, weighted = roots * H, roots * targets
@@ -94,15 +95,18 @@ def held_out_ridge(
     else:
         values, vectors = np.linalg.eigh(H.T @ H)
         scaled = H @ vectors
-    # The hat matrix for ridge r is scaled·diag(shrink[r])·scaledᵀ.
-    shrink = 1 / (values.clip(0) + ridges[:, None])
-    coef = shrink[:, :, None] * (scaled.T @ weighted)
-    residuals = weighted - np.tensordot(coef, scaled, (1, 1)).transpose(0, 2, 1)
-    if rows.groups is None:
-        leverage = shrink @ np.square(scaled).T * held_out_share(rows)
-        residuals /= np.maximum(1 - leverage, 1e-12)[:, :, None]
-    else:
-        for at in group_members(rows.groups):
+    projected = scaled.T @ weighted
+    groups = [] if rows.groups is None else group_members(rows.groups)
+    values_each = targets.size + max(map(len, groups), default=0) * len(H)
+    for some in spans(len(ridges), max(_VALUES_AT_ONCE // values_each, 1)):
+        # The hat matrix for ridge r is scaled·diag(shrink[r])·scaledᵀ.
+        shrink = 1 / (values.clip(0) + ridges[some, None])
+        coef = shrink[:, :, None] * projected
+        residuals = weighted - np.tensordot(coef, scaled, (1, 1)).transpose(0, 2, 1)
+        if not groups:
+            leverage = shrink @ np.square(scaled).T * held_out_share(rows)
+            residuals /= np.maximum(1 - leverage, 1e-12)[:, :, None]
+        for at in groups:
             hat = (scaled[at] * shrink[:, None, :]) @ scaled[at].T
             residuals[:, at] = np.linalg.solve(np.eye(len(at)) - hat, residuals[:, at])
-    return targets - residuals / roots
+        yield from targets - residuals / roots

@@ -29,7 +29,7 @@ def test_held_out_ridge_equals_refitting(width, group_size):
     expected = cross_val_predict(
         ridge, H, targets, groups=groups, cv=LeaveOneGroupOut(), params=params
     )
-    np.testing.assert_allclose(held_out_ridge(H, rows, targets, np.array([0.7]))[0], expected)
+    np.testing.assert_allclose(next(held_out_ridge(H, rows, targets, np.array([0.7]))), expected)
 
 
 @pytest.mark.parametrize("group_size", [1, 3])
