@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .._types import Matrix
+
 _TILE_VALUES = 2**16
 
 
@@ -61,6 +63,10 @@ def stack(pieces: Sequence[Any]) -> Any:
     if any(sparse.issparse(piece) for piece in pieces):
         return sparse.csr_array(sparse.vstack([sparse.csr_array(piece) for piece in pieces]))
     return np.concatenate(pieces)
+
+
+def dense(matrix: Matrix) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
 
 
 def n_bytes(array: Any) -> int:

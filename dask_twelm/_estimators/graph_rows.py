@@ -79,27 +79,18 @@ def _spelling(label: Any) -> str:
 
 def chained(labeled: Rows, extra: Rows) -> Rows:
     """The rows of X, then those of `X_unlabeled`, as one data set."""
-    arrays = labeled.source.arrays | {"X_unlabeled": extra.source.arrays["X"]}
+    arrays = labeled.source.arrays
     columns = [name for name in ("y", "groups") if name in arrays]
     n_folds = arrays["folds"].shape[1] if "folds" in arrays else 0
-    extra = extra.map(partial(_following, labeled.n_rows, columns, n_folds))
-    may_change = labeled.source.may_change or extra.source.may_change
-    rows = replace(
-        labeled,
-        n_rows=labeled.n_rows + extra.n_rows,
-        source=Source(arrays, may_change, labeled.source.digest),
-        recipes=labeled.recipes + extra.recipes,
-        graph=labeled.graph | extra.graph,
-        held=False,
-    )
-    kinds = {_is_sparse(arrays[name]) for name in ("X", "X_unlabeled")}
+    rows = labeled.concat(extra.map(partial(_following, columns, n_folds)), "X_unlabeled")
+    kinds = {_is_sparse(rows.source.arrays[name]) for name in ("X", "X_unlabeled")}
     return rows.map(_as_sparse) if len(kinds) == 2 else rows
 
 
-def _following(n_before: int, columns: Sequence[str], n_folds: int, block: Block) -> Block:
+def _following(columns: Sequence[str], n_folds: int, block: Block) -> Block:
     absent: Any = {name: np.full(len(block), Label.ABSENT) for name in columns}
     folds = np.zeros((len(block), n_folds), np.uint8) if n_folds else None
-    return replace(block, index=block.index + n_before, folds=folds, **absent)
+    return replace(block, folds=folds, **absent)
 
 
 def _is_sparse(X: Any) -> bool:

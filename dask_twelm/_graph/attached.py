@@ -1,12 +1,10 @@
-"""A graph on the rows of a data set, built or given, whose pieces lie beside those rows."""
+"""A graph on the rows of a data set, built or given, cut into the same parts as those rows."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -17,8 +15,10 @@ from .._data.containers import as_table
 from .._passes.exchange import Flow, Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph
+from .._types import Array
+from .._warnings import warn
 from .build import build_lists
-from .edges import Edges, listed_edges
+from .edges import Edges, EdgesOf, Hidden, listed_edges
 from .laplacian import reduce_graph_term
 from .neighbors import NeighborGraph
 from .points import Space
@@ -41,41 +41,24 @@ class AttachedGraph:
     edges_per_row: float
     recall: float | None
 
-    def edges(self, n_neighbors: int, edge_weights: str) -> Callable[[Records], Edges]:
+    def edges(self, n_neighbors: int, edge_weights: str) -> EdgesOf:
         """A function from one of `parts` to its edges."""
         if self.metric is None:
             return _given_edges
         return partial(_edges_of_lists, self.metric, n_neighbors, edge_weights)
 
     def term(
-        self,
-        hidden: Callable[[Any], np.ndarray],
-        n_hidden: int,
-        *,
-        n_neighbors: int,
-        edge_weights: str,
-        laplacian: str,
+        self, hidden: Hidden, n_hidden: int, *, n_neighbors: int, edge_weights: str, laplacian: str
     ) -> np.ndarray:
         """HᵀLH, where `hidden` turns raw rows into H, on each row's first `n_neighbors`."""
-        term = reduce_graph_term(
-            self.rows,
-            self.space,
-            self.survey,
-            self.parts,
-            self.edges(n_neighbors, edge_weights),
-            hidden,
-            n_hidden=n_hidden,
-            edges_per_row=self.edges_per_row,
-            normalized=laplacian == "normalized",
-        )
-        self.rows.require_unchanged()
-        return term
+        edges_of = self.edges(n_neighbors, edge_weights)
+        return reduce_graph_term(self, edges_of, hidden, n_hidden, laplacian == "normalized")
 
 
 def attach_graph(
     rows: Rows,
     space: Space,
-    graph: Any,
+    graph: NeighborGraph | sparse.sparray | None,
     *,
     n_neighbors: int,
     max_cell_rows: int | None,
@@ -87,12 +70,7 @@ def attach_graph(
 
     If rows were left out, `n_kept` is about how many remain, and `whole` opens them all again.
     """
-    if not (graph is None or isinstance(graph, NeighborGraph) or sparse.issparse(graph)):
-        raise TypeError(
-            f"graph must be a NeighborGraph or a SciPy sparse matrix, not {type(graph).__name__}. "
-            "For a stored graph, pass NeighborGraph.load(path)."
-        )
-    if sparse.issparse(graph):
+    if not (graph is None or isinstance(graph, NeighborGraph)):
         upper = _directed(graph, rows.n_rows)
         survey = take_survey(rows, space, seed, n_kept)
         parts = _distribute(rows, survey, upper, _adjacency_part)
@@ -109,11 +87,9 @@ def attach_graph(
         graph._check_rows(survey)
     k = min(n_neighbors, graph.indices.shape[1])
     if k < n_neighbors:
-        warnings.warn(
+        warn(
             f"The graph lists {k} neighbours a row, so n_neighbors={n_neighbors} cannot be met. "
-            f"Set n_neighbors={k}, or build the graph with more.",
-            UserWarning,
-            stacklevel=3,
+            f"Set n_neighbors={k}, or build the graph with more."
         )
     # One table loads in one task a part, and float64 holds row numbers exactly.
     columns = graph.first[:, None], graph.indices[:, :k], graph.distances[:, :k]
@@ -122,8 +98,13 @@ def attach_graph(
     return AttachedGraph(rows, space, survey, parts, graph.metric, k, graph.recall)
 
 
-def _directed(adjacency: Any, n_rows: int) -> Any:
+def _directed(adjacency: sparse.sparray, n_rows: int) -> sparse.csr_array:
     """The fewest directed edges W₀ with (W₀ + W₀ᵀ)/2 equal to `adjacency`."""
+    if not sparse.issparse(adjacency):
+        raise TypeError(
+            "graph must be a NeighborGraph or a SciPy sparse matrix, not "
+            f"{type(adjacency).__name__}. For a stored graph, pass NeighborGraph.load(path)."
+        )
     if adjacency.shape != (n_rows, n_rows):
         raise ValueError(
             f"graph has shape {adjacency.shape}, but there are {n_rows} rows. It needs a row and "
@@ -142,13 +123,11 @@ def _directed(adjacency: Any, n_rows: int) -> Any:
 
 
 def _distribute(
-    rows: Rows, survey: GraphSurvey, table: Any, kernel: Callable[..., Records]
+    rows: Rows, survey: GraphSurvey, table: Array, kernel: Callable[..., Records]
 ) -> Graph:
     """Bring each row of `table` to the part that holds the same row of the data."""
     flow = Flow(rows.runner)
-    pieces = flow.adopt(
-        *Rows.open(rows.runner, table).tasks("graph-load", kernel, survey.part_ends)
-    )
+    pieces = Rows.open(rows.runner, table).feed(flow, "graph-load", kernel, survey.part_ends)
     return flow.hold("graph-load", flow.exchange(pieces, len(rows)))
 
 
@@ -176,7 +155,7 @@ def _given_edges(part: Records) -> Edges:
 
 
 def _edges_of_lists(metric: str, k: int, edge_weights: str, lists: Records) -> Edges:
-    # Equal rows are one node: a row with 100,000 copies must not pull on its neighbours for each.
+    # Equal rows are one node: a row with 100,000 copies must not tie its neighbours once for each.
     nodes = lists["first"] == lists["index"]
     distances = lists["distances"][nodes, :k].astype(np.float64)
     squared = distances if metric == "cosine" else distances**2

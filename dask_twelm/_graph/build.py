@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from functools import partial
 
 import numpy as np
@@ -11,9 +10,10 @@ from .._data.block import Block, positions_by_value
 from .._passes.exchange import Flow, Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph
+from .._warnings import warn
 from .layout import Layout, choose_layout, default_cell_rows, fits_one_cell
 from .points import Space
-from .probes import Probes, find_probes
+from .recall import RecallSample, sample_recall
 from .search import search_cell
 from .shortlist import empty_shortlist, merge_into
 from .survey import GraphSurvey, owners
@@ -35,37 +35,34 @@ def build_lists(
             f"Raise it to {2 * (k + 1)} or more, or lower n_neighbors."
         )
     runner, max_rows = rows.runner, max_cell_rows or max(default_cell_rows(survey), 8 * (k + 1))
-    layout, probes = Layout(), None
+    layout, truth = Layout(), None
     if not fits_one_cell(survey, max_rows):
-        probes = find_probes(rows, space, survey, k)
+        truth = sample_recall(rows, space, survey, k)
         with runner.progress.phase("graph-layout"):
-            layout = choose_layout(survey, probes, k, max_rows, runner.threads, seed)
+            layout = choose_layout(survey, truth, k, max_rows, runner.threads, seed)
     n_cells = 1 if layout.buckets is None else len(layout.buckets)
     runner.progress.say(f"graph: {n_cells} cells, each row in {layout.copies}")
 
     flow = Flow(runner, layout.copies * (survey.n_bytes + 12 * k * survey.n_rows))
-    routed = flow.adopt(*rows.tasks("graph-route", _route, space, layout))
+    routed = rows.feed(flow, "graph-route", _route, space, layout)
     buckets = flow.exchange(flow.pick(routed, 0), layout.n_buckets)
     search = partial(_search_bucket, space, k, max_rows, seed, survey.part_ends)
     found = flow.exchange(flow.map("graph-search", search, buckets), len(rows))
     merged = flow.map("graph-merge", partial(_merge, space), flow.pick(routed, 1), found)
     parts = flow.hold("graph-search", merged)
-    rows.source.passes += 1
 
-    recall = 1.0 if probes is None else _measure_recall(rows, parts, probes, space)
+    recall = 1.0 if truth is None else _measure_recall(rows, parts, truth, space)
     if recall < _LOW_RECALL:
-        warnings.warn(
+        warn(
             f"The neighbour graph holds only about {recall:.0%} of the true nearest neighbours: "
             "the rows have too little structure to be cut into cells. Raise max_cell_rows "
-            f"(now {max_rows}), or reduce the features first, say by PCA.",
-            UserWarning,
-            stacklevel=3,
+            f"(now {max_rows}), or reduce the features first, say by PCA."
         )
     return parts, recall
 
 
 def _route(block: Block, space: Space, layout: Layout) -> tuple[Records, Records]:
-    """The distinct rows, addressed to their buckets; and for every row, which one stands for it."""
+    """The distinct rows, addressed to their buckets; and for every row, which one represents it."""
     identities = space.identities(block.X)
     cells, buckets = np.empty((2, len(block), layout.copies), np.int32)
     for span, points in space.tiles(block.X):
@@ -74,8 +71,8 @@ def _route(block: Block, space: Space, layout: Layout) -> tuple[Records, Records
 
     # A row travels once to a bucket, however many of that bucket's cells it is in.
     repeated = np.tril(buckets[distinct, :, None] == buckets[distinct, None, :], -1).any(axis=2)
-    travellers, copy = np.nonzero(~repeated)
-    rows = distinct[travellers]
+    sent, copy = np.nonzero(~repeated)
+    rows = distinct[sent]
     to = buckets[rows, copy]
     outgoing = Records(
         to=to,
@@ -84,7 +81,7 @@ def _route(block: Block, space: Space, layout: Layout) -> tuple[Records, Records
         identity=identities[rows],
         cells=np.where(buckets[rows] == to[:, None], cells[rows], -1),
     )
-    return outgoing, Records(index=block.index, stand_in=distinct[inverse].astype(np.int32))
+    return outgoing, Records(index=block.index, representative=distinct[inverse].astype(np.int32))
 
 
 def _search_bucket(
@@ -115,7 +112,7 @@ def _search_bucket(
 
 def _merge(space: Space, part: Records, found: Records) -> Records:
     """The final lists of one part. Equal rows get the same list."""
-    index, stand_in = part["index"], part["stand_in"]
+    index, representative = part["index"], part["representative"]
     rows = np.searchsorted(index, found["index"])
     distances, neighbors = empty_shortlist(len(index), found["neighbors"].shape[1], np.float32)
     merge_into(distances, neighbors, rows, found["distances"], found["neighbors"])
@@ -123,17 +120,17 @@ def _merge(space: Space, part: Records, found: Records) -> Records:
     np.minimum.at(first, rows, found["first"])
     return Records(
         index=index,
-        first=first[stand_in],
-        neighbors=neighbors[stand_in],
-        distances=space.reported(distances[stand_in]),
+        first=first[representative],
+        neighbors=neighbors[representative],
+        distances=space.reported(distances[representative]),
     )
 
 
-def _measure_recall(rows: Rows, parts: Graph, probes: Probes, space: Space) -> float:
+def _measure_recall(rows: Rows, parts: Graph, truth: RecallSample, space: Space) -> float:
     flow = Flow(rows.runner)
-    keys = flow.map("graph-recall", partial(_distances_of, probes.rows), flow.adopt(parts))
+    keys = flow.map("graph-recall", partial(_distances_of, truth.rows), flow.adopt(parts))
     found = flow.reduce("graph-recall", keys, lambda a, b: np.concatenate([a, b]))
-    return probes.recall(found[np.argsort(np.argsort(probes.rows))], space)
+    return truth.recall(found[np.argsort(np.argsort(truth.rows))], space)
 
 
 def _distances_of(wanted: np.ndarray, lists: Records) -> np.ndarray:

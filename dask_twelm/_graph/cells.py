@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from math import ceil, log
 
 import numpy as np
-from scipy import sparse
 
-from .._data.block import positions_by_value, spans
-from .points import Points, dense, inner_products, moved, origin_of, squared_norms
-from .shortlist import empty_shortlist, offer
+from .._data.block import positions_by_value
+from .._spatial.kmeans import k_means
+from .._types import Matrix
+from .points import moved, origin_of
+from .shortlist import TILE, empty_shortlist, nearest_candidates, offer
 
 _BRANCHES = 200
 # Nodes followed down from each level: the nearest cell is often not under the nearest node.
 _BEAM = 6
 _LLOYD_STEPS = 5
-_TILE_VALUES = 2**17
 
 
 @dataclass(frozen=True)
@@ -34,23 +34,23 @@ class CellTree:
     def n_cells(self) -> int:
         return len(self.centres[-1])
 
-    def nearest(self, points: Points, count: int) -> np.ndarray:
+    def nearest(self, points: Matrix, count: int) -> np.ndarray:
         """The `count` nearest cells of each point, nearest first; -1 where there are fewer."""
         points = moved(points, self.origin)
-        nodes, buffer = np.zeros((points.shape[0], 1), np.int64), np.empty(_TILE_VALUES)
+        nodes, buffer = np.zeros((points.shape[0], 1), np.int64), np.empty(TILE**2)
         for centres, bounds in zip(self.centres, self.bounds, strict=True):
             width = count if centres is self.centres[-1] else max(count, _BEAM)
-            scores, children = empty_shortlist(len(nodes), width, np.float64)
+            children = empty_shortlist(len(nodes), width, np.float64)
             for node, places in positions_by_value(nodes.ravel()):
                 if node >= 0:
                     rows = places // nodes.shape[1]
                     own = centres[bounds[node] : bounds[node + 1]]
-                    _offer_centres(scores, children, points, rows, own, int(bounds[node]), buffer)
-            nodes = children
+                    offer(children, points, rows, own, int(bounds[node]), buffer)
+            nodes = children[1]
         return nodes.astype(np.int32)
 
 
-def grow_tree(sample: Points, n_cells: int, seed: int, fewest: int = 1) -> CellTree:
+def grow_tree(sample: Matrix, n_cells: int, seed: int, fewest: int = 1) -> CellTree:
     """About `n_cells` cells that hold similar shares of `sample`, and `fewest` rows or more."""
     rng = np.random.default_rng(seed)
     origin = origin_of(sample)
@@ -63,30 +63,13 @@ def grow_tree(sample: Points, n_cells: int, seed: int, fewest: int = 1) -> CellT
         centres, next_groups = [], []
         for rows in groups:
             count = round((n_cells * len(rows) / sample.shape[0]) ** (1 / remaining))
-            found, labels = _k_means(sample[rows], count, fewest, rng)
+            found, labels = _clusters(sample[rows], count, fewest, rng)
             centres.append(found)
             next_groups += [rows[members] for _, members in positions_by_value(labels)]
         levels.append(np.concatenate(centres))
         bounds.append(np.cumsum([0, *map(len, centres)]))
         groups = next_groups
     return CellTree(origin, levels, bounds)
-
-
-def _offer_centres(
-    scores: np.ndarray,
-    ids: np.ndarray,
-    points: Points,
-    rows: np.ndarray,
-    centres: np.ndarray,
-    first_id: int,
-    buffer: np.ndarray,
-) -> None:
-    half_norms = squared_norms(centres) / 2
-    # A sparse product would otherwise transpose the centres anew for each tile.
-    centres = np.asfortranarray(centres) if sparse.issparse(points) else centres
-    for span in spans(len(rows), min(512, len(buffer) // len(centres))):
-        products = inner_products(points[rows[span]], centres, buffer)
-        offer(scores, ids, rows[span], products, half_norms, first_id)
 
 
 def pack(loads: np.ndarray, n_buckets: int) -> np.ndarray:
@@ -96,30 +79,14 @@ def pack(loads: np.ndarray, n_buckets: int) -> np.ndarray:
     return np.unique(buckets, return_inverse=True)[1].astype(np.int32)
 
 
-def _k_means(
-    points: Points, count: int, fewest: int, rng: np.random.Generator
+def _clusters(
+    points: Matrix, count: int, fewest: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Centres that each have `fewest` points or more, and each point's centre.
-
-    A few steps from random rows leave cells of similar population, which is what matters here.
-    k-means++ would spend its centres on outliers and leave the bulk in one huge cell.
-    """
+    """Centres that each have `fewest` points or more, and each point's centre."""
     n_rows = points.shape[0]
-    centres = dense(points[rng.choice(n_rows, min(max(count, 1), n_rows), replace=False)])
-    for _ in range(_LLOYD_STEPS):
-        _, labels, sizes = np.unique(
-            _nearest_centre(points, centres), return_inverse=True, return_counts=True
-        )
-        averaging = sparse.csr_array((1 / sizes[labels], (labels, np.arange(n_rows))))
-        centres = dense(averaging @ points)
-    sizes = np.bincount(_nearest_centre(points, centres), minlength=len(centres))
+    start = points[rng.choice(n_rows, min(max(count, 1), n_rows), replace=False)]
+    centres = k_means(points, start, _LLOYD_STEPS)
+    sizes = np.bincount(nearest_candidates(points, [centres], 1)[1][:, 0], minlength=len(centres))
     centres = centres[sizes >= min(fewest, sizes.max())]
-    used, labels = np.unique(_nearest_centre(points, centres), return_inverse=True)
-    return centres[used], labels
-
-
-def _nearest_centre(points: Points, centres: np.ndarray) -> np.ndarray:
-    scores, nearest = empty_shortlist(points.shape[0], 1, np.float64)
-    rows = np.arange(points.shape[0])
-    _offer_centres(scores, nearest, points, rows, centres, 0, np.empty(_TILE_VALUES))
-    return nearest[:, 0]
+    used, labels = np.unique(nearest_candidates(points, [centres], 1)[1], return_inverse=True)
+    return centres[used], labels.ravel()

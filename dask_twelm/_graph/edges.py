@@ -1,17 +1,23 @@
-"""Weighted edges, and their share of HᵀLH. Nothing here knows of Dask."""
+"""Weighted edges, and their share of HᵀLH."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .._data.block import spans
+from .._passes.exchange import Records
+from .._types import Matrix
 
 Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The sources, targets and weights of directed edges W₀. The adjacency is W = (W₀ + W₀ᵀ)/2."""
+EdgesOf = Callable[[Records], Edges]
+"""Gives the edges that leave the rows of one part of a graph."""
+
+Hidden = Callable[[Matrix], Matrix]
+"""Turns rows of X into rows of H."""
 
 _HIDDEN_BYTES = 128 * 2**20
 _TILE_ROWS = 4_096
@@ -35,18 +41,21 @@ def listed_edges(
     return np.repeat(index, exists.sum(axis=1)), neighbors[exists], weights[exists]
 
 
+def symmetric(upper: np.ndarray) -> np.ndarray:
+    return np.triu(upper) + np.triu(upper, 1).T
+
+
 def most_nodes(n_hidden: int) -> int:
     """How many rows of H one task may hold."""
     return max(1_024, _HIDDEN_BYTES // (4 * n_hidden))
 
 
 def add_edge_products(
-    total: np.ndarray, hidden: Callable[[Any], Any], X: Any, scales: Any, edges: Edges
+    total: np.ndarray, hidden: Hidden, X: Matrix, scales: np.ndarray | None, edges: Edges
 ) -> None:
     """Add ½ Σ w (hᵢ − hⱼ)(hᵢ − hⱼ)ᵀ to the upper triangle of `total`.
 
     Edges name rows of `X`, and hᵢ is `hidden(X[i])`, times `scales[i]` unless that is None.
-    `hidden` may return a dense or a CSR array.
     """
     sources, targets, weights = edges
     nodes, ends = np.unique(np.concatenate([sources, targets]), return_inverse=True)
@@ -66,26 +75,11 @@ def add_edge_products(
         total += (H.T @ (laplacian @ H)).toarray()
     else:
         H = H if scales is None else H * scales[nodes, None].astype(H.dtype)
-        _add_dense_product(total, H, laplacian.astype(H.dtype))
+        # Differences ignore a constant, but rounding does not.
+        _add_upper_product(total, H - H.mean(axis=0), laplacian.astype(H.dtype))
 
 
-def _add_dense_product(total: np.ndarray, H: np.ndarray, laplacian: Any) -> None:
-    # Local layers leave most units below rounding throughout a cell.
-    peaks = np.maximum(H.max(axis=0), -H.min(axis=0))
-    live = np.flatnonzero(~(peaks < np.finfo(float).eps * peaks.max()))
-    if len(live) < 0.9 * len(total):
-        H = H.take(live, axis=1)
-    # Differences ignore a constant, but rounding does not.
-    H = H - H.mean(axis=0)
-    if H.shape[1] == len(total):
-        _add_upper_product(total, H, laplacian)
-    else:
-        product = np.zeros((len(live), len(live)))
-        _add_upper_product(product, H, laplacian)
-        total[np.ix_(live, live)] += product
-
-
-def _add_upper_product(total: np.ndarray, H: np.ndarray, laplacian: Any) -> None:
+def _add_upper_product(total: np.ndarray, H: np.ndarray, laplacian: sparse.csr_array) -> None:
     """HᵀLH is symmetric, so the panels below the diagonal are never computed."""
     for tile in spans(len(H), _TILE_ROWS):
         roughness = laplacian[tile] @ H

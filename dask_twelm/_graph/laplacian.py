@@ -7,52 +7,44 @@ compact, so few rows go to more than one; nothing but the speed depends on that.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._data.block import Block, positions_by_value
 from .._passes.exchange import Flow, Records
 from .._passes.merging import add
-from .._passes.rows import Rows
-from .._passes.runner import Graph
 from .cells import CellTree, grow_tree, pack
-from .edges import Edges, add_edge_products, most_nodes
+from .edges import EdgesOf, Hidden, add_edge_products, most_nodes, symmetric
 from .points import Space
 from .survey import GraphSurvey, owners
+
+if TYPE_CHECKING:
+    from .attached import AttachedGraph
 
 _CELL_ROWS = 6_000
 _BUCKET_EDGES = 2_000_000
 
 
 def reduce_graph_term(
-    rows: Rows,
-    space: Space,
-    survey: GraphSurvey,
-    parts: Graph,
-    edges_of: Callable[[Records], Edges],
-    hidden: Callable[[Any], np.ndarray],
-    *,
-    n_hidden: int,
-    edges_per_row: float,
-    normalized: bool,
+    graph: AttachedGraph, edges_of: EdgesOf, hidden: Hidden, n_hidden: int, normalized: bool
 ) -> np.ndarray:
-    """The (L, L) graph term. `edges_of(parts[i])` are the edges that leave the rows of part i."""
+    """The (L, L) graph term."""
+    rows, survey, edges_per_row = graph.rows, graph.survey, graph.edges_per_row
     tree, buckets = _cells(survey, n_hidden, edges_per_row, rows.runner.threads)
     n_buckets = int(buckets[-1]) + 1
     flow = Flow(rows.runner, 2 * survey.n_bytes + 32 * edges_per_row * survey.n_rows)
-    arguments = (edges_of, space, tree, buckets, survey.part_ends)
-    addressed = flow.adopt(*rows.tasks("graph-edges", _address_edges, *arguments, per_part=parts))
+    arguments = (edges_of, graph.space, tree, buckets, survey.part_ends)
+    addressed = rows.feed(
+        flow, "graph-edges", _address_edges, *arguments, per_part=flow.adopt(graph.parts)
+    )
     edges = flow.exchange(flow.pick(addressed, 0), n_buckets)
     requests = flow.exchange(flow.pick(addressed, 1), len(rows))
-    answers = flow.adopt(*rows.tasks("graph-rows", _send_rows, per_part=flow.per_part(requests)))
+    answers = rows.feed(flow, "graph-rows", _send_rows, per_part=requests)
     nodes = flow.exchange(answers, n_buckets)
     products = flow.map("graph-term", partial(_product, hidden, n_hidden, normalized), edges, nodes)
-    upper = flow.reduce("graph-term", products, add)
-    rows.source.passes += 2
-    return np.triu(upper) + np.triu(upper, 1).T
+    return symmetric(flow.reduce("graph-term", products, add))
 
 
 def _cells(
@@ -76,7 +68,7 @@ def _cells(
 def _address_edges(
     block: Block,
     part: Records,
-    edges_of: Callable[[Records], Edges],
+    edges_of: EdgesOf,
     space: Space,
     tree: CellTree | None,
     buckets: np.ndarray,
@@ -119,11 +111,7 @@ def _send_rows(block: Block, requests: Records) -> Records:
 
 
 def _product(
-    hidden: Callable[[Any], np.ndarray],
-    n_hidden: int,
-    normalized: bool,
-    edges: Records,
-    nodes: Records,
+    hidden: Hidden, n_hidden: int, normalized: bool, edges: Records, nodes: Records
 ) -> np.ndarray:
     """The share of one bucket; only its upper triangle is meaningful."""
     sources, has_source = _find(nodes["index"], edges["source"])

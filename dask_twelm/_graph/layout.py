@@ -7,14 +7,14 @@ from math import ceil
 
 import numpy as np
 
+from .._types import Matrix
 from .cells import CellTree, grow_tree, pack
-from .points import Points
-from .probes import Probes
+from .recall import RecallSample
 from .search import search_cost
 from .survey import GraphSurvey
 
-# The cheapest layout is taken in which this share of the probes' true neighbours meet.
-_WANTED_SHARE = 0.99
+# The cheapest layout is taken in which this share of the true neighbours meet in some cell.
+_WANTED_RECALL = 0.99
 _MOST_COPIES = 4
 _FINEST_ROWS = 600
 _CELL_BYTES = 192 * 2**20
@@ -40,7 +40,7 @@ class Layout:
     def n_buckets(self) -> int:
         return 1 if self.buckets is None else int(self.buckets[-1]) + 1
 
-    def place(self, points: Points, identities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def place(self, points: Matrix, identities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cells of each point and the buckets of those cells, both (n, copies)."""
         if self.tree is None or self.shards is None or self.buckets is None:
             everywhere = np.zeros((len(identities), 1), np.int32)
@@ -57,12 +57,12 @@ class _Option:
     tree: CellTree | None
     copies: int
     loads: np.ndarray
-    share: float
+    recall: float
     cost: float
 
     @property
     def rank(self) -> tuple[float, float]:
-        return -min(self.share, _WANTED_SHARE), self.cost
+        return -min(self.recall, _WANTED_RECALL), self.cost
 
 
 def default_cell_rows(survey: GraphSurvey) -> int:
@@ -76,9 +76,9 @@ def fits_one_cell(survey: GraphSurvey, max_rows: int) -> bool:
 
 
 def choose_layout(
-    survey: GraphSurvey, probes: Probes, k: int, max_rows: int, threads: int, seed: int
+    survey: GraphSurvey, truth: RecallSample, k: int, max_rows: int, threads: int, seed: int
 ) -> Layout:
-    """Try ever larger cells on the probes, until a layout is good and the next would cost more.
+    """Try ever larger cells on `truth`, until a layout is good and the next would cost more.
 
     Rows on a surface of few dimensions get small cells and two copies. Rows without structure get
     cells as large as `max_rows` allows. `threads` affects only how cells are packed into tasks.
@@ -90,12 +90,12 @@ def choose_layout(
         options.append(_Option(None, 1, np.array([n_rows]), 1.0, 2 * _cost(survey, n_rows)))
     n_cells = min(survey.most_cells, ceil(n_rows / min(_FINEST_ROWS, max(max_rows / 6, k + 1))))
     while True:
-        tried = _options(survey, probes, n_cells, k, seed)
+        tried = _options(survey, truth, n_cells, k, seed)
         fitting = [o for o in tried if o.loads.mean() <= 0.6 * max_rows]
         options += fitting if fitting or options else tried[:2]
         best = min(options, key=lambda option: option.rank)
         n_cells //= 3
-        good = best.share >= _WANTED_SHARE and best.cost < 1.2 * tried[1].cost
+        good = best.recall >= _WANTED_RECALL and best.cost < 1.2 * tried[1].cost
         if good or n_cells < 4 or len(fitting) < 2:
             break
     if best.tree is None:
@@ -106,25 +106,22 @@ def choose_layout(
     return Layout(best.tree, best.copies, np.cumsum([0, *n_shards]), buckets)
 
 
-def _options(survey: GraphSurvey, probes: Probes, n_cells: int, k: int, seed: int) -> list[_Option]:
+def _options(
+    survey: GraphSurvey, truth: RecallSample, n_cells: int, k: int, seed: int
+) -> list[_Option]:
     """One tree, with each number of copies."""
-    # The probes come first in the sample; a tree that had seen them would flatter itself.
-    skipped = len(probes.rows) if len(survey.sample_rows) > 4 * len(probes.rows) else 0
+    # The rows of `truth` come first in the sample; a tree that had seen them would flatter itself.
+    skipped = len(truth.rows) if len(survey.sample_rows) > 4 * len(truth.rows) else 0
     sample = survey.sample[skipped : skipped + 60 * n_cells]
     rate = sample.shape[0] / survey.n_distinct
     # A cell with fewer than k other rows would leave their lists short.
     tree = grow_tree(sample, n_cells, seed, fewest=ceil((k + 1) * min(1, 4 * rate)))
-    cells = np.concatenate(
-        [
-            tree.nearest(sample[i : i + 8_192], _MOST_COPIES)
-            for i in range(0, sample.shape[0], 8_192)
-        ]
-    )
+    cells = tree.nearest(sample, _MOST_COPIES)
     options = []
-    for copies, share in enumerate(probes.meeting_shares(tree, _MOST_COPIES), 1):
+    for copies, recall in enumerate(truth.best_recalls(tree, _MOST_COPIES), 1):
         chosen = cells[:, :copies]
         loads = np.bincount(chosen[chosen >= 0], minlength=tree.n_cells) / rate
-        options.append(_Option(tree, copies, loads, share, _cost(survey, loads)))
+        options.append(_Option(tree, copies, loads, recall, _cost(survey, loads)))
     return options
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any
 
 import dask
 import dask.array as da
@@ -22,6 +21,7 @@ from .._io.store import Store, read_arrays, write_arrays
 from .._passes.exchange import Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph, Runner, task_name
+from .._types import Column, Input, Place, Seed, StorageOptions
 from .build import build_lists
 from .points import Space
 from .survey import GraphSurvey, take_survey
@@ -53,19 +53,15 @@ class NeighborGraph:
     metric : str
     """
 
-    indices: Any = field(repr=False)
-    distances: Any = field(repr=False)
-    first: Any = field(repr=False)
+    indices: Column = field(repr=False)
+    distances: Column = field(repr=False)
+    first: Column = field(repr=False)
     recall: float
     metric: str
     _fingerprint: int = field(repr=False)
 
     def save(
-        self,
-        path: str | os.PathLike,
-        *,
-        overwrite: bool = False,
-        storage_options: dict[str, Any] | None = None,
+        self, path: Place, *, overwrite: bool = False, storage_options: StorageOptions = None
     ) -> None:
         """Write the graph to a Zarr group; the arguments are those of `write_zarr`."""
         facts = {
@@ -83,9 +79,7 @@ class NeighborGraph:
         )
 
     @classmethod
-    def load(
-        cls, path: str | os.PathLike, *, storage_options: dict[str, Any] | None = None
-    ) -> NeighborGraph:
+    def load(cls, path: Place, *, storage_options: StorageOptions = None) -> NeighborGraph:
         """Open a graph that `save` wrote."""
         store = Store(path, storage_options)
         if _MARK not in store.root.attrs:
@@ -114,12 +108,12 @@ class NeighborGraph:
 
 
 def nearest_neighbors(
-    X: Any,
+    X: Input,
     n_neighbors: int = 7,
     *,
     metric: str = "euclidean",
     max_cell_rows: int | None = None,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> NeighborGraph:
     """Find each row's nearest other rows in the whole of X, whatever its chunks.
 
@@ -144,26 +138,21 @@ def nearest_neighbors(
         rows = Rows.open(runner, table.array).map(require_finite)
         survey = take_survey(rows, space, seed)
         parts, recall = build_lists(rows, space, survey, n_neighbors, max_cell_rows, seed)
-        rows.require_unchanged()
-        arrays: list[Any]
-        if table.lazy:
-            arrays = _lazy_columns(runner, parts, survey, n_neighbors)
-        else:
-            lists = runner.run("graph-gather", *_gathering(parts))
-            names = ("neighbors", "distances", "first")
-            arrays = [np.concatenate([part[name] for part in lists]) for name in names]
+        arrays = _columns(runner, parts, survey, n_neighbors)
+        if not table.lazy:
+            arrays = dask.compute(*arrays, scheduler=runner.client or "sync")
     indices, distances, first = arrays
     return NeighborGraph(indices, distances, first, recall, metric, survey.fingerprint)
 
 
-def check_search(n_neighbors: Any, metric: Any, max_cell_rows: Any) -> None:
+def check_search(n_neighbors: int, metric: str, max_cell_rows: int | None) -> None:
     check_scalar(n_neighbors, "n_neighbors", Integral, min_val=1)
     if max_cell_rows is not None:
         check_scalar(max_cell_rows, "max_cell_rows", Integral, min_val=1)
     check_choice("metric", metric, METRICS)
 
 
-def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
 
@@ -174,26 +163,17 @@ def runner_for(table: Table) -> Runner:
 
 
 def require_finite(block: Block) -> Block:
-    values = block.X.data if sparse.issparse(block.X) else block.X
-    if not np.isfinite(values).all():
-        bad = sparse.coo_array(block.X if sparse.issparse(block.X) else ~np.isfinite(block.X))
-        at = np.argmax(~np.isfinite(bad.data)) if sparse.issparse(block.X) else 0
+    if not np.isfinite(block.X.data if sparse.issparse(block.X) else block.X).all():
+        rows, columns, values = sparse.find(block.X.astype(float))
+        at = np.isfinite(values).argmin()
         raise ValueError(
-            f"X has NaN or infinity in row {block.index[bad.row[at]]}, column {bad.col[at]}. "
+            f"X has NaN or infinity in row {block.index[rows[at]]}, column {columns[at]}. "
             "Fill or drop such rows first."
         )
     return block
 
 
-def _gathering(parts: Graph) -> tuple[Graph, list[Any]]:
-    name = task_name("graph-gather")
-    tasks = {
-        (name, i): Task((name, i), Records.loaded, TaskRef(key)) for i, key in enumerate(parts)
-    }
-    return {**parts, **tasks}, list(tasks)
-
-
-def _lazy_columns(runner: Runner, parts: Graph, survey: GraphSurvey, k: int) -> list[da.Array]:
+def _columns(runner: Runner, parts: Graph, survey: GraphSurvey, k: int) -> Sequence[Column]:
     """Dask arrays that keep the lists alive once the runner has let go of them."""
     sizes = tuple(np.diff(survey.part_ends, prepend=0).tolist())
     arrays = []
@@ -208,7 +188,7 @@ def _lazy_columns(runner: Runner, parts: Graph, survey: GraphSurvey, k: int) -> 
             graph[key] = Task(key, Records.__getitem__, TaskRef(part), column)
         arrays.append(da.Array(graph, name, (sizes, *tail), dtype))
     if runner.client is None:
-        return list(dask.persist(*arrays, scheduler="sync"))
+        return dask.persist(*arrays, scheduler="sync")
     arrays = runner.client.persist(arrays)
     wait(arrays)
     return arrays

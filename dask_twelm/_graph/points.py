@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.extmath import row_norms
 
-from .._data.block import spans
+from .._data.block import dense, spans
 from .._data.cleaning import unit_rows
 from .._data.hashing import row_hashes
-
-Points: TypeAlias = Any
+from .._types import Matrix
 
 _TILE_VALUES = 2**20
 
@@ -26,20 +25,20 @@ class Space:
     """
 
     metric: str = "euclidean"
-    scale: Callable[[Any], Points] | None = None
+    scale: Callable[[Matrix], Matrix] | None = None
 
-    def points(self, X: Any) -> Points:
+    def points(self, X: Matrix) -> Matrix:
         X = X if self.scale is None else self.scale(X)
         X = X.astype(np.float64) if sparse.issparse(X) else np.ascontiguousarray(X, np.float64)
         return _on_unit_sphere(X) if self.metric == "cosine" else X
 
-    def tiles(self, X: Any) -> Iterator[tuple[slice, Points]]:
+    def tiles(self, X: Matrix) -> Iterator[tuple[slice, Matrix]]:
         """The points of `X`, a few megabytes at a time."""
         width = X.nnz // max(1, X.shape[0]) if sparse.issparse(X) else X.shape[1]
         for span in spans(X.shape[0], max(256, _TILE_VALUES // max(64, width))):
             yield span, self.points(X[span])
 
-    def identities(self, X: Any) -> np.ndarray:
+    def identities(self, X: Matrix) -> np.ndarray:
         """A hash that duplicates share. Unlike the scaling, no bit of it depends on the chunks."""
         if self.metric != "cosine":
             return row_hashes(X)
@@ -54,11 +53,7 @@ class Space:
         return distances**2 / 2 if self.metric == "cosine" else distances
 
 
-def dense(matrix: Points) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
-
-
-def inner_products(left: Points, right: Points, buffer: np.ndarray) -> np.ndarray:
+def inner_products(left: Matrix, right: Matrix, buffer: np.ndarray) -> np.ndarray:
     """left·rightᵀ, in the flat `buffer`.
 
     Dask's workers hand freed memory straight back to the system, so a fresh array for each tile
@@ -71,13 +66,11 @@ def inner_products(left: Points, right: Points, buffer: np.ndarray) -> np.ndarra
     return np.matmul(left, right.T, out=products)
 
 
-def squared_norms(points: Points) -> np.ndarray:
-    if sparse.issparse(points):
-        return np.asarray(points.multiply(points).sum(axis=1)).ravel()
-    return np.einsum("ij,ij->i", points, points)
+def squared_norms(points: Matrix) -> np.ndarray:
+    return row_norms(points, squared=True)
 
 
-def origin_of(points: Points) -> np.ndarray | None:
+def origin_of(points: Matrix) -> np.ndarray | None:
     """A point among `points` to measure from, so that a large offset costs no precision.
 
     Sparse points have none: moving them would fill in their zeros.
@@ -88,11 +81,11 @@ def origin_of(points: Points) -> np.ndarray | None:
     return np.median(spaced, axis=0)
 
 
-def moved(points: Points, origin: np.ndarray | None) -> Points:
+def moved(points: Matrix, origin: np.ndarray | None) -> Matrix:
     return points if origin is None else points - origin
 
 
-def _on_unit_sphere(points: Points) -> Points:
+def _on_unit_sphere(points: Matrix) -> Matrix:
     """Rows of length 1, between which half the squared distance is the cosine distance.
 
     An all-zero row has no direction. It gets an axis of its own, at right angles to every other

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import threading
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
 from .._jit import import_compiled
-from .points import Points, inner_products, moved, origin_of, squared_norms
-from .shortlist import empty_shortlist, listed_distances, merge_into, offer_pairs
+from .._types import Matrix
+from .points import inner_products, moved, origin_of, squared_norms
+from .shortlist import TILE, Shortlist, empty_shortlist, listed_distances, merge_into, offer_pairs
 
 # Up to this many features a k-d tree beats comparing all pairs.
 _KD_TREE_FEATURES = 5
 
-_TILE = 512
 # Candidates kept beyond the k wanted, so that float32 rounding cannot push a true one out.
 _SPARE = 2
 # Two builds at once abort the process under numba's workqueue threading layer.
 _ONE_DESCENT = threading.Lock()
 
-Lists = tuple[np.ndarray, np.ndarray]
 
-
-def search_cell(points: Points, k: int, *, max_rows: int, seed: int) -> Lists:
+def search_cell(points: Matrix, k: int, *, max_rows: int, seed: int) -> Shortlist:
     """The distances (float32) and positions of each point's k nearest others, both (n, k).
 
     No more than `max_rows` points are searched together. Where there are too few points, lists
@@ -46,14 +43,14 @@ def search_cell(points: Points, k: int, *, max_rows: int, seed: int) -> Lists:
     return distances, positions
 
 
-def search_cost(n_rows: Any, n_features: int) -> Any:
+def search_cost(n_rows: np.ndarray | float, n_features: int) -> np.ndarray | float:
     """Microseconds a row, roughly, to search cells of `n_rows` on one core."""
     if n_features <= _KD_TREE_FEATURES:
         return 0.25 * np.log2(n_rows + 2)
     return np.minimum(_all_pairs_cost(n_rows, n_features), _descent_cost(n_features))
 
 
-def _all_pairs_cost(n_rows: Any, n_features: int) -> Any:
+def _all_pairs_cost(n_rows: np.ndarray | float, n_features: int) -> np.ndarray | float:
     return 3 + 0.01 * n_features + n_rows * (0.45 + 0.011 * n_features) / 1000
 
 
@@ -62,7 +59,7 @@ def _descent_cost(n_features: int) -> float:
     return 60 + 0.14 * n_features
 
 
-def _overlapping_halves(points: Points) -> tuple[np.ndarray, np.ndarray]:
+def _overlapping_halves(points: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Cut across the direction of greatest spread; the middle fifth goes to both sides."""
     points = moved(points, origin_of(points))
     along = np.cos(np.arange(points.shape[0]))
@@ -74,7 +71,7 @@ def _overlapping_halves(points: Points) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(order[:size]), np.sort(order[-size:])
 
 
-def _candidates(points: Points, k: int, seed: int) -> Lists:
+def _candidates(points: Matrix, k: int, seed: int) -> Shortlist:
     """Unordered lists, by the fastest method, that may hold the row itself and extra rows."""
     if sparse.issparse(points):
         halves, found = _all_pairs(points, k)
@@ -103,18 +100,18 @@ def _centred_float32(points: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(centred, dtype=np.float32)
 
 
-def _kd_tree(points: np.ndarray, queries: np.ndarray, k: int) -> Lists:
+def _kd_tree(points: np.ndarray, queries: np.ndarray, k: int) -> Shortlist:
     distances, found = KDTree(points).query(queries, k + 1)
     return distances, np.where(found < len(points), found, -1)
 
 
-def _all_pairs(points: Points, width: int) -> Lists:
+def _all_pairs(points: Matrix, width: int) -> Shortlist:
     """Half squared distances and positions of the nearest others, from tiles of inner products."""
     n_rows = points.shape[0]
     half_norms = squared_norms(points) / 2
     halves, found = empty_shortlist(n_rows, width, points.dtype)
-    starts, buffer = range(0, n_rows, _TILE), np.empty(min(n_rows, _TILE) ** 2, points.dtype)
-    tiles = [points[start : start + _TILE] for start in starts]
+    starts, buffer = range(0, n_rows, TILE), np.empty(min(n_rows, TILE) ** 2, points.dtype)
+    tiles = [points[start : start + TILE] for start in starts]
     for i, top in enumerate(starts):
         for j, left in enumerate(starts[i:], i):
             products = inner_products(tiles[i], tiles[j], buffer)

@@ -6,18 +6,59 @@ places have an infinite score and the id -1.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
 
+from .._data.block import spans
 from .._jit import compiled
+from .._types import Matrix
+from .points import inner_products, squared_norms
 
+Shortlist = tuple[np.ndarray, np.ndarray]
+
+TILE = 512
 # Most candidates lose, so they are screened this many at a time by a loop that vectorises.
 _SCREEN = 32
 
 
-def empty_shortlist(n_rows: int, width: int, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+def empty_shortlist(n_rows: int, width: int, dtype: DTypeLike) -> Shortlist:
     return np.full((n_rows, width), np.inf, dtype), np.full((n_rows, width), -1, np.int64)
+
+
+def nearest_candidates(queries: Matrix, pieces: Iterable[Matrix], width: int) -> Shortlist:
+    """Each query's nearest among candidates that come in pieces, and are numbered throughout."""
+    rows, buffer, n_seen = np.arange(queries.shape[0]), np.empty(TILE**2), 0
+    shortlist = empty_shortlist(len(rows), width, np.float64)
+    for candidates in pieces:
+        offer(shortlist, queries, rows, candidates, n_seen, buffer)
+        n_seen += candidates.shape[0]
+    return shortlist
+
+
+def offer(
+    shortlist: Shortlist,
+    queries: Matrix,
+    rows: np.ndarray,
+    candidates: Matrix,
+    first_id: int,
+    buffer: np.ndarray,
+) -> None:
+    """Offer `candidates`, numbered from `first_id`, to some rows of `queries`.
+
+    The score is half the squared distance, less a constant for each row.
+    """
+    for columns in spans(candidates.shape[0], TILE):
+        tile, first = candidates[columns], first_id + columns.start
+        half_norms = squared_norms(tile) / 2
+        if sparse.issparse(queries) and not sparse.issparse(tile):
+            # A sparse product would otherwise transpose the tile anew for each span.
+            tile = np.asfortranarray(tile)
+        for span in spans(len(rows), TILE):
+            products = inner_products(queries[rows[span]], tile, buffer)
+            _offer(*shortlist, rows[span], products, half_norms, first)
 
 
 @compiled(inline="always")
@@ -32,7 +73,7 @@ def _insert(scores: np.ndarray, ids: np.ndarray, row: int, score: float, candida
 
 
 @compiled()
-def offer(
+def _offer(
     scores: np.ndarray,
     ids: np.ndarray,
     rows: np.ndarray,
@@ -40,10 +81,6 @@ def offer(
     half_norms: np.ndarray,
     first_id: int,
 ) -> None:
-    """Offer candidate `first_id + j` to `rows[i]`, given their inner product `products[i, j]`.
-
-    The score is half the squared distance, less a constant for each row.
-    """
     for i in range(products.shape[0]):
         row, line = rows[i], products[i]
         worst = scores[row, -1]

@@ -6,10 +6,8 @@ unlike everything else here, it collects the edges (not X) in one task.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -18,8 +16,9 @@ from .._data.block import Block
 from .._data.labels import UNLABELED, encode
 from .._passes.exchange import Flow, Records
 from .._passes.rows import Rows
+from .._types import Label
 from .attached import AttachedGraph
-from .edges import Edges
+from .edges import EdgesOf
 
 # Label spreading as in Zhou et al. (2004), with their α.
 _ALPHA, _SPREADING_SWEEPS = 0.99, 100
@@ -29,7 +28,7 @@ _BYTES_PER_EDGE, _BYTES_PER_SCORE = 100, 32
 
 
 def spread_labels(
-    graph: AttachedGraph, edges_of: Callable[[Records], Edges], classes: np.ndarray, absent: Any
+    graph: AttachedGraph, edges_of: EdgesOf, classes: np.ndarray, absent: Label
 ) -> Rows:
     """The graph's rows, with the labels that reached them, or else `absent`."""
     rows, runner = graph.rows, graph.rows.runner
@@ -42,22 +41,15 @@ def spread_labels(
         )
     codes = {label: k for k, label in enumerate(classes.tolist())}
     flow = Flow(runner)
-    pieces = flow.adopt(*rows.tasks("spread-edges", _piece, edges_of, codes, per_part=graph.parts))
-    (spread,) = flow.map("spread", partial(_spread_pieces, len(classes)), *([p] for p in pieces))
-    found = flow.per_part([flow.pick([spread], i)[0] for i in range(len(rows))])
+    parts = flow.adopt(graph.parts)
+    pieces = rows.feed(flow, "spread-edges", _piece, edges_of, codes, per_part=parts)
     labels = np.array([*classes.tolist(), absent], object)
-    keys = flow.adopt(*rows.tasks("spread-labels", _relabel, labels, per_part=found))
-    held = flow.hold("spread", keys)
-    rows.source.passes += 2
-    rows.require_unchanged()
-    recipes = tuple(
-        replace(recipe, load=_itself, needs=(key,), steps=())
-        for recipe, key in zip(rows.recipes, keys, strict=True)
-    )
-    return replace(rows, recipes=recipes, graph=held, held=True)
+    spread = flow.map("spread", partial(_spread_pieces, labels), *([piece] for piece in pieces))
+    found = flow.hold("spread", [flow.pick(spread, i)[0] for i in range(len(rows))])
+    return rows.with_column("y", found).map(partial(replace, groups=None)).hold("spread")
 
 
-def spread(adjacency: Any, seeds: np.ndarray) -> np.ndarray:
+def spread(adjacency: sparse.csr_array, seeds: np.ndarray) -> np.ndarray:
     """A class for each node, or -1 where no label arrives. `seeds` is (n_nodes, n_classes)."""
     degrees = adjacency.sum(axis=1)
     scale = sparse.diags_array(1 / np.sqrt(np.where(degrees > 0, degrees, 1)))
@@ -74,7 +66,7 @@ def spread(adjacency: Any, seeds: np.ndarray) -> np.ndarray:
     return np.where(scores.any(axis=1), scores.argmax(axis=1), UNLABELED)
 
 
-def _piece(block: Block, part: Records, edges_of: Callable[[Records], Edges], codes: dict) -> tuple:
+def _piece(block: Block, part: Records, edges_of: EdgesOf, codes: dict) -> tuple:
     """For each row its place, its node and its class; and the part's edges."""
     nodes = block.index
     if "first" in part.columns:
@@ -82,22 +74,14 @@ def _piece(block: Block, part: Records, edges_of: Callable[[Records], Edges], co
     return block.index, nodes, encode(block.y, codes), *edges_of(part)
 
 
-def _spread_pieces(n_classes: int, *pieces: tuple) -> list[np.ndarray]:
+def _spread_pieces(labels: np.ndarray, *pieces: tuple) -> list[np.ndarray]:
     index, nodes, given, sources, targets, weights = map(np.concatenate, zip(*pieces, strict=True))
     # A graph that the user gave may mention rows that the fit leaves out.
     inside = np.isin(sources, index) & np.isin(targets, index)
     ends = np.searchsorted(index, sources[inside]), np.searchsorted(index, targets[inside])
     directed = sparse.csr_array((weights[inside], ends), shape=(len(index),) * 2)
     nodes = np.searchsorted(index, np.where(np.isin(nodes, index), nodes, index))
-    seeds, known = np.zeros((len(index), n_classes)), given != UNLABELED
+    seeds, known = np.zeros((len(index), len(labels) - 1)), given != UNLABELED
     np.add.at(seeds, (nodes[known], given[known]), 1)
     codes = np.where(known, given, spread(directed + directed.T, seeds)[nodes])
-    return np.split(codes, np.cumsum([len(piece[0]) for piece in pieces])[:-1])
-
-
-def _relabel(block: Block, codes: np.ndarray, labels: np.ndarray) -> Block:
-    return replace(block, y=labels[codes], groups=None)
-
-
-def _itself(block: Block) -> Block:
-    return block
+    return np.split(labels[codes], np.cumsum([len(piece[0]) for piece in pieces])[:-1])

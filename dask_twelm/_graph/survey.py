@@ -10,7 +10,8 @@ from scipy import sparse
 from .._data.block import Block, n_bytes
 from .._data.hashing import draw, mix, row_hashes
 from .._passes.rows import Rows
-from .points import Points, Space
+from .._types import Matrix
+from .points import Space
 
 _SAMPLE_BYTES = 32 * 2**20
 _BUCKET_BYTES = 48 * 2**20
@@ -26,7 +27,7 @@ class GraphSurvey:
     duplicates change the sample. `fingerprint` stands for the values of X and their order.
     """
 
-    sample: Points
+    sample: Matrix
     sample_rows: np.ndarray
     rate: float
     part_ends: np.ndarray
@@ -71,10 +72,9 @@ def take_survey(rows: Rows, space: Space, seed: int, n_kept: int | None = None) 
     n_kept = n_kept or rows.n_rows
     affordable = _SAMPLE_BYTES // (8 * min(rows.n_features, 2_000))
     rate = min(1.0, min(affordable, max(20_000, n_kept // 25)) / n_kept)
-    pieces, ends, n_rows, size, fingerprint = rows.reduce(
+    sample, ends, n_rows, size, fingerprint = rows.reduce(
         "graph-sample", _survey_part, rate, seed, combine=_join
     )
-    sample = Block.join(pieces)
     _, distinct = np.unique(mix(space.identities(sample.X), seed + 1), return_index=True)
     ends, sample = np.maximum.accumulate(ends), sample.take(distinct)
     return GraphSurvey(
@@ -89,11 +89,11 @@ def _survey_part(block: Block, rate: float, seed: int) -> tuple:
     end = int(block.index[-1]) + 1 if len(block) else 0
     fingerprint = int(mix(mix(block.index) + hashes).sum())
     sample = Block(block.X[drawn], block.index[drawn])
-    return [sample], [end], len(block), n_bytes(block.X), fingerprint
+    return sample, [end], len(block), n_bytes(block.X), fingerprint
 
 
 def _join(a: tuple, b: tuple) -> tuple:
-    pieces, *rest = (x + y for x, y in zip(a, b, strict=True))
+    sample = Block.join([a[0], b[0]])
     # A row that occurs in every part must not come back once for each.
-    sample = Block.join(pieces)
-    return [sample.take(np.unique(row_hashes(sample.X), return_index=True)[1])], *rest
+    sample = sample.take(np.unique(row_hashes(sample.X), return_index=True)[1])
+    return sample, *(x + y for x, y in zip(a[1:], b[1:], strict=True))

@@ -3,40 +3,38 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import numpy as np
+from scipy import sparse
+from sklearn.base import TransformerMixin
 
-from .._data.block import Block
+from .._data.block import Block, dense
 from .._data.containers import as_table
 from .._data.hashing import seed_from
 from .._layers.hidden import HiddenLayer
 from .._passes.rows import Rows
+from .._types import Input, Matrix, Seed
 from .attached import attach_graph
-from .neighbors import (
-    NeighborGraph,
-    check_choice,
-    check_search,
-    require_finite,
-    runner_for,
-)
-from .points import Space, dense
+from .edges import Hidden
+from .laplacian import reduce_graph_term
+from .neighbors import NeighborGraph, check_choice, check_search, require_finite, runner_for
+from .points import Space
 
 EDGE_WEIGHTS = ("heat", "binary")
 LAPLACIANS = ("unnormalized", "normalized")
 
 
 def graph_term(
-    X: Any,
-    hidden_layer: Any,
-    graph: Any = None,
+    X: Input,
+    hidden_layer: HiddenLayer | TransformerMixin | Hidden,
+    graph: NeighborGraph | sparse.sparray | None = None,
     *,
     n_neighbors: int | None = None,
     metric: str = "euclidean",
     edge_weights: str = "heat",
     laplacian: str = "unnormalized",
     max_cell_rows: int | None = None,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> np.ndarray:
     """Compute M = HᵀLH, with neither H nor the graph ever in one place.
 
@@ -86,19 +84,14 @@ def graph_term(
             max_cell_rows=max_cell_rows,
             seed=seed_from(random_state),
         )
-        return attached.term(
-            hidden,
-            n_hidden,
-            n_neighbors=n_neighbors,
-            edge_weights=edge_weights,
-            laplacian=laplacian,
-        )
+        edges_of = attached.edges(n_neighbors, edge_weights)
+        return reduce_graph_term(attached, edges_of, hidden, n_hidden, laplacian == "normalized")
 
 
-def _floating(transform: Any, X: Any) -> np.ndarray:
+def _floating(transform: Hidden, X: Matrix) -> np.ndarray:
     H = dense(transform(X))
     return H if H.dtype in (np.float32, np.float64) else H.astype(np.float64)
 
 
-def _width(block: Block, hidden: Any) -> int:
+def _width(block: Block, hidden: Hidden) -> int:
     return hidden(block.X[:1]).shape[1]

@@ -16,7 +16,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from .._data.block import spans
-from .._threads import map_threads
+from .._spatial.kmeans import k_means
 from .hidden import HiddenLayer
 from .scaling import Scaling
 
@@ -50,7 +50,7 @@ def anchor_layer(
     points = more(project, wanted) if more and sample.shape[0] < wanted else None
     points = project(sample[:wanted]) if points is None else points
     count = min(n_hidden, max(len(points) // _FEWEST_PER_ANCHOR, min(len(points), 2)))
-    anchors = _k_means(points, count)
+    anchors = k_means(points, points[:count], _LLOYD_STEPS, np.float32)
     sharpness = 1 / (_TEMPERATURE * _typical_lead(points[:2_000], anchors))
     biases = -sharpness * np.square(anchors).sum(axis=1)
     weights = 2 * sharpness * (anchors if basis is None else anchors @ basis.T)
@@ -99,26 +99,6 @@ def _project(scaling: Scaling, basis: np.ndarray | None, X: Any) -> np.ndarray:
     for span in spans(len(X), _TILE_ROWS):
         points[span] = scaling(X[span]) @ basis
     return points
-
-
-def _k_means(points: np.ndarray, count: int) -> np.ndarray:
-    """Lloyd's steps from the first rows, which leave the anchors about as dense as the data."""
-    anchors, n_rows = points[:count].copy(), len(points)
-    # With a column of ones, one float32 product ranks the anchors.
-    unit = np.abs(points).max() or 1.0
-    extended = np.column_stack([points / unit, np.ones(n_rows)]).astype(np.float32)
-    tiles = [extended[span] for span in spans(n_rows, _TILE_ROWS)]
-    for _ in range(_LLOYD_STEPS):
-        ranker = np.vstack([anchors.T / unit, -np.square(anchors / unit).sum(axis=1) / 2])
-        nearest = np.concatenate(map_threads(partial(_best, ranker.astype(np.float32)), tiles))
-        members = sparse.csr_array((np.ones(n_rows), (nearest, np.arange(n_rows))), (count, n_rows))
-        sizes = members.sum(axis=1)
-        anchors[sizes > 0] = (members @ points)[sizes > 0] / sizes[sizes > 0, None]
-    return anchors
-
-
-def _best(ranker: np.ndarray, tile: np.ndarray) -> np.ndarray:
-    return (tile @ ranker).argmax(axis=1)
 
 
 def _typical_lead(points: np.ndarray, anchors: np.ndarray) -> float:

@@ -9,7 +9,6 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce as fold
 from operator import getitem
-from typing import TypeVar
 
 import dask
 import numpy as np
@@ -19,10 +18,8 @@ from dask.typing import Key
 from .._data.block import n_bytes, positions_by_value, stack
 from .._threads import one_core
 from .._types import Matrix
-from .merging import merge_tree
+from .merging import Result, merge_tree
 from .runner import Graph, Runner, task_name
-
-Result = TypeVar("Result")
 
 # A task sends to, and receives from, at most this many others. Larger exchanges go in stages.
 _FAN = 48
@@ -74,32 +71,38 @@ class Flow:
         self.graph: Graph = {}
         self.spills = runner.client is None and not runner.has_room_for(n_bytes)
         self._runner = runner
+        self._reports: list[tuple[list[Key], Callable[[list], None]]] = []
 
     def reduce(
         self, name: str, stage: list[Key], combine: Callable[[Result, Result], Result]
     ) -> Result:
         """Compute a stage and combine its values, in order."""
-        graph, last = merge_tree(name, self.graph, stage, combine)
-        with dask.annotate(priority=_priority):
-            return fold(combine, self._runner.run(name, graph, last, stage))
+        self.graph, last = merge_tree(name, self.graph, stage, combine)
+        return fold(combine, self._run(name, [], last, stage)[1])
 
     def hold(self, name: str, stage: list[Key]) -> Graph:
         """As `Runner.hold`, for a stage."""
-        return self.hold_and_run(name, stage, [])[0]
+        return self._run(name, stage, [], stage)[0]
 
-    def hold_and_run(self, name: str, kept: list[Key], keys: list[Key]) -> tuple[Graph, list]:
-        """As `Runner.hold_and_run`, for two stages."""
+    def on_completion(self, stage: list[Key], report: Callable[[list], None]) -> None:
+        """Have the small values of a stage reported when the flow is run."""
+        self._reports.append((stage, report))
+
+    def _run(
+        self, name: str, kept: list[Key], keys: list[Key], steps: list[Key]
+    ) -> tuple[Graph, list]:
+        wanted = [*keys, *(key for stage, _ in self._reports for key in stage)]
         with dask.annotate(priority=_priority):
-            return self._runner.hold_and_run(name, self.graph, kept, keys, kept)
+            held, values = self._runner.hold_and_run(name, self.graph, kept, wanted, steps)
+        found = dict(zip(wanted, values, strict=True))
+        for stage, report in self._reports:
+            report([found[key] for key in stage])
+        return held, values[: len(keys)]
 
     def adopt(self, graph: Graph, keys: Iterable[Key] | None = None) -> list[Key]:
         """Build on the `keys` of another graph; by default on all of them."""
         self.graph.update(graph)
         return list(graph if keys is None else keys)
-
-    def per_part(self, stage: list[Key]) -> Graph:
-        """A stage in the form that `Rows.tasks` takes."""
-        return {key: self.graph[key] for key in stage}
 
     def map(self, name: str, function: Callable[..., object], *stages: list[Key]) -> list[Key]:
         """Call `function` on the first values of the stages, on their second values, and so on."""

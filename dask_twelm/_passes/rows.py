@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
+from dask.typing import Key
 
 from .._data.block import Block
 from .._data.hashing import checksum, fingerprint
-from .._threads import one_core
+from .._types import Array, Matrix
 from .exchange import Flow
-from .merging import add, batches, merge_tree, merged
+from .merging import Result, add, batches, merge_tree, merged
 from .parts import PART_BYTES, cut, table_bytes
+from .recipes import Arguments, Digest, Recipe, run_in_turn
 from .regroup import addressed, as_block, settled
 from .runner import Graph, Runner, task_name
-
-Result = TypeVar("Result")
 
 _LARGE_BYTES = 2**20
 _MANY_CHUNKS = 500
@@ -34,9 +34,9 @@ class Source:
     `fingerprint` is the sum of what `digest` makes of the blocks.
     """
 
-    arrays: dict[str, Any]  # also keeps the futures of persisted arrays alive
+    arrays: dict[str, Array]  # also keeps the futures of persisted arrays alive
     may_change: bool
-    digest: Callable[[Block], int] = checksum
+    digest: Digest = checksum
     passes: int = 0
     fingerprint: int | None = None
 
@@ -51,47 +51,6 @@ class Source:
 
 
 @dataclass(frozen=True)
-class _Recipe:
-    """How a task gets its block: `load` the values of `needs`, then apply `steps`."""
-
-    load: Callable[..., Any]
-    needs: tuple[Any, ...] = ()
-    steps: tuple[Callable[[Any], Any], ...] = ()
-
-    def run(self, digest: Any, kernel: Callable[..., Any], args: Any, *needed: Any) -> Any:
-        with one_core():
-            block = self.load(*needed[: len(self.needs)])
-            found = digest(block) if digest else 0
-            for step in self.steps:
-                block = step(block)
-            return found, kernel(block, *needed[len(self.needs) :], *args.values)
-
-    def result(self, *arguments: Any) -> Any:
-        return self.run(None, *arguments)[1]
-
-
-def _run_in_turn(
-    recipes: Sequence[_Recipe], combine: Any, digest: Any, kernel: Any, args: Any
-) -> tuple[int, Any]:
-    with one_core():
-        # `functools.reduce` would keep the last two results alive while the next is made.
-        total = recipes[0].run(digest, kernel, args)
-        for recipe in recipes[1:]:
-            total = merged(combine, total, recipe.run(digest, kernel, args))
-        return total
-
-
-class _Arguments:
-    """Hides a kernel's arguments from Dask, which would search them for keys."""
-
-    def __init__(self, values: tuple[Any, ...]) -> None:
-        self.values = values
-
-    def __sizeof__(self) -> int:
-        return sizeof(self.values)
-
-
-@dataclass(frozen=True)
 class Rows:
     """Rows cut into parts. A pass calls a kernel on each part's `Block`.
 
@@ -102,12 +61,14 @@ class Rows:
     n_rows: int
     n_features: int
     source: Source
-    recipes: tuple[_Recipe, ...] = field(repr=False)
+    recipes: tuple[Recipe, ...] = field(repr=False)
     graph: Graph = field(repr=False)
     held: bool = False
 
     @classmethod
-    def open(cls, runner: Runner, X: Any, *, resumable: bool = False, **columns: Any) -> Rows:
+    def open(
+        cls, runner: Runner, X: Array, *, resumable: bool = False, **columns: Array | None
+    ) -> Rows:
         """From the arrays of `as_table` and `as_vector`, named as the fields of `Block`.
 
         With `resumable`, the fingerprint is the same in another container or on another cluster.
@@ -125,7 +86,7 @@ class Rows:
         source = Source(arrays, may_change, fingerprint if resumable else checksum)
         # The tasks of thousands of chunks take seconds to pickle, so do that once for all passes.
         seal = runner.client is not None and len(parts) > 2 * runner.threads
-        recipes = tuple(_Recipe(part.sealed() if seal else part.load, part.needs) for part in parts)
+        recipes = tuple(Recipe(part.sealed() if seal else part.load, part.needs) for part in parts)
         rows = cls(runner, X.shape[0], X.shape[1], source, recipes, graph)
         costly_to_send = runner.client is not None and (
             sum(part.carried_bytes() for part in parts) > 4 * _LARGE_BYTES
@@ -146,22 +107,38 @@ class Rows:
     def of(cls, runner: Runner, block: Block) -> Rows:
         """From a block in this process, which keeps its `index`; for a local runner."""
         parts, _ = cut({"X": block.X}, runner.threads)
-        recipes = tuple(_Recipe(partial(block.take, slice(p.start, p.stop))) for p in parts)
+        recipes = tuple(Recipe(partial(block.take, slice(p.start, p.stop))) for p in parts)
         return cls(runner, len(block), block.X.shape[1], Source({}, False), recipes, {}, held=True)
 
     def __len__(self) -> int:
         return len(self.recipes)
 
-    def map(self, step: Callable[[Any], Any]) -> Rows:
+    def map(self, step: Callable[[Block], Block]) -> Rows:
         """Rows whose blocks go through `step` in every pass."""
-        recipes = tuple(replace(r, steps=(*r.steps, step)) for r in self.recipes)
-        return replace(self, recipes=recipes)
+        return replace(self, recipes=tuple(recipe.then(step) for recipe in self.recipes))
+
+    def with_column(self, name: str, per_part: Graph) -> Rows:
+        """Rows whose blocks take their field `name` from values that are held, one a part."""
+        step = partial(_with_column, name)
+        recipes = (r.then(step, key) for r, key in zip(self.recipes, per_part, strict=True))
+        return replace(self, recipes=tuple(recipes), graph=self.graph | per_part)
+
+    def concat(self, other: Rows, name: str) -> Rows:
+        """These rows, then the `other` ones, whose X the source lists under `name`."""
+        arrays = self.source.arrays | {name: other.source.arrays["X"]}
+        may_change = self.source.may_change or other.source.may_change
+        return Rows(
+            self.runner,
+            self.n_rows + other.n_rows,
+            self.n_features,
+            Source(arrays, may_change, self.source.digest),
+            self.recipes + other.map(partial(_numbered_from, self.n_rows)).recipes,
+            self.graph | other.graph,
+        )
 
     def hold(self, name: str) -> Rows:
         """Rows whose blocks are made once, now, and kept where they are made."""
-        held, _ = self.reduce_and_hold(name, _keep)
-        recipes = tuple(_Recipe(_kept, (key,)) for key in held)
-        return replace(self, recipes=recipes, graph=held, held=True)
+        return self._from_held(self.reduce_and_hold(name, _keep)[0], _kept)
 
     def regroup(self, key: Callable[[Block], np.ndarray], n_groups: int) -> Rows:
         """One pass that moves each row to the part `key(block)`, of `n_groups` parts.
@@ -170,39 +147,30 @@ class Rows:
         disk where memory is short, but each must fit in a task.
         """
         flow = Flow(self.runner, 8 * self.n_rows * self.n_features)
-        read = flow.adopt(*self._tasks("regroup", self._checked, addressed, (key, n_groups), None))
-        received = flow.exchange(flow.pick(read, 1), n_groups)
-        groups = flow.map("group", partial(settled, flow.spills), received)
-        held, digests = flow.hold_and_run("regroup", groups, flow.pick(read, 0))
-        self._finish_pass([(sum(digests), None)], add)
-        recipes = tuple(_Recipe(as_block, (group,)) for group in groups)
-        return replace(self, recipes=recipes, graph=held, held=True)
+        received = flow.exchange(self.feed(flow, "regroup", addressed, key, n_groups), n_groups)
+        held = flow.hold("regroup", flow.map("group", partial(settled, flow.spills), received))
+        return self._from_held(held, as_block)
 
     def reduce(
         self,
         name: str,
         kernel: Callable[..., Result],
-        *args: Any,
+        *args: object,
         combine: Callable[[Result, Result], Result] = add,
-        per_part: Graph | None = None,
     ) -> Result:
-        """One pass: `kernel(block, *args)` on each part, the results combined in row order.
-
-        `per_part` is what `Runner.hold` returned for one value a part; the kernel gets that value
-        after the block.
-        """
+        """One pass: `kernel(block, *args)` on each part, the results combined in row order."""
         # Parts that need values from the cluster keep a task each, which goes to those values.
-        if self.runner.client is None or per_part or any(recipe.needs for recipe in self.recipes):
-            graph, keys = self._tasks(name, self._checked, kernel, args, per_part)
+        if self.runner.client is None or any(recipe.inputs() for recipe in self.recipes):
+            graph, keys = self._tasks(name, kernel, args)
         else:
             graph, keys = self._batched_tasks(name, kernel, args, combine)
-        results = self.runner.run(
-            name, *merge_tree(name, graph, keys, partial(merged, combine)), keys
-        )
-        return self._finish_pass(results, combine)
+        graph, last = merge_tree(name, graph, keys, partial(merged, combine))
+        found, result = merged(combine, *self.runner.run(name, graph, last, keys))
+        self._count_pass([found])
+        return result
 
     def reduce_and_hold(
-        self, name: str, kernel: Callable[..., Any], *args: Any, per_part: Graph | None = None
+        self, name: str, kernel: Callable[..., tuple], *args: object, per_part: Graph | None = None
     ) -> tuple[Graph, Any]:
         """One pass of a kernel that returns a value to keep and a value to sum.
 
@@ -210,62 +178,63 @@ class Rows:
         kernel gets the kept value after the block.
         """
         kernel = partial(_with_kept, kernel) if per_part else kernel
-        graph, kept = self._tasks(name, self._checked, kernel, args, per_part)
+        graph, kept = self._tasks(name, kernel, args, list(per_part or ()))
         summand = task_name(f"sum-{name}")
         sums = {(summand, i): Task((summand, i), _summand, TaskRef(k)) for i, k in enumerate(kept)}
-        graph, last = merge_tree(name, graph | sums, list(sums), add)
+        graph, last = merge_tree(name, graph | (per_part or {}) | sums, list(sums), add)
         held, results = self.runner.hold_and_run(name, graph, kept, last, kept)
-        return held, self._finish_pass(results, add)
+        found, total = merged(add, *results)
+        self._count_pass([found])
+        return held, total
 
-    def tasks(
-        self, name: str, kernel: Callable[..., Any], *args: Any, per_part: Graph | None = None
-    ) -> tuple[Graph, list[Any]]:
-        """A graph with `kernel(block, *args)` for each part, and its keys, to build upon."""
-        return self._tasks(name, lambda recipe: (recipe.result,), kernel, args, per_part)
+    def feed(
+        self, flow: Flow, name: str, kernel: Callable, *args: object, per_part: Sequence[Key] = ()
+    ) -> list[Key]:
+        """A pass as a stage of `flow`. The kernel gets its value of `per_part` after the block."""
+        read = flow.adopt(*self._tasks(name, kernel, args, per_part))
+        flow.on_completion(flow.pick(read, 0), self._count_pass)
+        return flow.pick(read, 1)
 
-    def require_unchanged(self) -> None:
-        """Take the fingerprint once more, if the input can change: `tasks` do not take it."""
-        if self._hashed:
-            self.reduce("check", len)
+    def _from_held(self, held: Graph, load: Callable[..., Block]) -> Rows:
+        recipes = tuple(Recipe(load, (key,)) for key in held)
+        return replace(self, recipes=recipes, graph=held, held=True)
 
     @property
-    def _hashed(self) -> bool:
-        return not self.held and (self.source.fingerprint is None or self.source.may_change)
+    def _digest(self) -> Digest | None:
+        """What the next pass computes of each block to tell whether it has changed, if it can."""
+        unknown = self.source.fingerprint is None or self.source.may_change
+        return self.source.digest if unknown and not self.held else None
 
-    @property
-    def _digest(self) -> Callable[[Block], int] | None:
-        return self.source.digest if self._hashed else None
-
-    def _checked(self, recipe: _Recipe) -> tuple[Any, ...]:
-        return recipe.run, self._digest
+    def _count_pass(self, digests: list[int]) -> None:
+        if self._digest:
+            self.source.check(sum(digests))
+        self.source.passes += not self.held
 
     def _tasks(
-        self, name: str, call: Callable[..., Any], kernel: Any, args: Any, per_part: Graph | None
-    ) -> tuple[Graph, list[Any]]:
+        self, name: str, kernel: Callable, args: tuple, per_part: Sequence[Key] = ()
+    ) -> tuple[Graph, list[Key]]:
         shared, arguments = self._arguments(args, len(self))
-        graph = {**self.graph, **(per_part or {}), **shared}
-        name = task_name(name)
-        keys = [(name, i) for i in range(len(self))]
-        extras = [(key,) for key in per_part] if per_part else [()] * len(self)
-        for key, recipe, extra in zip(keys, self.recipes, extras, strict=True):
-            needs = map(TaskRef, (*recipe.needs, *extra))
-            graph[key] = Task(key, *call(recipe), kernel, arguments, *needs)
+        graph, name = self.graph | shared, task_name(name)
+        keys: list[Key] = [(name, i) for i in range(len(self))]
+        for i, (key, recipe) in enumerate(zip(keys, self.recipes, strict=True)):
+            inputs = map(TaskRef, [*recipe.inputs(), *per_part[i : i + 1]])
+            graph[key] = Task(key, recipe.run, self._digest, kernel, arguments, *inputs)
         return graph, keys
 
     def _batched_tasks(
-        self, name: str, kernel: Any, args: Any, combine: Any
-    ) -> tuple[Graph, list[Any]]:
+        self, name: str, kernel: Callable, args: tuple, combine: Callable
+    ) -> tuple[Graph, list[Key]]:
         spans, name = batches(len(self), self.runner.threads_now()), task_name(name)
         graph, arguments = self._arguments(args, len(spans))
-        keys = [(name, i) for i in range(len(spans))]
+        keys: list[Key] = [(name, i) for i in range(len(spans))]
         for key, span in zip(keys, spans, strict=True):
-            call = partial(_run_in_turn, self.recipes[span])
+            call = partial(run_in_turn, self.recipes[span])
             graph[key] = Task(key, call, combine, self._digest, kernel, arguments)
         return graph, keys
 
-    def _arguments(self, args: Any, n_tasks: int) -> tuple[Graph, Any]:
+    def _arguments(self, args: tuple, n_tasks: int) -> tuple[Graph, Arguments | TaskRef]:
         """The start of a graph, and what its tasks get for `args`."""
-        arguments = _Arguments(args)
+        arguments = Arguments(args)
         # With many tasks, large arguments should leave the scheduler once. With few, a dependency
         # would draw them all to the worker that has it.
         if n_tasks > 2 * self.runner.threads and n_tasks * sizeof(arguments) > 8 * _LARGE_BYTES:
@@ -273,25 +242,26 @@ class Rows:
             return {key: DataNode(key, arguments)}, TaskRef(key)
         return {}, arguments
 
-    def _finish_pass(self, results: list[Any], combine: Any) -> Any:
-        found, result = merged(combine, *results)
-        if self._hashed:
-            self.source.check(found)
-        self.source.passes += not self.held
-        return result
+
+def _with_column(name: str, block: Block, column: Matrix) -> Block:
+    return replace(block, **{name: column})
 
 
-def _keep(block: Any) -> tuple[Any, None]:
+def _numbered_from(first: int, block: Block) -> Block:
+    return replace(block, index=block.index + first)
+
+
+def _keep(block: Block) -> tuple[Block, None]:
     return block, None
 
 
-def _kept(held: tuple[int, tuple[Any, Any]]) -> Any:
+def _kept(held: tuple[int, tuple[Result, object]]) -> Result:
     return held[1][0]
 
 
-def _summand(held: tuple[int, tuple[Any, Any]]) -> tuple[int, Any]:
+def _summand(held: tuple[int, tuple[object, Result]]) -> tuple[int, Result]:
     return held[0], held[1][1]
 
 
-def _with_kept(kernel: Callable[..., Any], block: Any, held: Any, *args: Any) -> Any:
+def _with_kept(kernel: Callable[..., tuple], block: Block, held: tuple, *args: object) -> tuple:
     return kernel(block, _kept(held), *args)

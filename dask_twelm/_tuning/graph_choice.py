@@ -4,42 +4,42 @@ On much tabular data the graph does harm, and a few labels are a noisy judge. So
 incumbent, the cautious choice, and a challenger has to beat it by a margin that noise is unlikely
 to give. As in `choice`, the planes are stood in for by ridge regressions.
 
-The graph's weight is tried as a *pull*: C3 times the mean eigenvalue of M, over C1. M grows with
-the number of rows and edges, and the pull does not.
+The graph's weight is tried as a relative *strength*: C3 times the mean eigenvalue of M, over C1.
+M grows with the number of rows and edges, and the strength that suits a data set does not.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import scipy.linalg
 from scipy.special import softmax
 
 from .._data.block import Block
-from .._graph.edges import Edges, add_edge_products, listed_edges
+from .._graph.edges import Edges, add_edge_products, listed_edges, symmetric
 from .._graph.points import Space
 from .._graph.search import search_cell
 from .._layers.anchors import ANCHOR_KINDS, compact_matrix, softened
 from .._layers.hidden import HiddenLayer
 from .._threads import map_threads
+from .._types import Matrix
 from .calibration import sharpness
 from .choice import SEARCHED_RIDGES, held_out_ridge, ridge_unit
 
 LABELED_ROWS = 1_500
 
 _GRAPH_ROWS, _GRAPH_VALUES = 8_000, 2**23
-# Labels reach about √pull anchors far. Thin, long classes need the second.
-_ANCHOR_PULLS = (30.0, 3_000.0)
-_SMOOTH_PULLS = (1.0, 30.0)
+# Labels reach about √strength anchors far. Thin, long classes need the second.
+_ANCHOR_STRENGTHS = (30.0, 3_000.0)
+_SMOOTH_STRENGTHS = (1.0, 30.0)
 # Classes are well apart if the graph lets the border cut this share of the edges it cut before.
 _CLEAN_CUT, _CLEANER_CUT = 0.5, 0.7
 
 
 @dataclass(frozen=True)
-class _Tried:
+class _Candidate:
     """Settings, and how they did on held-out rows.
 
     Comparisons use each row's Brier score. Under the log loss, one odd label would decide them.
@@ -53,7 +53,7 @@ class _Tried:
     log_loss: float
     errors: int
 
-    def beats(self, other: _Tried, rows: Block, standard_errors: float = 1.0) -> bool:
+    def beats(self, other: _Candidate, rows: Block, standard_errors: float = 1.0) -> bool:
         share, gain = rows.weight / rows.weight.sum(), other.score - self.score
         error = np.linalg.norm(share * (other.scores - self.scores - gain))
         return bool(gain > 1e-6 + standard_errors * error)
@@ -61,7 +61,7 @@ class _Tried:
 
 @dataclass(frozen=True)
 class _Challenger:
-    candidate: _Tried
+    candidate: _Candidate
     edges: Edges
     cut: float
 
@@ -69,7 +69,7 @@ class _Challenger:
 def anchors_beat(
     incumbent: tuple[HiddenLayer, float] | None,
     anchors: Sequence[tuple[HiddenLayer, Space]],
-    sample: Any,
+    sample: Matrix,
     n_rows: int,
     rows: Block,
     n_neighbors: int,
@@ -92,8 +92,8 @@ def anchors_beat(
         for layer in [sharp] if incumbent is None else [sharp, softened(sharp)]:
             H, upper = compact_matrix(layer, sample), np.zeros((sharp.n_hidden,) * 2)
             add_edge_products(upper, lambda rows: rows, H, None, edges)
-            M = np.triu(upper) + np.triu(upper, 1).T
-            for candidate in _at_pulls(layer, M, rows, _ANCHOR_PULLS, None):
+            M = symmetric(upper)
+            for candidate in _at_strengths(layer, M, rows, _ANCHOR_STRENGTHS, None):
                 classes = (H @ _planes(candidate, M, rows).T).argmax(axis=1)
                 tried.append(_Challenger(candidate, edges, _cut(classes, edges)))
         return tried
@@ -121,7 +121,7 @@ def anchors_beat(
 def _cleaner(
     tried: Sequence[_Challenger],
     cuts: list[float],
-    leader: _Tried,
+    leader: _Candidate,
     rows: Block,
     understated: bool,
 ) -> list[_Challenger]:
@@ -162,26 +162,28 @@ def choose_penalty(
             lambda C1: _best_ridge(layer, _whitened(H, M, C3 / C1), rows, C3 / C1, C1), ridges
         )
         return _rounded(min(tried, key=_score).C1), C3
-    # A smooth layer starts from a pull at which no eigenvalue of C3·M exceeds C1.
-    pulls = _ANCHOR_PULLS if layer.kind in ANCHOR_KINDS else (1 / len(M), *_SMOOTH_PULLS)
-    chosen, *others = _at_pulls(layer, M, rows, pulls, C1)
+    # A smooth layer starts from a strength at which no eigenvalue of C3·M exceeds C1.
+    strengths = (
+        _ANCHOR_STRENGTHS if layer.kind in ANCHOR_KINDS else (1 / len(M), *_SMOOTH_STRENGTHS)
+    )
+    chosen, *others = _at_strengths(layer, M, rows, strengths, C1)
     best = min(others, key=_score, default=chosen)
     chosen = best if best.beats(chosen, rows) else chosen
     return C1 or _rounded(chosen.C1), _rounded(chosen.C3)
 
 
-def _at_pulls(
-    layer: HiddenLayer, M: np.ndarray, rows: Block, pulls: Sequence[float], C1: float | None
-) -> list[_Tried]:
+def _at_strengths(
+    layer: HiddenLayer, M: np.ndarray, rows: Block, strengths: Sequence[float], C1: float | None
+) -> list[_Candidate]:
     H, mean_eigenvalue = _hidden(layer, rows), np.trace(M) / len(M) or 1.0
-    ratios = np.array(pulls) / mean_eigenvalue
+    ratios = np.array(strengths) / mean_eigenvalue
     return _feasible(lambda r: _best_ridge(layer, _whitened(H, M, r), rows, r, C1), ratios)
 
 
-def _feasible(attempt: Callable[[float], _Tried], values: np.ndarray) -> list[_Tried]:
+def _feasible(attempt: Callable[[float], _Candidate], values: np.ndarray) -> list[_Candidate]:
     """The candidates for `values`, less those whose ridge is lost in the rounding of C3·M."""
 
-    def guarded(value: float) -> _Tried | None:
+    def guarded(value: float) -> _Candidate | None:
         try:
             return attempt(value)
         except np.linalg.LinAlgError:
@@ -211,7 +213,7 @@ def _targets(rows: Block) -> np.ndarray:
     return (rows.y[:, None] == np.arange(rows.y.max() + 1)) - 1.0
 
 
-def _planes(candidate: _Tried, M: Any, rows: Block) -> np.ndarray:
+def _planes(candidate: _Candidate, M: np.ndarray | float, rows: Block) -> np.ndarray:
     H = _hidden(candidate.layer, rows)
     weighted = H.T * rows.weight
     system = weighted @ H + candidate.C3 * M + candidate.C1 * np.eye(H.shape[1])
@@ -220,7 +222,7 @@ def _planes(candidate: _Tried, M: Any, rows: Block) -> np.ndarray:
 
 def _best_ridge(
     layer: HiddenLayer, H: np.ndarray, rows: Block, ratio: float, C1: float | None
-) -> _Tried:
+) -> _Candidate:
     """The best C1, or the given one, with C3 = ratio·C1; H is whitened for that ratio."""
     ridges = SEARCHED_RIDGES * ridge_unit(H, rows) if C1 is None else np.array([C1])
     targets, tried = _targets(rows), []
@@ -229,7 +231,7 @@ def _best_ridge(
         scores = np.square(softmax(factor * held_out, axis=1) - targets - 1).sum(axis=1)
         score = float(np.average(scores, weights=rows.weight))
         errors = int((held_out.argmax(axis=1) != rows.y).sum())
-        tried.append(_Tried(layer, ridge, ridge * ratio, scores, score, loss, errors))
+        tried.append(_Candidate(layer, ridge, ridge * ratio, scores, score, loss, errors))
     best = min(tried, key=lambda candidate: round(candidate.log_loss, 6))
     if layer.kind not in ANCHOR_KINDS:
         return best
@@ -237,7 +239,7 @@ def _best_ridge(
     return next(candidate for candidate in tried if not best.beats(candidate, rows, 0.5))
 
 
-def _score(candidate: _Tried) -> float:
+def _score(candidate: _Candidate) -> float:
     return round(candidate.score, 6)
 
 

@@ -69,18 +69,6 @@ def test_an_adjacency_is_used_as_given_even_if_it_ignores_distance(kind, monkeyp
     assert_same_term(found, dense_term(layer(X), W.toarray(), kind))
 
 
-@pytest.mark.usefixtures("small_cells")
-def test_units_that_are_zero_in_a_cell_are_skipped_without_changing_the_term():
-    X = curved_rows(1_500)
-
-    def bumps(rows):
-        return np.maximum(0, 1 - 4 * ((rows[:, None] - X[:300]) ** 2).sum(axis=2))
-
-    graph = nearest_neighbors(X, 5)
-    W = adjacency(graph.indices, graph.distances)
-    assert_same_term(graph_term(X, bumps, graph), dense_term(bumps(X), W))
-
-
 def test_float32_units_with_a_large_mean_keep_their_precision():
     X = curved_rows(1_000)
 

@@ -4,6 +4,7 @@ import pytest
 from dask import delayed
 from scipy import sparse
 
+from dask_twelm._passes.exchange import Flow
 from dask_twelm._passes.rows import Rows
 from dask_twelm._passes.runner import Runner
 
@@ -57,8 +58,8 @@ def test_graphs_of_any_shape_run_on_a_cluster(client, prepare):
 def test_small_chunks_share_a_task():
     with Runner() as runner:
         rows = Rows.open(runner, da.ones((6000, 3), chunks=(20, 3)) + 1)
-        graph, _ = rows.tasks("count", len)
-    assert len(graph) <= runner.threads
+    assert len(rows) <= runner.threads
+    assert not rows.graph
 
 
 def test_fingerprint_follows_content_and_order_only():
@@ -94,3 +95,23 @@ def test_one_value_that_changes_between_passes_is_noticed(labels, change):
     arrays[change][-1] = arrays[change][0]
     with pytest.raises(ValueError, match="changed between two passes"):
         rows.reduce("count", len)
+
+
+def test_a_held_column_and_further_rows_join_every_pass(client):
+    with Runner() as runner:
+        rows = Rows.open(runner, da.from_array(X[:4000], chunks=(500, 3)))
+        rows = rows.concat(Rows.open(runner, X[4000:]), "more")
+        flow = Flow(runner)
+        labels = flow.hold("labels", rows.feed(flow, "labels", lambda block: block.index))
+        total, count = rows.with_column("y", labels).reduce("sum", weighted_sum)
+    np.testing.assert_allclose(total, y @ X)
+    assert (count, rows.n_rows, rows.source.passes) == (6000, 6000, 2)
+
+
+def test_a_change_is_noticed_in_a_pass_that_feeds_an_exchange():
+    live = X.copy()
+    rows = Rows.open(Runner(), da.from_delayed(delayed(lambda: live)(), X.shape, float))
+    rows.reduce("count", len)
+    live[17, 0] += 1
+    with pytest.raises(ValueError, match="changed between two passes"):
+        rows.regroup(lambda block: block.index % 2, 2)

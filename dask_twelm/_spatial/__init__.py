@@ -1,0 +1,1 @@
+"""Ways to divide points in space among cells."""
