@@ -66,7 +66,7 @@ def stack(pieces: Sequence[Any]) -> Any:
 
 
 def dense(matrix: Matrix) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
+    return sparse.csr_array(matrix).toarray() if sparse.issparse(matrix) else np.asarray(matrix)
 
 
 def n_bytes(array: Any) -> int:

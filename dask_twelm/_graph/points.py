@@ -34,7 +34,7 @@ class Space:
 
     def tiles(self, X: Matrix) -> Iterator[tuple[slice, Matrix]]:
         """The points of `X`, a few megabytes at a time."""
-        width = X.nnz // max(1, X.shape[0]) if sparse.issparse(X) else X.shape[1]
+        width = X.size // max(1, X.shape[0])  # the size of a sparse array counts what it stores
         for span in spans(X.shape[0], max(256, _TILE_VALUES // max(64, width))):
             yield span, self.points(X[span])
 
@@ -94,7 +94,7 @@ def _on_unit_sphere(points: Matrix) -> Matrix:
     lengths = np.sqrt(squared_norms(points))
     empty = (lengths == 0).astype(np.float64)[:, None]
     lengths[lengths == 0] = 1
-    if sparse.issparse(points):
-        points.data /= np.repeat(lengths, np.diff(points.indptr))
-        return sparse.csr_array(sparse.hstack([points, sparse.csr_array(empty)], format="csr"))
-    return np.hstack([points / lengths[:, None], empty])
+    if isinstance(points, np.ndarray):
+        return np.hstack([points / lengths[:, None], empty])
+    points.data /= np.repeat(lengths, np.diff(points.indptr))
+    return sparse.csr_array(sparse.hstack([points, sparse.csr_array(empty)], format="csr"))

@@ -43,7 +43,7 @@ class GraphSurvey:
     def width(self) -> int:
         """The number of values in a point."""
         if sparse.issparse(self.sample):
-            return max(8, 2 * self.sample.nnz // max(1, self.sample.shape[0]))
+            return max(8, 2 * self.sample.size // max(1, self.sample.shape[0]))
         return self.sample.shape[1]
 
     @property

@@ -71,8 +71,10 @@ def graph_term(
     if not callable(transform):
         raise TypeError("hidden_layer must be a fitted transformer, or a function of rows.")
     hidden = partial(_floating, transform)
-    own = isinstance(hidden_layer, HiddenLayer)
-    table = hidden_layer.table(X, "hidden_layer", sized=True) if own else as_table(X)
+    if isinstance(hidden_layer, HiddenLayer):
+        table = hidden_layer.table(X, "hidden_layer", sized=True)
+    else:
+        table = as_table(X)
     with runner_for(table) as runner:
         rows = Rows.open(runner, table.array).map(require_finite)
         n_hidden = rows.reduce("graph-width", _width, hidden, combine=max)

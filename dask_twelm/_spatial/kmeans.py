@@ -24,7 +24,7 @@ def k_means(points: Matrix, start: Matrix, n_steps: int, dtype: type = np.float6
     unit = abs(points).max() or 1.0
     # With a column of ones, one product ranks the centres.
     join = partial(sparse.hstack, format="csr") if sparse.issparse(points) else np.hstack
-    extended = join([points / unit, np.ones((n_rows, 1))]).astype(dtype)
+    extended: Matrix = join([points / unit, np.ones((n_rows, 1))]).astype(dtype)
     tiles = [extended[span] for span in spans(n_rows, _TILE_ROWS)]
     for _ in range(n_steps):
         ranker = np.vstack([centres.T / unit, -np.square(centres / unit).sum(axis=1) / 2])
