@@ -70,6 +70,19 @@ def distinct(block: Block, seed: int) -> Block:
     return replace(block.take(first), weight=weight, copies=copies)
 
 
+def learning_share(block: Block) -> np.ndarray:
+    """Which rows of a sample a layer may read the labels of: three in four, or whole groups.
+
+    The others are left to judge it. No seed has a say, so that they can also judge a layer that
+    comes from another fit to the same rows.
+    """
+    if block.groups is not None:
+        keys, group_of = np.unique(value_hashes(block.groups.astype(object)), return_inverse=True)
+        if len(keys) >= 4:
+            return group_of >= max(len(keys) // 4, 2)
+    return draw(row_hashes(block.X), 0) < 0.75
+
+
 def held_out_share(rows: Block) -> np.ndarray:
     """How much of a row's weight leave-one-out takes away: all, or one copy's if it recurs."""
     if rows.copies is None:

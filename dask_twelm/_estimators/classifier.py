@@ -1,88 +1,41 @@
-"""From planes to scores, labels and accuracy."""
+"""What every classifier offers: labels, scores, probabilities and accuracy."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 
 from .._data.block import Block
 from .._data.labels import UNLABELED, encode
-from .._layers.hidden import HiddenLayer
-from .._memory import require_memory
-from .._passes.mapping import map_rows
-from .._solvers.objective import Penalty
-from .._solvers.solve import Labeled
-from .._tuning import choice
-from .base import HiddenLayerModel
-from .training_set import TrainingSet
+from .._fitting.scores import Scorer
+from .._fitting.spec import FitSpec, GivenGraph, GraphSpec, TrainingSet
+from .._fitting.tasks import Classification
+from .._types import Column, Input, Label
+from .base import Model
 
 _NEW_CLASS = -2
 
 
-@dataclass(frozen=True)
-class Scorer:
-    """The part of a classifier that travels to the workers."""
-
-    layer: HiddenLayer
-    planes: np.ndarray
-
-    def scores(self, X: Any) -> np.ndarray:
-        return class_scores(self.layer.product(X, self.planes))
-
-    def codes(self, X: Any) -> np.ndarray:
-        return self.scores(X).argmax(axis=1)
-
-    def labels(self, classes: np.ndarray, X: Any) -> np.ndarray:
-        return classes[self.codes(X)]
-
-    def decisions(self, X: Any) -> np.ndarray:
-        scores = self.scores(X)
-        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
-
-    def __sizeof__(self) -> int:
-        return self.layer.__sizeof__()
-
-
-def class_scores(margins: np.ndarray) -> np.ndarray:
-    """A score for each class, also where two classes share a single plane."""
-    return np.hstack([-margins, margins]) / 2 if margins.shape[1] == 1 else margins
-
-
-def plane_scales(coef: np.ndarray, decision: str) -> np.ndarray:
-    """What a decision rule multiplies each plane's margins by."""
-    lengths = np.linalg.norm(coef, axis=1)
-    return 1 / np.where(lengths > 0, lengths, 1) if decision == "normalized" else np.ones(len(coef))
-
-
-class HiddenLayerClassifier(ClassifierMixin, HiddenLayerModel):
+class Classifier(ClassifierMixin, Model):
     """Picks the class whose row of `coef_` scores highest."""
 
-    C1: float | str
-    class_weight: Any
-    missing_label: Any
-    classes_: np.ndarray
-    C1_: float
+    _has_probabilities: ClassVar[bool] = True
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    classes_: np.ndarray
+
+    def fit(self, X: Input, y: Input, sample_weight: Input = None, groups: Input = None) -> Self:
         """Fit to X, of shape (n_rows, n_features), and the labels y, in memory or lazy.
 
         A row's weight multiplies its term in the objective. Rows that share a value in `groups` are
         held out together when settings are chosen and probabilities are calibrated.
         """
-        table = self._training_table(X)
-        with self._fitting(table) as runner:
-            data = self._survey(table, self._open(runner, table, y, sample_weight, groups))
-            classes, labeled = self._labeled(data)
-            layer, C1 = self._design(data, labeled)
-            self._fit_planes(data, classes, labeled, layer, Penalty(C1))
-        return self
+        return self._fit(TrainingSet(X, y, sample_weight, groups))
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Input) -> Column:
         """Scores of shape (n_rows, n_classes); for two classes, the second's less the first's.
 
         Lazy X gives a lazy Dask array. Rows left out by `missing="skip"` get NaN.
@@ -91,7 +44,7 @@ class HiddenLayerClassifier(ClassifierMixin, HiddenLayerModel):
         width = None if len(self.classes_) == 2 else len(self.classes_)
         return self._map("decision", table, self._scorer().decisions, float, width)
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Input) -> Column:
         """The class of each row; a lazy Dask array for lazy X.
 
         Rows left out by `missing="skip"` get `missing_label`.
@@ -101,13 +54,21 @@ class HiddenLayerClassifier(ClassifierMixin, HiddenLayerModel):
         labels = partial(self._scorer().labels, self.classes_)
         return self._map("predict", table, labels, dtype, fill=fill)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    @available_if(lambda self: self._has_probabilities)
+    def predict_proba(self, X: Input) -> Column:
+        """Calibrated probabilities of shape (n_rows, n_classes), largest for the predicted class.
+
+        Lazy X gives a lazy Dask array. Rows left out by `missing="skip"` get NaN.
+        """
+        table = self._table(X)
+        probabilities = partial(self._scorer().probabilities, self.calibration_[self._decision])
+        return self._map("probability", table, probabilities, float, len(self.classes_))
+
+    def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """The accuracy on the labelled rows, from one pass over the data."""
-        table = self._table(X, sized=True)
-        codes = dict.fromkeys([None, *self._unlabeled_markers()], UNLABELED)
-        codes |= {label: k for k, label in enumerate(self.classes_.tolist())}
-        with self._runner(table) as runner:
-            rows = self._open(runner, table, y, sample_weight, None, to_fit=False)
+        with self._rows_to_score(X, y, sample_weight) as rows:
+            codes = dict.fromkeys([None, *getattr(self, "unlabeled_", ())], UNLABELED)
+            codes |= {label: k for k, label in enumerate(self.classes_.tolist())}
             right, known, total = rows.reduce("score", _tally, self._scorer(), codes)
         if not total:
             raise ValueError("There is no labelled row to score. Pass rows with labels.")
@@ -116,61 +77,17 @@ class HiddenLayerClassifier(ClassifierMixin, HiddenLayerModel):
             raise ValueError(f"The labels in y are not of the type of the classes {self.classes_}.")
         return float(right / total)
 
-    def _design(self, data: TrainingSet, labeled: Labeled) -> tuple[HiddenLayer, float]:
-        """The layer and C1."""
-        runner, n_classes = data.rows.runner, len(labeled.class_totals)
+    def _make_spec(self, **given: object) -> FitSpec:
+        return super()._make_spec(task=self._make(Classification), **given)
 
-        def choose() -> tuple[HiddenLayer, float]:
-            rows = labeled.representative(choice.SAMPLE_ROWS)
-            C1 = self.C1_ if self._is_warm and self.C1 == "auto" else self.C1
-            with runner.progress.phase("choice"):
-                return self._choose(data, rows, *choice.class_targets(rows, n_classes), C1)
-
-        self._require_memory_early(data.rows, self._n_grams(n_classes))
-        layer, C1 = data.checkpoint.phase("layer", choose)
-        require_memory(
-            data.rows,
-            n_hidden=layer.n_hidden,
-            n_planes=self._n_grams(n_classes),
-            n_classes=n_classes,
-        )
-        runner.progress.say(f"{layer.kind} layer, {layer.scaling.method} scaling, C1 = {C1:g}")
-        return self._ready(layer, data, labeled.n_rows), C1
-
-    def _n_grams(self, n_classes: int) -> int:
-        """How many planes need L×L matrices of their own."""
-        return n_classes
-
-    def _fit_planes(
-        self,
-        data: TrainingSet,
-        classes: np.ndarray,
-        labeled: Labeled,
-        layer: HiddenLayer,
-        penalty: Penalty,
-    ) -> None:
-        """Minimise the subclass's loss plus the penalty, and set the fitted attributes."""
-        raise NotImplementedError
-
-    def _labeled(self, data: TrainingSet, markers: Collection[Any] = ()) -> tuple[Any, Labeled]:
-        """The classes and the labelled rows."""
-        return data.labeled(self.class_weight, markers)
-
-    def _unlabeled_markers(self) -> Collection[Any]:
-        """The labels that marked rows as unlabelled in the fit."""
-        return ()
+    @property
+    def _decision(self) -> str:
+        return getattr(self, "decision", "raw")
 
     def _scorer(self) -> Scorer:
-        scales = plane_scales(self.coef_, getattr(self, "decision", "raw"))
-        return Scorer(self.hidden_layer_, scales[:, None] * self.coef_)
+        return Scorer.of(self.hidden_layer_, self.coef_, self._decision)
 
-    def _map(
-        self, name: str, table: Any, function: Callable[..., Any], *shape: Any, **how: Any
-    ) -> Any:
-        carries = self.hidden_layer_.__sizeof__()
-        return map_rows(name, table, function, self.missing, *shape, carries=carries, **how)
-
-    def _label_dtype(self) -> tuple[np.dtype, Any]:
+    def _label_dtype(self) -> tuple[np.dtype, object]:
         """A dtype that holds the classes and the label of skipped rows, and that label."""
         classes, fill = self.classes_, self.missing_label
         if self.missing != "skip":
@@ -183,7 +100,43 @@ class HiddenLayerClassifier(ClassifierMixin, HiddenLayerModel):
         return np.promote_types(classes.dtype, np.min_scalar_type(fill)), fill
 
 
-def _tally(block: Block, scorer: Scorer, codes: dict[Any, int]) -> tuple[float, float, float]:
+class GraphClassifier(Classifier):
+    """Learns from unlabelled rows too, through a graph of nearest neighbours."""
+
+    def fit(
+        self,
+        X: Input,
+        y: Input,
+        sample_weight: Input = None,
+        groups: Input = None,
+        *,
+        X_unlabeled: Input = None,
+        graph: GivenGraph = None,
+    ) -> Self:
+        """Fit to rows of which some have labels, in memory or lazy.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,)
+            Labels, and the marker `unlabeled` for rows without one.
+        sample_weight : array-like of shape (n_rows,), optional
+            Multiplies a labelled row's term. Zero leaves a row out, of the graph too.
+        groups : array-like of shape (n_rows,), optional
+            Rows that share a value are held out together when settings are chosen.
+        X_unlabeled : array-like of shape (n_more_rows, n_features), optional
+            Further rows, all without labels.
+        graph : NeighborGraph or symmetric SciPy sparse matrix, optional
+            A graph on the rows of X followed by those of `X_unlabeled`. A matrix is the adjacency
+            W itself. By default the graph is built from the scaled rows.
+        """
+        return self._fit(TrainingSet(X, y, sample_weight, groups, X_unlabeled, graph))
+
+    def _make_spec(self, **given: object) -> FitSpec:
+        return super()._make_spec(**{"graph": self._make(GraphSpec)} | given)
+
+
+def _tally(block: Block, scorer: Scorer, codes: dict[Label, int]) -> tuple[float, float, float]:
     """The weight of the rows that are right, of known classes, and labelled."""
     truth = encode(block.y, codes, _NEW_CLASS)
     block, truth = block.take(truth != UNLABELED), truth[truth != UNLABELED]

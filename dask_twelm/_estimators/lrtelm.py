@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from numpy.typing import DTypeLike
 
-from .._types import Place
-from .planes import PlaneClassifier
+from .._fitting.methods import PiecewiseQuadratic
+from .._fitting.spec import FitSpec, Weight
+from .._fitting.tasks import ClassWeight
+from .._layers.activations import Activation
+from .._layers.registry import Hidden
+from .._losses.twin_hinge import TwinHinge
+from .._types import Label, Place, Seed
+from .classifier import Classifier
 
 
-class LRTELMClassifier(PlaneClassifier):
+class LRTELMClassifier(Classifier):
     """Lagrangian regularised twin extreme learning machine.
 
     Each class gets a plane β in a fixed hidden layer h(x), which stays near 0 on the class's own
@@ -87,41 +93,27 @@ class LRTELMClassifier(PlaneClassifier):
         self,
         n_hidden: int = 1000,
         *,
-        hidden: Any = "auto",
-        activation: Any = "sigmoid",
+        hidden: Hidden = "auto",
+        activation: Activation = "sigmoid",
         scaling: str | None = "auto",
-        C1: float | str = "auto",
+        C1: Weight = "auto",
         C2: float = 1.0,
         solver: str = "auto",
         accelerate: bool = True,
         decision: str = "raw",
         tol: float = 1e-4,
         max_iter: int | None = None,
-        dtype: Any = "auto",
-        class_weight: Any = None,
-        random_state: Any = None,
+        dtype: DTypeLike = "auto",
+        class_weight: ClassWeight = None,
+        random_state: Seed = None,
         missing: str = "error",
-        missing_label: Any = None,
+        missing_label: Label = None,
         warm_start: bool = False,
         checkpoint: Place | None = None,
         verbose: bool | int = False,
     ) -> None:
-        self.n_hidden = n_hidden
-        self.hidden = hidden
-        self.activation = activation
-        self.scaling = scaling
-        self.C1 = C1
-        self.C2 = C2
-        self.solver = solver
-        self.accelerate = accelerate
-        self.decision = decision
-        self.tol = tol
-        self.max_iter = max_iter
-        self.dtype = dtype
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.missing = missing
-        self.missing_label = missing_label
-        self.warm_start = warm_start
-        self.checkpoint = checkpoint
-        self.verbose = verbose
+        self._store(locals())
+
+    def _spec(self) -> FitSpec:
+        method = self._make(PiecewiseQuadratic, loss=TwinHinge(self.C2))
+        return self._make_spec(method=method)

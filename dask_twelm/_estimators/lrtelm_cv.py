@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from collections.abc import Sequence
 
-from .._solvers.objective import Penalty
+from numpy.typing import DTypeLike
+
+from .._fitting.spec import FitSpec, Weight
+from .._fitting.tasks import ClassWeight
+from .._layers.activations import Activation
+from .._layers.registry import Hidden
+from .._tuning.folds import Splitter
+from .._tuning.scoring import Scoring
+from .._types import Label, Seed
+from .classifier import Classifier
 from .lrtelm import LRTELMClassifier
-from .search import PlaneSearch
+from .searching import best_estimator, search_spec
+from .settings import SEARCH_RULES
 
 
-class LRTELMClassifierCV(PlaneSearch):
+class LRTELMClassifierCV(Classifier):
     """`LRTELMClassifier` with `n_hidden`, C1 and C2 chosen by cross-validation, out of core.
 
     The scaling and the layer are learnt once, without labels. All candidates and folds then share
@@ -42,59 +52,36 @@ class LRTELMClassifierCV(PlaneSearch):
         The refitted model, which this estimator also is.
     """
 
-    _plain = LRTELMClassifier
+    _rules = SEARCH_RULES
 
     def __init__(
         self,
-        n_hidden: Any = 1000,
+        n_hidden: int | Sequence[int] = 1000,
         *,
-        hidden: Any = "auto",
-        activation: Any = "sigmoid",
+        hidden: Hidden = "auto",
+        activation: Activation = "sigmoid",
         scaling: str | None = "auto",
-        C1: Any = "auto",
-        C2: Any = 1.0,
-        cv: Any = 5,
-        scoring: Any = None,
+        C1: Weight | Sequence[float] = "auto",
+        C2: float | Sequence[float] = 1.0,
+        cv: int | Splitter = 5,
+        scoring: Scoring = None,
         max_memory: float | None = None,
         decision: str = "raw",
         tol: float = 1e-4,
         max_iter: int | None = None,
-        dtype: Any = "auto",
-        class_weight: Any = None,
-        random_state: Any = None,
+        dtype: DTypeLike = "auto",
+        class_weight: ClassWeight = None,
+        random_state: Seed = None,
         missing: str = "error",
-        missing_label: Any = None,
+        missing_label: Label = None,
         verbose: bool | int = False,
     ) -> None:
-        self.n_hidden = n_hidden
-        self.hidden = hidden
-        self.activation = activation
-        self.scaling = scaling
-        self.C1 = C1
-        self.C2 = C2
-        self.cv = cv
-        self.scoring = scoring
-        self.max_memory = max_memory
-        self.decision = decision
-        self.tol = tol
-        self.max_iter = max_iter
-        self.dtype = dtype
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.missing = missing
-        self.missing_label = missing_label
-        self.verbose = verbose
+        self._store(locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Search and refit. Weights count in the fits and the scores; `groups` go to `cv`."""
-        table = self._training_table(X)
-        with self._fitting(table) as runner:
-            data = self._survey(table, self._open(runner, table, y, sample_weight, groups))
-            classes, labeled = self._labeled(data)
-            widest = self._label_free_layer(data, labeled)
-            grid = [
-                (layer, [(named | {"C1": C1}, Penalty(C1)) for C1 in self._ridges(data, layer)])
-                for named, layer in self._layers(widest)
-            ]
-            self._search_and_refit(data, classes, labeled, grid)
-        return self
+    @property
+    def best_estimator_(self) -> LRTELMClassifier:
+        """The refitted model as a plain estimator, which can be saved whatever `cv` is."""
+        return best_estimator(self, LRTELMClassifier)
+
+    def _spec(self) -> FitSpec:
+        return search_spec(self)

@@ -2,73 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from numpy.typing import DTypeLike
 
-import numpy as np
-
-from .._graph.spreading import spread_labels
-from .._layers.hidden import HiddenLayer
-from .._passes.survey import survey
-from .._solvers.solve import Labeled
-from .._types import Place
-from .graph_model import GraphClassifier
-from .graph_rows import Label
-from .planes import PlaneClassifier
-from .settings import FLAG, Rule
-from .training_set import TrainingSet
+from .._fitting.methods import PiecewiseQuadratic
+from .._fitting.spec import FitSpec, Weight
+from .._fitting.tasks import ClassWeight
+from .._layers.activations import Activation
+from .._layers.registry import Hidden
+from .._losses.twin_hinge import TwinHinge
+from .._types import Label, Place, Seed
+from .classifier import GraphClassifier
 
 
-class ManifoldClassifier(GraphClassifier):
-    """The fit with a graph term; a second base class brings the loss."""
-
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
-        *,
-        X_unlabeled: Any = None,
-        graph: Any = None,
-    ) -> Self:
-        """Fit to rows of which some have labels, in memory or lazy.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_rows, n_features)
-        y : array-like of shape (n_rows,)
-            Labels, and the marker `unlabeled` for rows without one.
-        sample_weight : array-like of shape (n_rows,), optional
-            Multiplies a labelled row's term. Zero leaves a row out, of the graph too.
-        groups : array-like of shape (n_rows,), optional
-            Rows that share a value are held out together when settings are chosen.
-        X_unlabeled : array-like of shape (n_more_rows, n_features), optional
-            Further rows, all without labels.
-        graph : NeighborGraph or symmetric SciPy sparse matrix, optional
-            A graph on the rows of X followed by those of `X_unlabeled`. A matrix is the adjacency
-            W itself. By default the graph is built from the scaled rows.
-        """
-        tables = self._training_tables(X, X_unlabeled)
-        with self._fitting(*tables) as runner:
-            data, classes, labeled = self._survey_all(runner, tables, y, sample_weight, groups)
-            layer = self._graph_layer(data, labeled)
-            self._fit_with_graph(data, classes, labeled, layer, graph)
-        return self
-
-    def _fit_with_graph(
-        self,
-        data: TrainingSet,
-        classes: np.ndarray,
-        labeled: Labeled,
-        layer: HiddenLayer,
-        graph: Any,
-    ) -> None:
-        penalty = self._graph_penalty(data, labeled, layer, graph)
-        self._fit_planes(data, classes, labeled, layer, penalty)
-
-
-class LapLRTELMClassifier(ManifoldClassifier, PlaneClassifier):
+class LapLRTELMClassifier(GraphClassifier):
     """Laplacian LRTELM: twin planes that also vary little between neighbouring rows.
 
     Each plane minimises the objective of `LRTELMClassifier` on the labelled rows, plus
@@ -118,23 +64,21 @@ class LapLRTELMClassifier(ManifoldClassifier, PlaneClassifier):
         The labels that were read as "unlabelled", and that `score` skips. None stands for NaN too.
     """
 
-    _rules: ClassVar[dict[str, Rule]] = GraphClassifier._rules | {"spread_labels": FLAG}
-
     def __init__(
         self,
         n_hidden: int = 1000,
         *,
-        hidden: Any = "auto",
-        activation: Any = "sigmoid",
+        hidden: Hidden = "auto",
+        activation: Activation = "sigmoid",
         scaling: str | None = "auto",
-        C1: float | str = "auto",
+        C1: Weight = "auto",
         C2: float = 1.0,
-        C3: float | str = "auto",
+        C3: Weight = "auto",
         n_neighbors: int = 7,
         metric: str = "euclidean",
         edge_weights: str = "heat",
         laplacian: str = "unnormalized",
-        unlabeled: Any = "auto",
+        unlabeled: Label = "auto",
         max_unlabeled: int | None = None,
         max_cell_rows: int | None = None,
         spread_labels: bool = False,
@@ -143,61 +87,17 @@ class LapLRTELMClassifier(ManifoldClassifier, PlaneClassifier):
         decision: str = "raw",
         tol: float = 1e-4,
         max_iter: int | None = None,
-        dtype: Any = "auto",
-        class_weight: Any = None,
-        random_state: Any = None,
+        dtype: DTypeLike = "auto",
+        class_weight: ClassWeight = None,
+        random_state: Seed = None,
         missing: str = "error",
-        missing_label: Any = None,
+        missing_label: Label = None,
         warm_start: bool = False,
         checkpoint: Place | None = None,
         verbose: bool | int = False,
     ) -> None:
-        self.n_hidden = n_hidden
-        self.hidden = hidden
-        self.activation = activation
-        self.scaling = scaling
-        self.C1 = C1
-        self.C2 = C2
-        self.C3 = C3
-        self.n_neighbors = n_neighbors
-        self.metric = metric
-        self.edge_weights = edge_weights
-        self.laplacian = laplacian
-        self.unlabeled = unlabeled
-        self.max_unlabeled = max_unlabeled
-        self.max_cell_rows = max_cell_rows
-        self.spread_labels = spread_labels
-        self.solver = solver
-        self.accelerate = accelerate
-        self.decision = decision
-        self.tol = tol
-        self.max_iter = max_iter
-        self.dtype = dtype
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.missing = missing
-        self.missing_label = missing_label
-        self.warm_start = warm_start
-        self.checkpoint = checkpoint
-        self.verbose = verbose
+        self._store(locals())
 
-    def _fit_with_graph(
-        self,
-        data: TrainingSet,
-        classes: np.ndarray,
-        labeled: Labeled,
-        layer: HiddenLayer,
-        graph: Any,
-    ) -> None:
-        if self.spread_labels:
-            graph = self._attach(data, layer, graph)
-            edges = graph.edges(self.n_neighbors, self.edge_weights)
-            rows = spread_labels(graph, edges, classes, Label.ABSENT)
-            found = survey(rows, data.seed, unit_length=self._unit_length)
-            data = replace(data, rows=rows, survey=found)
-            classes, labeled = data.labeled(self.class_weight, [Label.ABSENT])
-            if self.hidden == "auto":
-                # With labels everywhere, a smooth layer draws finer borders than anchors can.
-                layer = self._labels_only(data, labeled, "auto")[0]
-                layer = self._ready(layer, data, data.survey.n_rows)
-        super()._fit_with_graph(data, classes, labeled, layer, graph)
+    def _spec(self) -> FitSpec:
+        method = self._make(PiecewiseQuadratic, loss=TwinHinge(self.C2))
+        return self._make_spec(method=method)

@@ -2,48 +2,58 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import Any
 
+from sklearn.base import BaseEstimator
+
+import dask_twelm
+
+from .._fitting.released import AS_RELEASED
 from .._io.archive import read_archive, write_archive
-from .._types import Place
-from .encoding import Arrays, decode, encode
+from .._io.codec import NEWEST_FORMAT, decode, encode
+from .._types import Place, StorageOptions
+from .attributes import OF_A_SEARCH
 
-_FORMAT, _VERSION = "dask-twelm model", 1
+_FORMAT = "dask-twelm model"
+# A reader of format 1 would overlook any other attribute, and could then predict wrongly.
+_IN_FORMAT_1 = {
+    *("hidden_layer_", "hidden_", "scaling_", "n_features_in_", "feature_names_in_", "coef_"),
+    *("C1_", "n_passes_", "classes_", "history_", "n_iter_", "calibration_", "gram_", "cross_"),
+    *("C3_", "graph_recall_", "n_unlabeled_", "unlabeled_", *OF_A_SEARCH),
+}
 
 
-def save(model: Any, path: Place, storage_options: dict[str, Any] | None) -> None:
+def save(model: BaseEstimator, path: Place, storage_options: StorageOptions) -> None:
     name = type(model).__name__
-    if _public_class(name) is not type(model):
+    if getattr(dask_twelm, name, None) is not type(model):
         raise ValueError(f"{name} is not one of this library's classes. Save it with pickle.")
     # A checkpoint's URL may hold credentials, and has done its job.
     settings = {k: None if k == "checkpoint" else v for k, v in model.get_params(False).items()}
     fitted = {k: v for k, v in vars(model).items() if k.endswith("_") and not k.startswith("_")}
-    arrays: Arrays = {}
+    oldest = 1 if fitted.keys() <= _IN_FORMAT_1 else 2
+    version, values, arrays = encode(settings | fitted, oldest)
     header = {
         "format": _FORMAT,
-        "version": _VERSION,
+        "version": version,
         "class": name,
-        "params": {k: encode(v, k, arrays) for k, v in settings.items()},
-        "fitted": {k: encode(v, k, arrays) for k, v in fitted.items()},
+        "params": {key: values[key] for key in settings},
+        "fitted": {key: values[key] for key in fitted},
     }
     write_archive(path, header, arrays, storage_options)
 
 
-def load(path: Place, *, storage_options: dict[str, Any] | None = None) -> Any:
+def load(path: Place, *, storage_options: StorageOptions = None) -> Any:
     """Open a model that `save` wrote, from a path or an fsspec URL. No code in the file is run."""
-    header, arrays = read_archive(path, _FORMAT, _VERSION, storage_options)
-    estimator = _public_class(header["class"])
+    header, arrays = read_archive(path, _FORMAT, NEWEST_FORMAT, storage_options)
     try:
-        model = estimator(**{k: decode(v, arrays) for k, v in header["params"].items()})
+        estimator = getattr(dask_twelm, header["class"])
+        if not issubclass(estimator, BaseEstimator):
+            raise TypeError(estimator)
+        lacking = {k: AS_RELEASED[k] for k in AS_RELEASED.keys() & estimator().get_params()}
+        model = estimator(**lacking | {k: decode(v, arrays) for k, v in header["params"].items()})
         vars(model).update({k: decode(v, arrays) for k, v in header["fitted"].items()})
-    except (KeyError, TypeError) as error:
+    except (AttributeError, KeyError, TypeError) as error:
         raise ValueError(
             f"This {header['class']} file is damaged, or needs a newer dask-twelm: {error!r}"
         ) from None
     return model
-
-
-def _public_class(name: str) -> Any:
-    found = getattr(import_module("dask_twelm"), name, None)
-    return found if isinstance(found, type) and hasattr(found, "get_params") else None

@@ -9,14 +9,18 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.metrics import get_scorer_names
 
+from .._graph.neighbors import METRICS
+from .._graph.term import EDGE_WEIGHTS, LAPLACIANS
 from .._layers.activations import USER_ACTIVATIONS
-from .._layers.learning import KINDS
+from .._layers.registry import LEARNERS
 
 Rule = tuple[str, Callable[[Any], bool]]
 
 
-def one_of(*options: Any) -> Rule:
+def one_of(*options: str | None) -> Rule:
     text = ", ".join(map(repr, options))
     return text, lambda v: (v is None or isinstance(v, str)) and v in options
 
@@ -45,11 +49,15 @@ NOT_NEGATIVE: Rule = "a number of at least 0", lambda v: _is_number(v) and v >= 
 COUNT: Rule = "a positive integer", lambda v: _is_number(v, Integral) and v > 0
 FLAG: Rule = "True or False", lambda v: isinstance(v, bool | np.bool_)
 LABEL: Rule = "a label or None", lambda v: v is None or np.isscalar(v)
+_FLOATS = np.float32, np.float64
 AUTO, NONE = one_of("auto"), one_of(None)
 
 RULES: dict[str, Rule] = {
     "n_hidden": COUNT,
-    "hidden": either(one_of("auto", *KINDS), ("a transformer", lambda v: hasattr(v, "transform"))),
+    "hidden": either(
+        (one_of("auto", *LEARNERS)[0], lambda v: isinstance(v, str) and v in ("auto", *LEARNERS)),
+        ("a transformer", lambda v: hasattr(v, "transform")),
+    ),
     "activation": either(one_of(*USER_ACTIVATIONS), ("a callable", callable)),
     "scaling": one_of("auto", "minmax", "standard", None),
     "C1": either(AUTO, POSITIVE),
@@ -61,7 +69,7 @@ RULES: dict[str, Rule] = {
     "max_iter": either(COUNT, NONE),
     "dtype": either(
         one_of("auto", "float32", "float64"),
-        ("those NumPy types", lambda v: any(v is t for t in (np.float32, np.float64))),
+        ("those NumPy types", lambda v: isinstance(v, type | np.dtype) and v in _FLOATS),
     ),
     "class_weight": either(one_of("balanced", None), ("a dict", lambda v: isinstance(v, dict))),
     "random_state": either(
@@ -74,6 +82,43 @@ RULES: dict[str, Rule] = {
     "warm_start": FLAG,
     "checkpoint": either(("a path", lambda v: isinstance(v, str | os.PathLike)), NONE),
     "verbose": ("a flag", lambda v: isinstance(v, Integral | np.bool_)),
+    "C3": either(AUTO, NOT_NEGATIVE),
+    "n_neighbors": COUNT,
+    "metric": one_of(*METRICS),
+    "edge_weights": one_of(*EDGE_WEIGHTS),
+    "laplacian": one_of(*LAPLACIANS),
+    "unlabeled": LABEL,
+    "max_unlabeled": either(
+        ("an integer of at least 0", lambda v: _is_number(v, Integral) and v >= 0), NONE
+    ),
+    "max_cell_rows": either(COUNT, NONE),
+    "spread_labels": FLAG,
+}
+
+HINGE_RULES = RULES | {
+    "solver": one_of("auto", "sor", "interior-point"),
+    "decision": one_of("raw", "normalized", "nearest"),
+}
+
+SEARCH_RULES = RULES | {
+    "n_hidden": several(COUNT),
+    "C1": either(AUTO, several(POSITIVE)),
+    "C2": several(POSITIVE),
+    "C3": either(AUTO, several(NOT_NEGATIVE)),
+    "n_neighbors": several(COUNT),
+    "cv": (
+        "a number of folds above 1, a splitter, or a list of (train, test) indices",
+        lambda v: (
+            int(v) > 1
+            if isinstance(v, Integral)
+            else hasattr(v, "get_n_splits") or (np.iterable(v) and not isinstance(v, str))
+        ),
+    ),
+    "scoring": (
+        "None, the name of a scikit-learn scorer, or a callable",
+        lambda v: v is None or callable(v) or (isinstance(v, str) and v in get_scorer_names()),
+    ),
+    "max_memory": either(POSITIVE, NONE),
 }
 
 
@@ -81,11 +126,12 @@ class InvalidSetting(ValueError, TypeError):
     """A parameter has the wrong value or type; like scikit-learn's error, it is of both kinds."""
 
 
-def check_settings(model: Any, rules: dict[str, Rule], names: Iterable[str] | None = None) -> None:
-    """Check every parameter, or those of `names` that the model has."""
-    for name in model.get_params(deep=False) if names is None else vars(model).keys() & names:
-        value = getattr(model, name)
-        expected, accepts = rules[name]
+def check_settings(
+    model: BaseEstimator, rules: dict[str, Rule], names: Iterable[str] | None = None
+) -> None:
+    """Check the model's parameters that have a rule, or those among `names`."""
+    for name in sorted(vars(model).keys() & (rules if names is None else names)):
+        value, (expected, accepts) = getattr(model, name), rules[name]
         if not accepts(value):
             raise InvalidSetting(
                 f"The {name!r} parameter of {type(model).__name__} must be {expected}. "

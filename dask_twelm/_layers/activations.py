@@ -7,7 +7,7 @@ loops here have no calls and no branches, so they vectorise, and are accurate to
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
@@ -23,7 +23,7 @@ f32 = np.float32
 _CUTOFF = 40.0
 # Without NaN, which scaling has removed, a clamp is two instructions instead of eight.
 _FASTMATH = {"contract", "nnan", "nsz"}
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": _FASTMATH}
+_OPTIONS = {"error_model": "numpy", "fastmath": _FASTMATH}
 # Adding this rounds a float32 to an integer k, and leaves k + 127 in its lowest bits.
 _ROUNDER = 1.5 * 2**23 + 127
 
@@ -38,7 +38,7 @@ def _low_bits_as_exponent(_context: Any, _value: Any) -> Any:
 
 
 @compiled(inline="always", **_OPTIONS)
-def _exp(x: Any) -> Any:
+def _exp(x: np.float32) -> np.float32:
     """eˣ = 2ᵏ·eʳ, with ln 2 split in two so that r is exact, and Taylor's series for eʳ.
 
     The series is summed in pairs, which the processor can work on side by side.
@@ -104,6 +104,8 @@ def _softmax(tile: np.ndarray) -> None:
     tile /= tile.sum(axis=1, keepdims=True)
 
 
+Activation: TypeAlias = str | Callable[[np.ndarray], np.ndarray]
+
 USER_ACTIVATIONS = ("sigmoid", "tanh", "relu", "sine")
 _IN_PLACE: dict[str, Callable[[np.ndarray], object]] = {
     "sigmoid": _sigmoid,
@@ -115,7 +117,7 @@ _IN_PLACE: dict[str, Callable[[np.ndarray], object]] = {
 }
 
 
-def activate(tile: np.ndarray, activation: str | Callable[[np.ndarray], np.ndarray]) -> None:
+def activate(tile: np.ndarray, activation: Activation) -> None:
     """Apply an activation to a C-ordered tile, in place."""
     if isinstance(activation, str):
         _IN_PLACE[activation](tile)

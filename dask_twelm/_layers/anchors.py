@@ -6,10 +6,8 @@ the regions together. That is why unlabelled rows help it far more than they hel
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -17,15 +15,13 @@ from sklearn.utils.extmath import randomized_svd
 
 from .._data.block import spans
 from .._spatial.kmeans import k_means
+from .._types import Matrix
+from .affine import AffineLayer
 from .hidden import HiddenLayer
+from .layer import Layer, LayerLearner, LearningSet
 from .scaling import Scaling
 
 ANCHOR_KINDS = ("anchor", "soft-anchor")
-
-Projection = Callable[[Any], np.ndarray]
-MoreRows = Callable[[Projection, int], np.ndarray | None]
-"""Projects about so many distinct rows of the whole data set, in random order, if that is worth a
-pass."""
 
 # Anchors lie in the leading principal directions. In all of them, the mean of a few rows keeps
 # enough of their noise to sit nearer to those rows than to any other.
@@ -41,11 +37,10 @@ _TILE_ROWS = 1_024
 _SPARSE_SHARE = 0.03
 
 
-def anchor_layer(
-    scaling: Scaling, sample: Any, n_hidden: int, seed: int, more: MoreRows | None = None
-) -> HiddenLayer:
-    """h = softmax(−‖z − c‖²/T), from a centred `scaling` and distinct rows in random order."""
-    basis, wanted = _leading_directions(scaling, sample, seed), _ROWS_PER_ANCHOR * n_hidden
+def _sharp(data: LearningSet, scaling: Scaling, n_hidden: int) -> AffineLayer:
+    """h = softmax(−‖z − c‖²/T)."""
+    sample, more = data.rows.X, data.more_rows
+    basis, wanted = _leading_directions(scaling, sample, data.seed), _ROWS_PER_ANCHOR * n_hidden
     project = partial(_project, scaling, basis)
     points = more(project, wanted) if more and sample.shape[0] < wanted else None
     points = project(sample[:wanted]) if points is None else points
@@ -54,25 +49,31 @@ def anchor_layer(
     sharpness = 1 / (_TEMPERATURE * _typical_lead(points[:2_000], anchors))
     biases = -sharpness * np.square(anchors).sum(axis=1)
     weights = 2 * sharpness * (anchors if basis is None else anchors @ basis.T)
-    return HiddenLayer("anchor", scaling, count, weights.T.copy(), biases, activation="softmax")
+    return AffineLayer(weights.T.copy(), biases, "softmax")
+
+
+def _warmer(units: Layer) -> AffineLayer:
+    assert isinstance(units, AffineLayer)
+    return replace(units, weights=units.weights / _SOFTER, biases=units.biases / _SOFTER)
+
+
+SHARP = LayerLearner(_sharp)
+SOFT = LayerLearner(lambda *arguments: _warmer(_sharp(*arguments)))
 
 
 def softened(layer: HiddenLayer) -> HiddenLayer:
     """The same anchors at a higher temperature."""
-    assert layer.weights is not None
-    assert layer.biases is not None
-    weights, biases = layer.weights / _SOFTER, layer.biases / _SOFTER
-    return replace(layer, kind="soft-anchor", weights=weights, biases=biases)
+    return replace(layer, kind="soft-anchor", units=_warmer(layer.units))
 
 
-def compact_matrix(layer: HiddenLayer, X: Any) -> Any:
+def compact_matrix(layer: HiddenLayer, X: Matrix) -> Matrix:
     """H for some rows, as a CSR array if the layer is of anchors so sharp that this pays.
 
     A row of anchors sums to one, and is only good to some tens of roundings of that, since its
     exponents are in the hundreds. Entries smaller still can go.
     """
     H = layer.matrix(X)
-    if layer.activation != "softmax":
+    if layer.kind not in ANCHOR_KINDS:
         return H
     counts = 64 * np.finfo(H.dtype).eps < H
     if np.count_nonzero(counts) > _SPARSE_SHARE * H.size:
@@ -82,14 +83,14 @@ def compact_matrix(layer: HiddenLayer, X: Any) -> Any:
     return sparse.csr_array((H.ravel()[places], places % H.shape[1], starts), H.shape, float)
 
 
-def _leading_directions(scaling: Scaling, sample: Any, seed: int) -> np.ndarray | None:
+def _leading_directions(scaling: Scaling, sample: Matrix, seed: int) -> np.ndarray | None:
     if sample.shape[1] <= _DIRECTIONS:
         return None
     z = scaling(sample[: min(_ROWS_FOR_DIRECTIONS, max(200, 2**24 // sample.shape[1]))])
     return randomized_svd(z, min(_DIRECTIONS, len(z)), n_iter=4, random_state=seed)[2].T
 
 
-def _project(scaling: Scaling, basis: np.ndarray | None, X: Any) -> np.ndarray:
+def _project(scaling: Scaling, basis: np.ndarray | None, X: Matrix) -> np.ndarray:
     if basis is None:
         return scaling(X)
     if sparse.issparse(X):

@@ -75,12 +75,9 @@ class HiddenRows:
         if layer is None:
             return False
         size, local = n_rows * self.width * np.dtype(layer.dtype).itemsize, runner.client is None
-        costly = layer.transformer is not None or (
-            layer.weights is not None and layer.n_features_in_ >= 200
-        )
         at_hand = local and not self.rows.source.may_change and size <= _ALWAYS_KEPT_BYTES
         fits = runner.has_room_for(size) and not (local and size > _MOST_LOCAL_BYTES)
-        return fits and (costly or at_hand)
+        return fits and (layer.units.is_costly or at_hand)
 
     def kept_if_worthwhile(self, n_rows: int) -> HiddenRows:
         """The same rows, with H kept between passes if that pays."""

@@ -55,6 +55,18 @@ def class_targets(rows: Block, n_classes: int) -> tuple[np.ndarray, Judge]:
     return targets, lambda scores: sharpness(scores, rows)[1]
 
 
+def unexplained(rows: Block) -> Judge:
+    """A judge of held-out predictions of the rows' real-valued y."""
+    spread = variance(rows.y, rows.weight)
+
+    def judge(outputs: np.ndarray) -> float:
+        errors = np.square(outputs - rows.y).sum(axis=1)
+        # The logarithm keeps apart errors that are tiny beside the spread.
+        return float(np.log(np.average(errors, weights=rows.weight) / spread + 1e-12))
+
+    return judge
+
+
 def columns_are_alike(moments: Moments) -> bool:
     """Whether there are many columns and most span much the same range, as pixels do."""
     ranges = (moments.high - moments.low)[moments.high > moments.low]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
-from sklearn.model_selection import StratifiedGroupKFold, check_cv
+from sklearn.model_selection import BaseCrossValidator, StratifiedGroupKFold, check_cv
 
 from .._data.block import Block
 from .._data.hashing import mix, row_hashes, value_hashes
@@ -14,12 +15,16 @@ from .._data.labels import factorize
 from .._data.sample import RECURRING
 from .._solvers.objective import TEST, TRAIN, UNUSED
 
+Splitter: TypeAlias = BaseCrossValidator | Iterable[tuple[np.ndarray, np.ndarray]]
+
 # More groups than this even out by chance, and placing them one by one would take long.
 _MOST_PLACED_GROUPS = 2_000
 _ANY_FOLD = -1
 
 
-def splitter_roles(cv: Any, y: np.ndarray, groups: Any, labeled: np.ndarray) -> np.ndarray:
+def splitter_roles(
+    cv: int | Splitter, y: np.ndarray, groups: np.ndarray | None, labeled: np.ndarray
+) -> np.ndarray:
     """Every row's roles under a scikit-learn splitter that sees only the `labeled` rows."""
     rows = np.flatnonzero(labeled)
     labels = np.array(y[rows].tolist())

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from scipy.special import softmax
@@ -18,6 +18,10 @@ from sklearn.metrics import get_scorer
 from .._data.block import Block
 from .._solvers.hidden_rows import Tiles
 from .._solvers.objective import TEST
+from .._types import Matrix
+
+Scoring: TypeAlias = str | Callable[..., float] | None
+Scores: TypeAlias = Callable[[Matrix], np.ndarray]
 
 _MOST_COPIES = 10  # for each row, on average
 _LABEL_METRICS = (
@@ -31,7 +35,7 @@ _LABEL_METRICS = (
 )
 
 
-def needs_labels_only(scoring: Any) -> bool:
+def needs_labels_only(scoring: Scoring) -> bool:
     return scoring is None or (isinstance(scoring, str) and scoring.startswith(_LABEL_METRICS))
 
 
@@ -54,7 +58,7 @@ def confusions(block: Block, tiles: Tiles, planes: np.ndarray) -> np.ndarray:
     return found.reshape(*planes.shape[:3], n_classes)
 
 
-def score_confusion(scoring: str | None, confusion: np.ndarray, classes: np.ndarray) -> float:
+def score_confusion(scoring: Scoring, confusion: np.ndarray, classes: np.ndarray) -> float:
     """Each cell of the matrix becomes one weighted row, whose only feature is its prediction."""
     true, predicted = np.nonzero(confusion)
     model = _Fitted(classes, lambda X: np.eye(len(classes))[X])
@@ -63,10 +67,10 @@ def score_confusion(scoring: str | None, confusion: np.ndarray, classes: np.ndar
 
 
 def score_sample(
-    scoring: Any,
+    scoring: Scoring,
     test: Block,
     classes: np.ndarray,
-    scores: Callable[[Any], np.ndarray],
+    scores: Scores,
     sharpness: Callable[[], float],
 ) -> float:
     """`sharpness` is called only if the scorer asks for probabilities."""
@@ -89,15 +93,17 @@ def score_sample(
 class _Fitted(ClassifierMixin, BaseEstimator):
     """As much of a fitted classifier as a scorer uses."""
 
-    def __init__(self, classes_: np.ndarray, scores: Any, sharpness: Any = None) -> None:
+    def __init__(
+        self, classes_: np.ndarray, scores: Scores, sharpness: Callable[[], float] = float
+    ) -> None:
         self.classes_, self.scores, self.sharpness = classes_, scores, sharpness
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Matrix) -> np.ndarray:
         return self.classes_[self.scores(X).argmax(axis=1)]
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Matrix) -> np.ndarray:
         scores = self.scores(X)
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Matrix) -> np.ndarray:
         return softmax(self.sharpness() * self.scores(X), axis=1)

@@ -17,7 +17,8 @@ from dask_twelm import (
     read_zarr,
     write_zarr,
 )
-from dask_twelm._estimators import graph_model, graph_rows
+from dask_twelm._fitting import graph as graph_step
+from dask_twelm._fitting import unlabeled as unlabeled_step
 from dask_twelm._graph import attached
 from dask_twelm._layers.anchors import compact_matrix
 from dask_twelm._passes.runner import Runner
@@ -122,7 +123,7 @@ def test_zarr_stores_sorted_by_class_on_a_cluster_give_the_model_of_one_array(cl
 
 @pytest.mark.parametrize("driver_rows", [0, 10_000])
 def test_iterations_do_not_read_the_unlabelled_rows(driver_rows, monkeypatch):
-    monkeypatch.setattr(graph_rows, "_DRIVER_ROWS", driver_rows)
+    monkeypatch.setattr(unlabeled_step, "_DRIVER_ROWS", driver_rows)
     X, y, _ = partly_labeled(400, 100)
     reads = []
 
@@ -170,13 +171,13 @@ def test_minus_one_is_a_class_beside_plus_one_alone_and_ambiguity_is_warned_of()
 @pytest.mark.parametrize("cap", [0, 700])
 def test_max_unlabeled_keeps_exactly_so_many_from_all_chunks(cap, monkeypatch):
     X, y, _ = partly_labeled(3_000)
-    used, attach = [], graph_model.attach_graph
+    used, attach = [], graph_step.attach_graph
 
     def spy(rows, *arguments, **settings):
         used.append(rows.reduce("index", lambda block: set(block.index), combine=set.union))
         return attach(rows, *arguments, **settings)
 
-    monkeypatch.setattr(graph_model, "attach_graph", spy)
+    monkeypatch.setattr(graph_step, "attach_graph", spy)
     for rows in (X, da.from_array(X, (100, 5))):
         model = lap(max_unlabeled=cap).fit(rows, y)
     kept = sorted(used[0])
@@ -248,7 +249,7 @@ def test_saved_and_resumed_models_are_equal_and_no_graph_is_built_twice(tmp_path
     model = lap(hidden="anchor", C3="auto", checkpoint=tmp_path / "phases").fit(X, y)
     model.save(tmp_path / "model.twelm")
     assert load(tmp_path / "model.twelm").score(X, y) == model.score(X, y)
-    monkeypatch.delattr(graph_model, "attach_graph")
+    monkeypatch.delattr(graph_step, "attach_graph")
     assert_allclose(clone(model).fit(X, y).coef_, model.coef_, atol=1e-9)
     with pytest.raises(ValueError, match="checkpoint belongs to a fit with other data"):
         clone(model).fit(X, y, graph=sparse.eye_array(len(X)))

@@ -191,7 +191,7 @@ def test_a_warm_start_does_not_overrule_a_new_layer_in_silence():
     with pytest.warns(UserWarning, match="keeps the layer of 10 units"):
         warm.set_params(n_hidden=20).fit(X, y)
     warm.set_params(hidden=layer).fit(X, y)
-    np.testing.assert_array_equal(warm.hidden_layer_.weights, layer.weights)
+    np.testing.assert_array_equal(warm.hidden_layer_.units.weights, layer.units.weights)
     for hidden in (other, FrozenEstimator(other), PCA(2)):
         with pytest.raises(ValueError, match="hidden must suit"):
             warm.set_params(hidden=hidden).fit(X, y)

@@ -81,7 +81,7 @@ def test_any_damage_is_noticed_or_harmless(tmp_path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(tmp_path):
-    np.savez(tmp_path / "new.npz", header=json.dumps({"format": "dask-twelm model", "version": 2}))
+    np.savez(tmp_path / "new.npz", header=json.dumps({"format": "dask-twelm model", "version": 3}))
     with pytest.raises(ValueError, match="Upgrade"):
         load(tmp_path / "new.npz")
 

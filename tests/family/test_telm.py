@@ -4,7 +4,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from dask_twelm import TELMClassifier
-from dask_twelm._estimators import telm
+from dask_twelm._fitting import methods
 from tests.family.oracles import hinge_gap
 from tests.oracles import blobs
 
@@ -45,7 +45,7 @@ def test_workers_reach_the_optimum_of_sor_even_where_a_block_has_one_class(clien
 
 
 def test_auto_finishes_what_sor_does_not(monkeypatch):
-    monkeypatch.setattr(telm, "_SOR_TRIAL", 1)
+    monkeypatch.setattr(methods, "_SOR_TRIAL", 1)
     X, y = blobs(80, spread=0.7)
     model = exact().fit(X, y)
     assert model.history_[0]["gap"] > 1e-3

@@ -50,8 +50,8 @@ def test_scaling_equals_that_of_scikit_learn(name, scaler):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_papers_layer(activation, dtype):
     found = layer(hidden="uniform", scaling="minmax", activation=activation, dtype=dtype)
-    assert 0.9 < np.abs(found.weights).max() <= 1
-    argument = (X - X.min(axis=0)) / np.ptp(X, axis=0) @ found.weights + found.biases
+    assert 0.9 < np.abs(found.units.weights).max() <= 1
+    argument = (X - X.min(axis=0)) / np.ptp(X, axis=0) @ found.units.weights + found.units.biases
     H = found.transform(X)
     assert H.dtype == dtype
     np.testing.assert_allclose(H, ACTIVATIONS.get(activation, activation)(argument), atol=1e-6)
@@ -66,7 +66,7 @@ def test_bumps_sit_on_rows_and_end_when_the_rows_do():
     found = layer(1000, hidden="rbf")
     z, H = StandardScaler().fit_transform(X), found.transform(X)
     assert H.shape == (300, 300)
-    expected = np.exp(-found.curvature * cdist(z, z[H.argmax(axis=0)], "sqeuclidean"))
+    expected = np.exp(-found.units.curvature * cdist(z, z[H.argmax(axis=0)], "sqeuclidean"))
     np.testing.assert_allclose(H, expected, atol=1e-5)
 
 

@@ -64,7 +64,8 @@ def test_a_layer_on_indicator_columns_follows_its_formula(hidden, container):
     model = ELMClassifier(100, hidden=hidden, scaling="standard", dtype="float32", random_state=0)
     layer = model.fit(X, X[:, 0] > 0).hidden_layer_
     z = (X - X.mean(axis=0)) / X.std(axis=0)
-    argument = z @ layer.weights + layer.biases - layer.curvature * (z**2).sum(axis=1)[:, None]
-    assert layer._shortcut(container(X))
+    units = layer.units
+    argument = z @ units.weights + units.biases - units.curvature * (z**2).sum(axis=1)[:, None]
+    assert units.writer(layer.scaling, container(X), "float32").shortcut
     expected = np.exp(argument) if hidden == "rbf" else expit(argument)
     np.testing.assert_allclose(layer.transform(container(X)), expected, atol=2e-6)

@@ -3,34 +3,56 @@
 from __future__ import annotations
 
 import enum
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
+import dask.array as da
 import numpy as np
 from scipy import sparse
 
+from .._compat import meta_of
 from .._data.block import Block
 from .._data.hashing import draw, mix, row_hashes
 from .._data.labels import encode
-from .._layers.anchors import Projection
+from .._graph.points import Space
+from .._layers.layer import Projection
+from .._layers.scaling import Scaling
 from .._passes.parts import table_bytes
 from .._passes.rows import Rows, Source
 from .._solvers.solve import Labeled
+from .._types import Array, Label, Matrix
+from .._warnings import warn
+from .spec import GraphSpec
 
+if TYPE_CHECKING:
+    from .surveyed import Surveyed
+
+# Up to this width, sparse rows are searched faster as dense ones.
+_WIDEST_DENSE = 1_000
 # So few labelled rows are fitted faster on the driver than tasks could be sent to them.
 _DRIVER_ROWS = 10_000
 
 
-class Label(enum.Enum):
+class Absent(enum.Enum):
     """The label of the rows of `X_unlabeled`; no label of the user's can equal it."""
 
-    ABSENT = enum.auto()
+    LABEL = enum.auto()
 
 
-def unlabeled_markers(setting: Any, labels: Collection[Any]) -> list[Any]:
+def mark_unlabeled(graph: GraphSpec, data: Surveyed, unit_length: bool) -> Surveyed:
+    """The data with its markers of unlabelled rows, and with at most `max_unlabeled` such rows."""
+    markers = unlabeled_markers(graph.unlabeled, data.survey.labels)
+    absent, cap = [*markers, Absent.LABEL], graph.max_unlabeled
+    count = sum(n for label, (n, _) in data.survey.labels.items() if label in absent)
+    if cap is not None and count > cap:
+        rows = _thinned(data.rows, absent, data.survey.n_rows - count, count, cap, data.seed)
+        data, count = data.with_rows(rows, unit_length), cap
+    return replace(data, markers=markers, n_unlabeled=count)
+
+
+def unlabeled_markers(setting: Label, labels: Collection[Label]) -> list[Label]:
     """The labels that mean "unlabelled", given those that occur. None stands for NaN too."""
     if not (isinstance(setting, str) and setting == "auto"):
         markers = [] if setting is None else [None if setting != setting else setting]
@@ -46,38 +68,32 @@ def unlabeled_markers(setting: Any, labels: Collection[Any]) -> list[Any]:
                     f"y holds {twins[0]!r} but not unlabeled={marker!r}, which is of another "
                     f"type. Pass unlabeled={twins[0]!r}."
                 )
-            if Label.ABSENT not in labels:
-                warnings.warn(
+            if Absent.LABEL not in labels:
+                warn(
                     f"No row of y is marked with unlabeled={marker!r}, so every label is a class. "
-                    "Correct the marker, or pass unlabeled=None.",
-                    UserWarning,
-                    stacklevel=2,
+                    "Correct the marker, or pass unlabeled=None."
                 )
         return markers
-    found = set(labels) - {None, Label.ABSENT}
+    found = set(labels) - {None, Absent.LABEL}
     if found in ({-1, 1}, {"-1", "1"}):
-        warnings.warn(
+        warn(
             "y holds just -1 and +1, so both are read as classes. Pass unlabeled=None to confirm "
-            "that, or name the marker of unlabelled rows, such as unlabeled=0.",
-            UserWarning,
-            stacklevel=2,
+            "that, or name the marker of unlabelled rows, such as unlabeled=0."
         )
         return [None]
     if found in ({-1, 0, 1}, {"-1", "0", "1"}):
-        warnings.warn(
+        warn(
             "y holds -1, 0 and +1, and -1 is read as unlabelled. Pass unlabeled=-1 to confirm "
-            "that, unlabeled=0 if the classes are -1 and +1, or unlabeled=None for three classes.",
-            UserWarning,
-            stacklevel=2,
+            "that, unlabeled=0 if the classes are -1 and +1, or unlabeled=None for three classes."
         )
     return [None, -1, "-1"]
 
 
-def _spelling(label: Any) -> str:
+def _spelling(label: Label) -> str:
     return str(label).removesuffix(".0")
 
 
-def chained(labeled: Rows, extra: Rows) -> Rows:
+def with_unlabeled(labeled: Rows, extra: Rows) -> Rows:
     """The rows of X, then those of `X_unlabeled`, as one data set."""
     arrays = labeled.source.arrays
     columns = [name for name in ("y", "groups") if name in arrays]
@@ -88,21 +104,21 @@ def chained(labeled: Rows, extra: Rows) -> Rows:
 
 
 def _following(columns: Sequence[str], n_folds: int, block: Block) -> Block:
-    absent: Any = {name: np.full(len(block), Label.ABSENT) for name in columns}
+    absent = {name: np.full(len(block), Absent.LABEL) for name in columns}
     folds = np.zeros((len(block), n_folds), np.uint8) if n_folds else None
     return replace(block, folds=folds, **absent)
 
 
-def _is_sparse(X: Any) -> bool:
-    return sparse.issparse(getattr(X, "_meta", X))
+def _is_sparse(X: Array) -> bool:
+    return sparse.issparse(meta_of(X) if isinstance(X, da.Array) else X)
 
 
 def _as_sparse(block: Block) -> Block:
     return replace(block, X=sparse.csr_array(block.X, dtype=float))
 
 
-def thinned(
-    rows: Rows, markers: Collection[Any], n_labeled: int, n_unlabeled: int, cap: int, seed: int
+def _thinned(
+    rows: Rows, markers: Collection[Label], n_labeled: int, n_unlabeled: int, cap: int, seed: int
 ) -> Rows:
     """The labelled rows, and the `cap` unlabelled ones with the lowest seeded draws."""
     codes, seed = dict.fromkeys(markers, 1), seed + 1
@@ -147,10 +163,27 @@ def _can_hold(rows: Rows, n_rows: int) -> bool:
     )
 
 
-def projected_sample(
-    rows: Rows, n_rows: int, n_sampled: int, seed: int, project: Projection, wanted: int
-) -> np.ndarray | None:
+def neighbor_space(metric: str, scaling: Scaling) -> Space:
+    """Neighbours are found among the rows as the layer scales them."""
+    if metric == "cosine":
+        scaling = replace(scaling, offset=np.zeros_like(scaling.offset))
+    return Space(metric, partial(_scaled, scaling))
+
+
+def _scaled(scaling: Scaling, X: Matrix) -> Matrix:
+    if sparse.issparse(X) and X.shape[1] > _WIDEST_DENSE:
+        return scaling.split(X)[0]
+    return scaling(X)
+
+
+def projected_sample(data: Surveyed, project: Projection, wanted: int) -> np.ndarray | None:
     """A larger sample than the first pass could keep, made affordable by projecting it."""
+    rows, n_rows, n_sampled, seed = (
+        data.rows,
+        data.survey.n_rows,
+        len(data.survey.sample),
+        data.seed,
+    )
     if min(wanted, n_rows) < 1.5 * n_sampled:
         return None
     keys, points = rows.reduce(

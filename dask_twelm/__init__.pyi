@@ -1,0 +1,21 @@
+# The public names. `__init__.py` reads this list, and imports each name when it is first used.
+
+from ._estimators.elm import ELMClassifier as ELMClassifier
+from ._estimators.graph_family import LapLELMClassifier as LapLELMClassifier
+from ._estimators.graph_family import LapTELMClassifier as LapTELMClassifier
+from ._estimators.graph_family import SSELMClassifier as SSELMClassifier
+from ._estimators.lelm import LELMClassifier as LELMClassifier
+from ._estimators.lrtelm import LRTELMClassifier as LRTELMClassifier
+from ._estimators.lrtelm_cv import LRTELMClassifierCV as LRTELMClassifierCV
+from ._estimators.manifold import LapLRTELMClassifier as LapLRTELMClassifier
+from ._estimators.manifold_cv import LapLRTELMClassifierCV as LapLRTELMClassifierCV
+from ._estimators.regressor import ELMRegressor as ELMRegressor
+from ._estimators.saving import load as load
+from ._estimators.telm import TELMClassifier as TELMClassifier
+from ._graph.neighbors import NeighborGraph as NeighborGraph
+from ._graph.neighbors import nearest_neighbors as nearest_neighbors
+from ._graph.term import graph_term as graph_term
+from ._io.store import read_zarr as read_zarr
+from ._io.store import write_zarr as write_zarr
+
+__version__: str

@@ -1,0 +1,54 @@
+"""A `FitResult` as the attributes that scikit-learn's users expect."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._fitting.result import FitResult, SearchResult
+
+SOMETIMES_ABSENT = ("feature_names_in_",)
+"""Attributes that one fit of an estimator may give and the next may not."""
+
+OF_A_SEARCH = ("cv_results_", "best_index_", "best_params_", "best_score_", "n_splits_")
+
+
+def fitted_attributes(result: FitResult) -> dict[str, object]:
+    layer = result.layer
+    optional = {
+        "feature_names_in_": layer.feature_names,
+        "classes_": result.classes,
+        "history_": result.history,
+        "n_iter_": None if result.history is None else len(result.history),
+        "calibration_": result.calibration,
+    }
+    found: dict[str, object] = {
+        "hidden_layer_": layer,
+        "hidden_": layer.kind,
+        "scaling_": layer.scaling.method,
+        "n_features_in_": layer.n_features_in_,
+        "coef_": result.coef,
+        "C1_": result.C1,
+        "n_passes_": result.n_passes,
+        **{name: value for name, value in optional.items() if value is not None},
+    }
+    if equations := result.equations:
+        found |= {"gram_": equations.gram, "cross_": equations.cross}
+    if graph := result.graph:
+        found |= {"C3_": graph.C3, "graph_recall_": graph.recall}
+        found |= {"n_unlabeled_": graph.n_unlabeled, "unlabeled_": graph.markers}
+    return found | (_of_a_search(result.search) if result.search else {})
+
+
+def _of_a_search(search: SearchResult) -> dict[str, object]:
+    """As in scikit-learn's `GridSearchCV`."""
+    params, scores, best = search.params, search.scores, int(search.ranks.argmin())
+    results = {
+        "params": params,
+        **{f"param_{name}": np.array([p[name] for p in params]) for name in params[0]},
+        **{f"split{fold}_test_score": split for fold, split in enumerate(scores.T)},
+        "mean_test_score": scores.mean(axis=1),
+        "std_test_score": scores.std(axis=1),
+        "rank_test_score": search.ranks,
+    }
+    values = results, best, params[best], float(scores.mean(axis=1)[best]), scores.shape[1]
+    return dict(zip(OF_A_SEARCH, values, strict=True))

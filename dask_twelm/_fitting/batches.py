@@ -1,0 +1,96 @@
+"""Least squares batch by batch: the normal equations of each batch join those of the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .._data.block import Block
+from .._data.labels import factorize
+from .._data.sample import distinct
+from .._solvers import packed
+from .._solvers.hidden_rows import HiddenRows, Tiles
+from .._solvers.objective import Penalty
+from .._solvers.ridge import NormalEquations
+from .._solvers.solve import Labeled
+from .layer_choice import choose_layer
+from .methods import least_squares_targets
+from .reading import open_rows, read_tables, runner_for
+from .result import FitResult
+from .spec import FitSpec, TrainingSet
+from .surveyed import Surveyed, take_survey
+from .tasks import Classification, Targets, require_outputs, with_codes
+
+
+def fit_batch(
+    spec: FitSpec, batch: TrainingSet, classes: np.ndarray | None, so_far: FitResult | None
+) -> FitResult:
+    """The exact fit to a batch and all before it. The first fixes the layer and an automatic C1."""
+    tables = read_tables(replace(spec, hidden=so_far.layer) if so_far else spec, batch)
+    with runner_for(spec, tables) as runner:
+        rows = open_rows(runner, spec, tables, batch)
+        to_codes = _encoder(spec, classes)
+        so_far = so_far or _without_rows(spec, take_survey(spec, rows, tables), classes, to_codes)
+        assert so_far.equations is not None
+        if classes is None:
+            require_outputs(rows, len(so_far.equations.cross))
+        # A batch cannot be read again if float32 turns out too coarse for the sum of them all.
+        hidden = HiddenRows(
+            rows.map(to_codes), Tiles(so_far.layer, np.zeros(so_far.layer.n_hidden))
+        )
+        equations = so_far.equations + NormalEquations.of(hidden, least_squares_targets(classes))
+    C1 = spec.given_C1 or so_far.C1
+    coef = equations.solve(Penalty(C1)).reshape(so_far.coef.shape)
+    return FitResult(so_far.layer, coef, C1, rows.source.passes, classes, equations=equations)
+
+
+def _without_rows(
+    spec: FitSpec, data: Surveyed, classes: np.ndarray | None, to_codes: Callable[[Block], Block]
+) -> FitResult:
+    """A model whose layer and C1 suit the first batch, but which has seen no row yet."""
+    if classes is None:
+        targets = spec.task.targets(data)
+    else:
+        sample = distinct(to_codes(data.survey.sample), data.seed)
+        if len(np.unique(sample.y)) < 2 and spec.C1 == "auto":
+            raise ValueError(
+                'C1="auto" is chosen in the first call of partial_fit, but its rows have fewer '
+                "than two classes. Start with a batch that is typical of the data, or set C1."
+            )
+        labeled = replace(Labeled.of(sample, len(classes)), n_rows=data.rows.n_rows)
+        targets = Targets(labeled, classes)
+    layer, C1 = choose_layer(spec, data, targets)
+    assert C1 is not None
+    if not layer.scaling.scale.any():
+        raise ValueError(
+            "The first call of partial_fit fixes the scaling, but its rows are all the same. "
+            "Start with a batch that is typical of the data."
+        )
+    width = least_squares_targets(classes)(targets.labeled.sample.y[:0]).shape[1]
+    empty = NormalEquations(packed.zeros(layer.n_hidden), np.zeros((width, layer.n_hidden)))
+    return FitResult(layer, targets.shaped(empty.cross), C1, 0, classes, equations=empty)
+
+
+def _encoder(spec: FitSpec, classes: np.ndarray | None) -> Callable[[Block], Block]:
+    if classes is None or not isinstance(spec.task, Classification):
+        return _as_it_is
+    if spec.task.class_weight == "balanced":
+        raise ValueError('class_weight="balanced" needs all rows at once. Pass a dict of weights.')
+    return partial(_with_known_codes, classes, spec.task.weights(classes, np.ones(len(classes))))
+
+
+def _as_it_is(block: Block) -> Block:
+    return block
+
+
+def _with_known_codes(classes: np.ndarray, class_weights: np.ndarray, block: Block) -> Block:
+    known = set(classes.tolist())
+    if unknown := [label for label in factorize(block.y)[0] if label not in known]:
+        raise ValueError(
+            f"y contains {unknown[0]!r}, which is not among the classes {classes.tolist()}. "
+            "Pass all classes to the first call of partial_fit."
+        )
+    return with_codes(classes, class_weights, block)

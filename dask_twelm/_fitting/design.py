@@ -1,0 +1,29 @@
+"""Settle the penalty, where there is no search."""
+
+from __future__ import annotations
+
+from .._layers.hidden import HiddenLayer
+from .._solvers.objective import Penalty
+from .._tuning import graph_choice
+from .graph import Graph
+from .layer_choice import fair_to
+from .result import Design
+from .spec import FitSpec
+from .tasks import Targets
+
+
+def choose_design(
+    spec: FitSpec, targets: Targets, layer: HiddenLayer, C1: float | None, graph: Graph | None
+) -> Design:
+    """With a graph, its term is reduced over all rows, and C1 and C3 are chosen together."""
+    if graph is None:
+        assert C1 is not None
+        targets.labeled.rows.runner.progress.say(f"C1 = {C1:g}")
+        return Design(layer, Penalty(C1), spec.method)
+    M, recall = graph.checkpointed_term(layer)
+    with graph.data.progress.phase("choice"):
+        rows = fair_to([layer], targets).labeled.representative(graph_choice.LABELED_ROWS)
+        C3 = None if graph.spec.C3 == "auto" else float(graph.spec.C3)
+        C1, C3 = graph_choice.choose_penalty(layer, M, rows, C1, C3)
+    graph.data.progress.say(f"C1 = {C1:g}, C3 = {C3:g}")
+    return Design(layer, Penalty(C1, C3, M), spec.method, graph_recall=recall)

@@ -1,0 +1,54 @@
+"""The fit of every estimator."""
+
+from __future__ import annotations
+
+from .calibration import calibrate
+from .design import choose_design
+from .graph import Graph, spread_labels
+from .layer_choice import choose_layer
+from .reading import open_rows, read_tables, runner_for
+from .relabeling import relabel
+from .result import FitResult, GraphResult
+from .search import search_design
+from .spec import FitSpec, TrainingSet
+from .surveyed import take_survey
+
+
+def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
+    """Fit the model that `spec` describes. Neither argument is changed."""
+    tables = read_tables(spec, training_set)
+    with runner_for(spec, tables) as runner:
+        # Nothing is read yet: `rows` only knows how each task will get its block.
+        rows = open_rows(runner, spec, tables, training_set)
+        # The first pass gives the columns' moments, the labels' counts and a bounded sample.
+        data = take_survey(spec, rows, tables)
+        # Labels become class codes, and unlabelled rows are set apart.
+        data, targets = relabel(spec, data)
+        # Whatever is "auto" about the scaling and the layer is tried out on the sample.
+        layer, C1 = choose_layer(spec, data, targets)
+
+        graph = Graph(spec.graph, data, layer.scaling, training_set.graph) if spec.graph else None
+        if graph and graph.spec.spread_labels:
+            data, targets, layer = spread_labels(spec, graph, targets, layer)
+
+        # The penalty is C1·I + C3·HᵀLH. The CV classes try out a grid of them.
+        if spec.search:
+            design = search_design(spec, spec.search, data, targets, layer, graph)
+        else:
+            design = choose_design(spec, targets, layer, C1, graph)
+        solved = design.method.solve(spec, data, targets, design)
+        calibration = calibrate(solved, runner.progress)
+
+    penalty, recall = design.penalty, design.graph_recall
+    return FitResult(
+        layer=solved.layer,
+        coef=targets.shaped(solved.coef),
+        C1=penalty.C1,
+        n_passes=data.rows.source.passes,
+        classes=targets.classes,
+        history=solved.history,
+        equations=solved.equations,
+        calibration=calibration,
+        graph=GraphResult(penalty.C3, recall, data.n_unlabeled, data.markers) if graph else None,
+        search=design.search,
+    )

@@ -1,0 +1,158 @@
+"""Make the hidden layer, and choose whatever is "auto" about it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+
+from .._data.sample import learning_share
+from .._layers.anchors import ANCHOR_KINDS
+from .._layers.hidden import HiddenLayer
+from .._layers.layer import LearningSet
+from .._layers.registry import LEARNERS, Hidden, learner_of, make_layer
+from .._tuning import choice, graph_choice
+from .requirements import require_room
+from .spec import FitSpec, GraphSpec
+from .surveyed import Surveyed
+from .tasks import Targets, unread
+from .unlabeled import neighbor_space, projected_sample
+
+# In rows × n_hidden²: below this, float64 costs a fraction of a second.
+_WORTH_FLOAT32 = 1e10
+
+
+def choose_layer(
+    spec: FitSpec, data: Surveyed, targets: Targets
+) -> tuple[HiddenLayer, float | None]:
+    """The layer, and C1 unless a graph term or a search has a say in that."""
+    require_room(spec, data.rows, targets.count)
+    C1 = spec.given_C1
+    with data.progress.phase("choice"):
+        if spec.search:
+            layer = _without_labels(spec, data)
+        elif spec.graph:
+            choose = partial(_for_graph, spec, spec.graph, data, targets)
+            layer = data.checkpoint.phase("layer", choose)
+        else:
+            layer, C1 = data.checkpoint.phase("layer", partial(by_labels, spec, data, targets, C1))
+    require_room(spec, data.rows, targets.count, layer)
+    data.progress.say(f"{layer.kind} layer, {layer.scaling.method} scaling")
+    n_rows = data.survey.n_rows if spec.graph and not spec.search else targets.labeled.n_rows
+    return for_this_fit(spec, data, layer, n_rows), C1
+
+
+def for_this_fit(spec: FitSpec, data: Surveyed, layer: HiddenLayer, n_rows: int) -> HiddenLayer:
+    """The layer with this fit's precision, rule for missing values and feature names."""
+    dtype = spec.dtype
+    if spec.may_widen:
+        cheap = n_rows * layer.n_hidden**2 < _WORTH_FLOAT32
+        dtype = "float64" if cheap or spec.method.tol < 1e-6 else "float32"
+    names = layer.feature_names if data.feature_names is None else data.feature_names
+    return replace(layer, dtype=np.dtype(dtype).name, missing=spec.missing, feature_names=names)
+
+
+def by_labels(
+    spec: FitSpec, data: Surveyed, targets: Targets, C1: float | None
+) -> tuple[HiddenLayer, float]:
+    """The layer, and C1 if it is None, with the least held-out loss on the labelled sample."""
+    if given := spec.given_layer:
+        trials = [given]
+    else:
+        source, options = _learning_set(spec, data, targets), list(product(*_candidates(spec)))
+        width = min(spec.n_hidden, choice.TRIAL_WIDTH) if len(options) > 1 else spec.n_hidden
+        trials = [make_layer(source, hidden, scaling, width) for hidden, scaling in options]
+    layer = trials[0]
+    if len(trials) == 1 and C1 is not None:
+        return layer, C1
+    narrow = [trial.narrowed(choice.TRIAL_WIDTH) for trial in trials]
+    rows, values, judge = fair_to(trials, targets).trial()
+    best = choice.best_trial(narrow, rows, values, judge)
+    if len(trials) > 1:
+        winner = narrow.index(best.layer)
+        layer, (hidden, scaling) = trials[winner], options[winner]
+        if width < spec.n_hidden:
+            layer = make_layer(source, hidden, scaling, spec.n_hidden)
+    if C1 is None:
+        H = replace(layer, dtype="float64").matrix(rows.X[:500])
+        C1 = float(f"{best.ridge * choice.ridge_unit(H, rows):.3g}")
+    return layer, C1
+
+
+def fair_to(layers: list[HiddenLayer], targets: Targets) -> Targets:
+    """The targets, with a sample that none of the layers has learnt from."""
+    if not any(layer.units.reads_labels for layer in layers):
+        return targets
+    return replace(targets, labeled=unread(targets.labeled))
+
+
+def _for_graph(spec: FitSpec, graph: GraphSpec, data: Surveyed, targets: Targets) -> HiddenLayer:
+    """Anchors where the graph clearly helps, else the layer that the labels alone choose."""
+    kinds, scalings = _candidates(spec)
+    open_to_anchors = len(kinds) > 1 and graph.C3 != 0
+    if spec.given_layer or not (open_to_anchors or spec.hidden in ANCHOR_KINDS):
+        # Any C1 will do: the graph term has a say in it later.
+        return by_labels(spec, data, targets, C1=1.0)[0]
+
+    source, width = _learning_set(spec, data), min(spec.n_hidden, choice.TRIAL_WIDTH)
+    kind, scaling = "anchor" if open_to_anchors else spec.hidden, scalings[0]
+    if open_to_anchors or len(scalings) > 1:
+        incumbent = by_labels(spec, data, targets, None) if open_to_anchors else None
+        trials = [make_layer(source, kind, method, width) for method in scalings]
+        judges = fair_to([incumbent[0]] if incumbent else [], targets).labeled
+        winner = graph_choice.anchors_beat(
+            incumbent,
+            [(trial, neighbor_space(graph.metric, trial.scaling)) for trial in trials],
+            source.rows.X,
+            data.survey.n_rows,
+            judges.representative(graph_choice.LABELED_ROWS),
+            graph.n_neighbors,
+            graph.edge_weights,
+        )
+        if winner is None:
+            assert incumbent is not None
+            return incumbent[0]
+        kind, scaling = winner.kind, winner.scaling.method
+    source = replace(source, more_rows=partial(projected_sample, data))
+    return make_layer(source, kind, scaling, spec.n_hidden)
+
+
+def _without_labels(spec: FitSpec, data: Surveyed) -> HiddenLayer:
+    """The widest layer of a search. Held-out labels must not shape it, so "auto" goes by X."""
+    if given := spec.given_layer:
+        return given
+    kinds, scalings = _candidates(spec)
+    at = -1 if choice.columns_are_alike(data.survey.moments) else 0
+    kind = "anchor" if spec.graph and len(kinds) > 1 else kinds[at]
+    return make_layer(_learning_set(spec, data), kind, scalings[at], spec.n_hidden)
+
+
+def _candidates(spec: FitSpec) -> tuple[list[Hidden], list[str | None]]:
+    """The kinds of layer, and the scalings, that the settings leave open."""
+    kinds = [spec.hidden]
+    if spec.hidden == "auto":
+        kinds = ["gaussian", "rbf"] if spec.activation == "sigmoid" else ["gaussian"]
+    elif spec.activation != "sigmoid" and not learner_of(spec.hidden).takes_activation:
+        takers = " or ".join(f'"{k}"' for k, v in LEARNERS.items() if v.takes_activation)
+        raise ValueError(f"activation needs hidden={takers}. Leave it unset.")
+    if spec.scaling != "auto":
+        return kinds, [spec.scaling]
+    as_it_is = isinstance(spec.hidden, FrozenEstimator) or spec.unit_length
+    return kinds, [None] if as_it_is else ["standard", "minmax"]
+
+
+def _learning_set(spec: FitSpec, data: Surveyed, targets: Targets | None = None) -> LearningSet:
+    """Without `targets`, a layer cannot read labels."""
+    sample = targets.labeled.sample if targets else None
+    return LearningSet(
+        data.survey.moments,
+        data.label_free_sample(),
+        None if sample is None else sample.take(learning_share(sample)),
+        data.seed,
+        spec.activation,
+        spec.unit_length,
+        data.feature_names,
+    )

@@ -1,0 +1,84 @@
+"""From the user's arguments to `Rows`, without reading any of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import dask.array as da
+import numpy as np
+from distributed import futures_of
+
+from .._data.block import Block
+from .._data.cleaning import clean
+from .._data.containers import Table, as_table, as_vector
+from .._passes.mapping import table_like
+from .._passes.rows import Rows
+from .._passes.runner import Runner
+from .._progress import Progress
+from .._types import Input
+from .search import splitter_folds
+from .spec import FitSpec, TrainingSet
+from .unlabeled import with_unlabeled
+
+# In rows × n_hidden²: below this, sending an array that is in memory to a cluster cannot pay.
+_WORTH_A_CLUSTER = 2e10
+_FEWEST_CLUSTER_ROWS = 5_000
+
+
+def read_tables(spec: FitSpec, given: TrainingSet) -> list[Table]:
+    """X, and `X_unlabeled` if it has rows. With a given layer, they need that layer's columns."""
+    layer = spec.given_layer
+    table = layer.table(given.X, spec.estimator, sized=True) if layer else as_table(given.X)
+    n_more = getattr(given.X_unlabeled, "shape", (None,))[0]  # lazy for a Dask frame
+    if given.X_unlabeled is None or (isinstance(n_more, int) and n_more == 0):
+        return [table]
+    try:
+        columns = table.array.shape[1], table.names
+        return [table, table_like(given.X_unlabeled, *columns, spec.estimator, sized=True)]
+    except ValueError as error:
+        raise ValueError(f"X_unlabeled must have the columns of X. {error}") from None
+
+
+def runner_for(spec: FitSpec, tables: Sequence[Table]) -> Runner:
+    """The cluster, except for small arrays and memory maps, which are better read in place."""
+    n_rows = sum(table.array.shape[0] for table in tables)
+    small = n_rows < max(_WORTH_A_CLUSTER / spec.n_hidden**2, _FEWEST_CLUSTER_ROWS)
+    mapped = any(isinstance(table.array, np.memmap) for table in tables)
+    local = mapped or (small and not any(table.lazy for table in tables))
+    return Runner(Progress(spec.verbose), local=local)
+
+
+def open_rows(runner: Runner, spec: FitSpec, tables: Sequence[Table], given: TrainingSet) -> Rows:
+    """The rows that count, with their labels, weights and groups."""
+    if given.y is None:
+        raise ValueError(f"{spec.estimator} requires y to be passed, but the target y is None.")
+    X, weight = tables[0].array, given.sample_weight
+    if isinstance(weight, int | float):
+        weight = np.broadcast_to(float(weight), X.shape[0])
+    columns: dict[str, Input] = {
+        "y": spec.task.read(given.y),
+        "weight": None if weight is None else as_vector(weight, "sample_weight"),
+        "groups": None if given.groups is None else as_vector(given.groups, "groups"),
+    }
+    if runner.client is None and not tables[0].lazy:
+        # Local threads cannot read what a cluster holds.
+        columns |= {
+            name: column.compute()
+            for name, column in columns.items()
+            if isinstance(column, da.Array) and futures_of(column)
+        }
+    folds = splitter_folds(spec, columns["y"], columns["groups"])
+    rows = Rows.open(runner, X, resumable=spec.checkpoint is not None, **columns, folds=folds)
+    rows = spec.task.checked(rows.map(partial(clean, missing=spec.missing)))
+    if len(tables) == 1:
+        return rows
+    more = Rows.open(runner, tables[1].array).map(partial(_clean_unlabeled, spec.missing))
+    return with_unlabeled(rows, more)
+
+
+def _clean_unlabeled(missing: str, block: Block) -> Block:
+    try:
+        return clean(block, missing)
+    except ValueError as error:
+        raise ValueError(str(error).replace("X", "X_unlabeled", 1)) from None

@@ -1,0 +1,58 @@
+"""From planes to the scores of classes. A `Scorer` is what travels to the workers to predict."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from .._layers.hidden import HiddenLayer
+from .._types import Matrix
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """With `nearest`, scores fall with the distance from a plane, on either side of it."""
+
+    layer: HiddenLayer
+    planes: np.ndarray
+    nearest: bool = False
+
+    @classmethod
+    def of(cls, layer: HiddenLayer, coef: np.ndarray, decision: str) -> Scorer:
+        return cls(layer, plane_scales(coef, decision)[:, None] * coef, decision == "nearest")
+
+    def scores(self, X: Matrix) -> np.ndarray:
+        scores = class_scores(self.layer.product(X, self.planes))
+        return -abs(scores) if self.nearest else scores
+
+    def codes(self, X: Matrix) -> np.ndarray:
+        return self.scores(X).argmax(axis=1)
+
+    def labels(self, classes: np.ndarray, X: Matrix) -> np.ndarray:
+        return classes[self.codes(X)]
+
+    def decisions(self, X: Matrix) -> np.ndarray:
+        scores = self.scores(X)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def probabilities(self, factor: float, X: Matrix) -> np.ndarray:
+        scores = self.scores(X)
+        return softmax(factor * scores, axis=1) if len(scores) else scores
+
+    def __sizeof__(self) -> int:
+        return self.layer.__sizeof__()
+
+
+def class_scores(margins: np.ndarray) -> np.ndarray:
+    """A score for each class, also where two classes share a single plane."""
+    return np.hstack([-margins, margins]) / 2 if margins.shape[1] == 1 else margins
+
+
+def plane_scales(coef: np.ndarray, decision: str) -> np.ndarray:
+    """What a decision rule multiplies each plane's margins by."""
+    if decision == "raw":
+        return np.ones(len(coef))
+    lengths = np.linalg.norm(coef, axis=1)
+    return 1 / np.where(lengths > 0, lengths, 1)

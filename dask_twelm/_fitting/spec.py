@@ -1,0 +1,113 @@
+"""What goes into a fit. Fields that share a name with an estimator's parameter mean the same."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._layers.activations import Activation
+from .._layers.hidden import HiddenLayer
+from .._layers.registry import Hidden, own_layer
+from .._types import Input, Label, Place, Seed
+
+if TYPE_CHECKING:
+    from .._graph.neighbors import NeighborGraph
+    from .._types import Matrix
+    from .methods import Method
+    from .search import SearchSpec
+    from .tasks import Task
+
+Weight: TypeAlias = float | Literal["auto"]
+"""The weight of a term of the objective, or the wish to have it chosen."""
+
+GivenGraph: TypeAlias = "NeighborGraph | Matrix | None"
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """The arguments of an estimator's `fit`, as the user gave them."""
+
+    X: Input
+    y: Input
+    sample_weight: Input = None
+    groups: Input = None
+    X_unlabeled: Input = None
+    graph: GivenGraph = None
+
+
+@dataclass(frozen=True)
+class GraphSpec:
+    """Which rows are unlabelled, and the graph through which they count."""
+
+    C3: Weight
+    n_neighbors: int
+    metric: str
+    edge_weights: str
+    laplacian: str
+    unlabeled: Label
+    max_unlabeled: int | None
+    max_cell_rows: int | None
+    spread_labels: bool = False
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """What is kept of an earlier fit."""
+
+    layer: HiddenLayer
+    C1: float
+    classes: np.ndarray | None
+    coef: np.ndarray
+
+
+@dataclass(frozen=True)
+class FitSpec:
+    """Everything about a fit but its data.
+
+    `task` says what y means, and `method` what is minimised and how. `estimator` is a name for
+    messages. It and the `parameters` are also how a checkpoint recognises its own fit.
+    """
+
+    estimator: str
+    parameters: Mapping[str, object] = field(repr=False)
+    task: Task
+    method: Method
+    n_hidden: int
+    hidden: Hidden
+    activation: Activation
+    scaling: str | None
+    C1: Weight
+    dtype: DTypeLike
+    missing: str
+    random_state: Seed
+    verbose: bool | int
+    checkpoint: Place | None = None
+    graph: GraphSpec | None = None
+    search: SearchSpec | None = None
+    warm: WarmStart | None = None
+
+    @property
+    def given_layer(self) -> HiddenLayer | None:
+        """The layer of the last fit for a warm start, or another model's given as `hidden`."""
+        return self.warm.layer if self.warm else own_layer(self.hidden)
+
+    @property
+    def given_C1(self) -> float | None:
+        """None where it is yet to be chosen."""
+        if self.C1 == "auto":
+            return self.warm.C1 if self.warm else None
+        return float(self.C1)
+
+    @property
+    def unit_length(self) -> bool:
+        """Whether only the direction of a row matters."""
+        return self.graph is not None and self.graph.metric == "cosine"
+
+    @property
+    def may_widen(self) -> bool:
+        """Whether H may go from float32 to float64 when rounding stops the solver."""
+        return isinstance(self.dtype, str) and self.dtype == "auto"

@@ -1,0 +1,97 @@
+"""What a kind of hidden layer must provide: its units, and a way to learn them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from .._data.block import Block
+from .._data.moments import Moments
+from .._types import Matrix
+from .activations import Activation
+from .scaling import Scaling
+
+TileWriter: TypeAlias = Callable[[Matrix, np.ndarray], object]
+"""Writes H for some unscaled rows into a tile. It may keep buffers, so it serves one thread."""
+
+Projection: TypeAlias = Callable[[Matrix], np.ndarray]
+MoreRows: TypeAlias = Callable[[Projection, int], np.ndarray | None]
+"""Projects about so many distinct rows of the whole data set, in random order, if that is worth a
+pass."""
+
+
+class Layer(ABC):
+    """The units of a hidden layer, which turn scaled rows z into rows of H.
+
+    A subclass is a frozen dataclass of arrays and numbers; `@stored` lets it be saved. It needs
+    `n_hidden` and `__call__`, and overrides the rest where it can do better.
+    """
+
+    @property
+    @abstractmethod
+    def n_hidden(self) -> int: ...
+
+    @abstractmethod
+    def __call__(self, z: np.ndarray) -> np.ndarray:
+        """H for dense, scaled rows."""
+
+    def writer(self, scaling: Scaling, X: Matrix, dtype: str) -> TileWriter:
+        """How to make the tiles of the block X."""
+        return lambda rows, tile: np.copyto(tile, self(scaling(rows)))
+
+    def keeps_sparse(self, X: Matrix) -> bool:
+        """Whether the `writer` does without a dense copy of these rows."""
+        return False
+
+    def narrowed(self, n_hidden: int) -> Layer:
+        """A layer of about so many units, if this one is wider and has units to choose from."""
+        return self
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether H is better kept between passes than made again, where there is room."""
+        return True
+
+    @property
+    def reads_labels(self) -> bool:
+        """Whether it was learnt from labels, so that only other rows can judge it."""
+        return False
+
+    @property
+    def nbytes(self) -> int:
+        return sum(getattr(value, "nbytes", 0) for value in vars(self).values())
+
+
+@dataclass(frozen=True)
+class LearningSet:
+    """What a layer may be learnt from. Samples hold distinct, unscaled rows in random order.
+
+    `rows` were drawn without a look at the labels. `labeled` are rows that will not be used to
+    judge the layer, with class codes or numbers as y; it is None where no label may be read.
+    """
+
+    moments: Moments
+    rows: Block
+    labeled: Block | None
+    seed: int
+    activation: Activation = "sigmoid"
+    unit_length: bool = False
+    feature_names: np.ndarray | None = None
+    more_rows: MoreRows | None = None
+
+
+@dataclass(frozen=True)
+class LayerLearner:
+    """`learn(learning_set, scaling, n_hidden)` gives the units for one value of `hidden`.
+
+    A `centered` layer gets a scaling that puts the mean row at the origin.
+    """
+
+    learn: Callable[[LearningSet, Scaling, int], Layer]
+    centered: bool = True
+    reads_labels: bool = False
+    takes_activation: bool = False
