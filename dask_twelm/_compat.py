@@ -11,10 +11,13 @@ import dask.array as da
 import dask.threaded
 from dask._task_spec import convert_legacy_graph as convert_legacy_graph
 from distributed import Client
+from zarr.core.sync import sync
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
     import xarray
+
+zarr_sync = sync  # Runs a store's coroutine on Zarr's own event loop.
 
 # Parts of the names of a frame's steps that reorder rows, and of the tasks that they become.
 _SHUFFLE_STEPS = re.compile("Shuffle|P2P|BroadcastJoin")

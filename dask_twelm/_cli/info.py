@@ -66,7 +66,7 @@ def _describe_store(path: str) -> dict[str, Any]:
             names["feature_names"] = lazy.feature_names
     return {
         "zarr_format": store.root.metadata.zarr_format,
-        "written_by_dask_twelm": store.mark is not None,
+        "written_by_dask_twelm": store.is_ours(),
         "arrays": arrays,
         **names,
     }

@@ -17,7 +17,8 @@ from sklearn.utils import check_scalar
 from .._data.block import Block, n_bytes
 from .._data.containers import Table, as_table
 from .._data.hashing import seed_from
-from .._io.store import Store, read_arrays, write_arrays
+from .._io.store import Store
+from .._io.zarr_writing import write_arrays
 from .._passes.exchange import Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph, Runner, task_name
@@ -82,10 +83,10 @@ class NeighborGraph:
     def load(cls, path: Place, *, storage_options: StorageOptions = None) -> NeighborGraph:
         """Open a graph that `save` wrote."""
         store = Store(path, storage_options)
-        if _MARK not in store.root.attrs:
+        if _MARK not in store.attributes:
             raise ValueError(f"{store.location} holds no graph. Write one with NeighborGraph.save.")
-        arrays, attributes = read_arrays(path, _ARRAYS, storage_options=storage_options)
-        facts = attributes[_MARK]
+        arrays = {name: store.read(name) for name in _ARRAYS}
+        facts = store.attributes[_MARK]
         if facts["version"] > _VERSION:
             raise ValueError(
                 f"The graph in {store.location} is of a newer format. Upgrade dask_twelm."

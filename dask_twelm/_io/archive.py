@@ -65,7 +65,7 @@ def read_archive(
     filesystem, source = location.filesystem()
 
     def read() -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        # One request needs no byte ranges, and cannot mix the parts of two versions of the file.
+        # A remote file is fetched whole, because not every server offers byte ranges.
         with open(source, "rb") if location.local else io.BytesIO(filesystem.cat_file(source)) as f:
             with suppress(*_DAMAGE):
                 header, arrays = _unpack(f)

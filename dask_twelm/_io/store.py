@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import dask.array as da
+import numpy as np
 import zarr
 
 from .._data.containers import as_table, as_targets, as_vector
+from .._types import Array, Input, Place, StorageOptions
 from .locations import Location
+from .retries import with_retries
 from .zarr_chunks import lazy_array
-from .zarr_format import MARK, StoreError, own_mark
+from .zarr_format import StoreError, mark_of, own_mark
 from .zarr_writing import write_arrays
 
 
 def write_zarr(
-    path: str | os.PathLike,
-    X: Any,
-    y: Any = None,
+    path: Place,
+    X: Input,
+    y: Input = None,
     *,
     chunk_rows: int | None = None,
     overwrite: bool = False,
-    storage_options: dict[str, Any] | None = None,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Write a data set to a Zarr group with the arrays "X" and "y", block by block.
 
@@ -59,8 +61,8 @@ def write_zarr(
 
 
 def dataset_arrays(
-    X: Any, y: Any, more: Mapping[str, Any] | None = None
-) -> tuple[dict[str, Any], dict[str, Any]]:
+    X: Input, y: Input, more: Mapping[str, Input] | None = None
+) -> tuple[dict[str, Array], dict[str, np.ndarray | None]]:
     """The `arrays` and `feature_names` with which `write_arrays` stores a data set.
 
     `more` holds further arrays of one value a row.
@@ -76,11 +78,11 @@ def dataset_arrays(
 
 
 def read_zarr(
-    path: str | os.PathLike,
+    path: Place,
     *,
     X: str = "X",
     y: str | None = "y",
-    storage_options: dict[str, Any] | None = None,
+    storage_options: StorageOptions = None,
 ) -> tuple[da.Array, da.Array | None]:
     """Open a Zarr store as lazy Dask arrays, cut into blocks of whole rows.
 
@@ -107,30 +109,31 @@ def read_zarr(
     return store.read_with(X, y)
 
 
-def read_arrays(
-    path: str | os.PathLike, names: Sequence[str], *, storage_options: dict[str, Any] | None = None
-) -> tuple[dict[str, da.Array], dict[str, Any]]:
-    """The named arrays of a group, lazily, and the group's attributes."""
-    store = Store(path, storage_options)
-    attributes = {key: value for key, value in store.root.attrs.items() if key != MARK}
-    return {name: store.read(name) for name in names}, attributes
-
-
 class Store:
     """A finished Zarr group, open for reading. A lone array counts as a group with only "X"."""
 
-    def __init__(self, path: str | os.PathLike, options: dict[str, Any] | None = None) -> None:
+    def __init__(self, path: Place, options: StorageOptions = None) -> None:
         self.location = Location.of(path, options)
         self.root = self.location.open()
-        self.mark = own_mark(self.root, str(self.location))
-        if isinstance(self.root, zarr.Group) and self.mark and not self.mark.get("complete"):
+        self.attributes: dict[str, Any] = dict(self.root.attrs)
+        self._consolidated = bool(getattr(self.root.metadata, "consolidated_metadata", None))
+        self._mark = mark_of(self.root, str(self.location))
+        if isinstance(self.root, zarr.Group) and self._mark and not self._mark.get("complete"):
             raise StoreError(
                 f"{self.location} is incomplete: its write was interrupted or is still running. "
                 "Write it again with overwrite=True."
             )
 
+    def is_ours(self) -> bool:
+        """Whether this package wrote the store, and not just the one that it was derived from."""
+        nodes = map(self._node, self._mark.get("arrays", ["X"]) if self._mark else ())
+        arrays = (node for node in nodes if isinstance(node, zarr.Array))
+        return any(own_mark(array, str(self.location), self._consolidated) for array in arrays)
+
     def names(self) -> list[str]:
-        return sorted(self.root.array_keys()) if isinstance(self.root, zarr.Group) else ["X"]
+        if isinstance(root := self.root, zarr.Array):
+            return ["X"]
+        return with_retries(self.location, lambda: sorted(root.array_keys()))
 
     def has(self, name: str) -> bool:
         return self._find(name) is not None
@@ -144,7 +147,7 @@ class Store:
     def read(self, name: str, rows: int | None = None) -> da.Array:
         array = self.stored(name)
         place = str(self.location) if array is self.root else f"{self.location}/{name}"
-        return lazy_array(array, place, rows)
+        return lazy_array(array, place, rows, self._consolidated)
 
     def read_with(self, features: str, labels: str) -> tuple[da.Array, da.Array]:
         """Features and their labels, in the same blocks where the stored chunks allow."""
@@ -154,17 +157,35 @@ class Store:
         return X, y
 
     def _find(self, name: str) -> zarr.Array | None:
+        node, place = self._node(name), self.location / name
+        if node is None and name == "X" and self._node("indptr") is not None:
+            node, place = self.root, self.location
+        if isinstance(node, zarr.Group):
+            if "indptr" in node:
+                raise ValueError(
+                    f"{place} is a group that holds a sparse matrix (CSR or CSC), not an array. "
+                    "Read it with the library that wrote it, such as anndata, and pass the matrix."
+                )
+            raise ValueError(f"{place} is a group; name one of {sorted(node.keys())} within it.")
+        if node is None and self._mark and name in self._mark.get("arrays", ()) and self.is_ours():
+            raise StoreError(f"{place} is missing. Restore the store.")
+        return node
+
+    def _node(self, name: str) -> zarr.Array | zarr.Group | None:
         if isinstance(self.root, zarr.Array):
             return self.root if name == "X" else None
+        # Not through the group, whose consolidated metadata may be older than the array's own.
+        path, zarr_format = self.root.store_path / name, self.root.metadata.zarr_format
         try:
-            node = self.root.get(name)
-        except (ValueError, TypeError) as error:
+            return with_retries(
+                self.location, lambda: zarr.open(path, mode="r", zarr_format=zarr_format)
+            )
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError, KeyError) as error:
             raise StoreError(f"The metadata of {self.location}/{name} is damaged.") from error
-        if node is None and self.mark and name in self.mark["arrays"]:
-            raise StoreError(f"{self.location}/{name} is missing. Restore the store.")
-        return node if isinstance(node, zarr.Array) else None
 
 
-def _check_lengths(X: Any, y: Any, where: str) -> None:
+def _check_lengths(X: Array, y: Array, where: str) -> None:
     if X.shape[0] != y.shape[0]:
         raise ValueError(f"X has {X.shape[0]} rows but y has {y.shape[0]}{where}.")

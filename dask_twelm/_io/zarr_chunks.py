@@ -2,37 +2,38 @@
 
 from __future__ import annotations
 
-import json
 import math
 import uuid
-import warnings
-from typing import Any
 
 import dask.array as da
 import numpy as np
 import zarr
-from zarr.core.sync import sync
 from zarr.storage import LocalStore, ZipStore
 
+from .._compat import zarr_sync
+from .._warnings import warn
+from .decoding import Decoder
+from .retries import with_retries
 from .zarr_direct import is_direct, read_directly
-from .zarr_format import MARK, Decoder, StoreError, own_mark
+from .zarr_format import ROOT, Mark, StoreError, fetch, own_mark, write_id_in
 
 BLOCK_BYTES = 8 * 2**20
 MAX_BLOCK_BYTES = 128 * 2**20
-_METADATA = ("zarr.json", ".zarray", ".zattrs")
 
 
-def lazy_array(array: zarr.Array, place: str | None = None, rows: int | None = None) -> da.Array:
+def lazy_array(
+    array: zarr.Array, place: str | None = None, rows: int | None = None, consolidated: bool = False
+) -> da.Array:
     """Open `array` with one self-contained task for each block.
 
     `place` names the array in messages. Blocks have `rows` rows if the stored chunks allow.
-    Feature names, if any were stored, are in the result's `feature_names`.
+    `consolidated` is for `own_mark`. Stored feature names are in the result's `feature_names`.
     """
     place = place or str(array.store_path).removeprefix("file://")
     if array.ndim == 0:
         raise ValueError(f"{place} holds a single value, not rows.")
     array = _safe_to_send(array, place)
-    mark = own_mark(array, place)
+    mark = own_mark(array, place, consolidated)
     if mark is None:
         _warn_of_absent_chunks(array, place)
     if rows is None or array.chunks[0] > rows:
@@ -54,7 +55,7 @@ def lazy_array(array: zarr.Array, place: str | None = None, rows: int | None = N
     return lazy
 
 
-def reader_of(lazy: da.Array) -> Any:
+def reader_of(lazy: da.Array) -> _Reader | None:
     """For an array as `lazy_array` gave it, what reads any slice of rows in one piece; else None.
 
     Assigning to a Dask array changes its name, so such an array has no reader either.
@@ -83,37 +84,42 @@ def _block_rows(array: zarr.Array) -> int:
 
 
 def _warn_of_absent_chunks(array: zarr.Array, place: str) -> None:
-    async def count() -> int:  # Zarr's own count takes quadratic time in some versions.
-        keys = array.store.list_prefix(f"{array.path}/" if array.path else "")
-        return sum([not key.endswith(_METADATA) async for key in keys])
+    async def listing() -> set[str]:  # Zarr's own count takes quadratic time in some versions.
+        prefix = f"{array.path}/" if array.path else ""
+        return {key.removeprefix(prefix) async for key in array.store.list_prefix(prefix)}
 
-    units = array.shards or array.chunks
-    expected = math.prod(-(-size // unit) for size, unit in zip(array.shape, units, strict=True))
     try:
-        absent = expected - sync(count())
+        listed = with_retries(place, lambda: zarr_sync(listing()))
     except (OSError, NotImplementedError):
-        warnings.warn(f"{place} cannot be listed, so absent chunks go unnoticed.", stacklevel=4)
+        listed = set()
+    units = array.shards or array.chunks
+    grid = [-(-size // unit) for size, unit in zip(array.shape, units, strict=True)]
+    keys = map(array.metadata.encode_chunk_key, np.ndindex(*grid))
+    absent = [key for key in keys if key not in listed]
+    if not absent:
         return
-    if absent > 0:
-        warnings.warn(
-            f"{absent} of the {expected} chunks of {place} are absent and read as "
+    # A web server that lists nothing, or only some folders, gives no error.
+    if not listed or fetch(array, absent[0], place) is not None:
+        warn(f"{place} cannot be listed, so absent chunks go unnoticed.")
+    else:
+        warn(
+            f"{len(absent)} of the {math.prod(grid)} chunks of {place} are absent and read as "
             f"{array.fill_value}. Zarr omits chunks that hold only this value, but an "
-            "interrupted write or copy looks the same.",
-            stacklevel=4,
+            "interrupted write or copy looks the same."
         )
 
 
 class _Reader:
     """The part of an array's interface that Dask needs, with checks on every read."""
 
-    def __init__(self, array: zarr.Array, place: str, mark: dict[str, Any] | None) -> None:
+    def __init__(self, array: zarr.Array, place: str, mark: Mark | None) -> None:
         self.array, self.place = array, place
         self.write_id = mark["write_id"] if mark else None
         self.direct = mark is not None and is_direct(array)
-        self.decode = Decoder.of(array)
+        self.decode = Decoder(array, place)
         self.shape, self.ndim, self.dtype = array.shape, array.ndim, self.decode.dtype
 
-    def __getitem__(self, index: Any) -> np.ndarray:
+    def __getitem__(self, index: int | slice | tuple[int | slice, ...]) -> np.ndarray:
         first, *others = index if isinstance(index, tuple) else (index,)
         rows = range(self.shape[0])[first if isinstance(first, slice) else slice(first, first + 1)]
         if self.direct and isinstance(first, slice) and rows and rows.step == 1:
@@ -123,7 +129,9 @@ class _Reader:
                 skipped = rows.start % self.array.chunks[0]
                 return self.decode(chunks[(slice(skipped, skipped + len(rows)), *others)])
         try:
-            stored = np.asarray(self.array[index])
+            stored = np.asarray(with_retries(self.place, lambda: self.array[index]))
+        except (ConnectionError, PermissionError, MemoryError):
+            raise  # These say nothing about the store.
         except Exception as error:  # Each codec and each file system has errors of its own.
             self._check_same_write()
             if self.write_id and len(touched := self._chunks_of(rows)) > 1:
@@ -157,7 +165,10 @@ class _Reader:
 
     def _check_present(self, rows: range) -> None:
         for key, chunk_rows in self._chunks_of(rows).items():
-            if not sync((self.array.store_path / key).exists()):
+            # `exists` is cheap, but over HTTP it takes any error for no.
+            path = self.array.store_path / key
+            exists = with_retries(self.place, lambda: zarr_sync(path.exists()))  # noqa: B023
+            if not exists and fetch(self.array, key, self.place) is None:
                 raise StoreError(
                     f"A chunk is missing: {self._describe(chunk_rows)}. "
                     "Restore the store or write it again."
@@ -166,9 +177,8 @@ class _Reader:
     def _check_same_write(self) -> None:
         if self.write_id is None:
             return
-        document = sync((self.array.store_path / "zarr.json").get())
+        document = fetch(self.array, ROOT, self.place)
         if document is None:
             raise StoreError(f"{self.place} was removed, or this worker cannot see that path.")
-        mark = json.loads(document.to_bytes()).get("attributes", {}).get(MARK, {})
-        if mark.get("write_id") != self.write_id:
+        if write_id_in(document) != self.write_id:
             raise StoreError(f"{self.place} changed after it was opened. Call read_zarr again.")

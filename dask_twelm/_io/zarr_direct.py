@@ -11,8 +11,8 @@ import numpy as np
 import zarr
 from numcodecs import Blosc
 from zarr.buffer import default_buffer_prototype
-from zarr.core.sync import sync
 
+from .._compat import zarr_sync
 from .._data.block import spans
 
 # Chunks are fetched side by side, about this many bytes of them at a time.
@@ -36,12 +36,12 @@ def read_directly(array: zarr.Array, keys: list[str]) -> np.ndarray | None:
     try:
         for batch in spans(len(keys), max(_BATCH_BYTES // chunks[0].nbytes, 1)):
             wanted = [((array.store_path / key).path, None) for key in keys[batch]]
-            found = sync(array.store.get_partial_values(default_buffer_prototype(), wanted))
+            found = zarr_sync(array.store.get_partial_values(default_buffer_prototype(), wanted))
             for stored, chunk in zip(found, chunks[batch], strict=True):
                 if stored is None or not _is_sound(stored.as_numpy_array(), chunk.nbytes):
                     return None
                 Blosc().decode(stored.as_numpy_array()[:-4], chunk.reshape(-1).view(np.uint8))
-    except Exception:  # Zarr's own read meets the same fault, and the caller reports that.
+    except Exception:  # Zarr's own read meets the same fault, and the caller retries or reports.
         return None
     return chunks.reshape(-1, *array.shape[1:])
 

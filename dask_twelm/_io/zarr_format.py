@@ -1,27 +1,30 @@
-"""What this package adds to Zarr, and the conventions by which stored values are decoded."""
+"""What this package adds to Zarr, and how it knows its own stores from copies of them."""
 
 from __future__ import annotations
 
-import base64
 import json
-import struct
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
 import zarr
+
+from .._compat import zarr_sync
+from .retries import with_retries
 
 MARK = "dask_twelm"  # The attribute that identifies our groups and arrays.
 VERSION = 1
-_ESCAPE = "json:"
+ROOT = "zarr.json"
+# A file beside an array's chunks. Programs that derive a store copy attributes, but not this.
+SEAL = "write_id"
+
+Mark: TypeAlias = dict[str, Any]
 
 
 class StoreError(OSError):
     """A store is damaged, unfinished, or no longer the one that was opened."""
 
 
-def own_mark(node: zarr.Array | zarr.Group, place: str) -> dict[str, Any] | None:
-    """The mark of a group or an array that this package wrote; None for any other."""
+def mark_of(node: zarr.Array | zarr.Group, place: str) -> Mark | None:
+    """The mark of a group or an array, which may have been copied from another."""
     mark = node.attrs.get(MARK)
     if not isinstance(mark, dict):
         return None
@@ -33,69 +36,27 @@ def own_mark(node: zarr.Array | zarr.Group, place: str) -> dict[str, Any] | None
     return mark
 
 
-def encode_labels(labels: np.ndarray) -> np.ndarray:
-    """Objects as strings. Whatever is not a string, such as None, becomes "json:null"."""
-    return np.array([_encode(label) for label in labels.flat], object).reshape(labels.shape)
+def own_mark(array: zarr.Array, place: str, consolidated: bool = False) -> Mark | None:
+    """The mark of an array that is still as this package wrote it; None for any other.
+
+    `consolidated` says whether its group has consolidated metadata, which we never write.
+    """
+    mark = mark_of(array, place)
+    if mark is None:
+        return None
+    if "shape" in mark:
+        sealed = fetch(array, SEAL, place) == mark["write_id"].encode()
+        return mark if sealed and tuple(mark["shape"]) == array.shape else None
+    # Version 0.1 wrote no seal, so its arrays are told from copies by the traces of xarray.
+    copied = consolidated or "_FillValue" in array.attrs or array.metadata.zarr_format == 2
+    return None if copied or array.shards or array.chunks[1:] < array.shape[1:] else mark
 
 
-def _encode(label: Any) -> str:
-    label = label.item() if isinstance(label, np.generic) else label
-    label = label.decode() if isinstance(label, bytes) else label
-    if isinstance(label, str) and not label.startswith(_ESCAPE):
-        return label
-    if not isinstance(label, str | int | float | None):
-        raise TypeError(f"Only strings and numbers can be stored as labels, not {label!r}.")
-    return _ESCAPE + json.dumps(label)
+def write_id_in(metadata: bytes | None) -> str | None:
+    return json.loads(metadata or "{}").get("attributes", {}).get(MARK, {}).get("write_id")
 
 
-@dataclass(frozen=True)
-class Decoder:
-    """Turns stored values into those that were meant."""
-
-    dtype: np.dtype
-    escaped: bool = False
-    stored_as: np.dtype | None = None
-    no_data: tuple = ()
-    scale: float = 1.0
-    offset: float = 0.0
-
-    @classmethod
-    def of(cls, array: zarr.Array) -> Decoder:
-        """Read our own escapes, and the CF attributes with which xarray packs values."""
-        attrs: dict[str, Any] = dict(array.attrs)
-        dtype = np.dtype(array.dtype)
-        if dtype.kind in "OT":
-            return cls(np.dtype(object), escaped=MARK in attrs)
-        if dtype.kind not in "iuf":
-            return cls(dtype)
-        if attrs.get("dtype") == "bool":
-            return cls(np.dtype(bool))
-
-        markers = [_unpacked(attrs.get("_FillValue")), *np.ravel(attrs.get("missing_value", []))]
-        if "_ARRAY_DIMENSIONS" in attrs:  # In format 2, xarray keeps _FillValue as Zarr's own.
-            markers.append(array.metadata.fill_value)
-        no_data = tuple(dtype.type(v) for v in markers if v is not None and not np.isnan(float(v)))
-        if attrs.get("_Unsigned") == "true" and dtype.kind == "i":
-            dtype = np.dtype(f"u{dtype.itemsize}")
-        scale, offset = attrs.get("scale_factor", 1.0), attrs.get("add_offset", 0.0)
-        if (scale, offset) != (1, 0):
-            return cls(np.dtype(np.float64), False, dtype, no_data, scale, offset)
-        return cls(np.result_type(dtype, np.float32) if no_data else dtype, False, dtype, no_data)
-
-    def __call__(self, stored: np.ndarray) -> np.ndarray:
-        values = np.asarray(stored, self.stored_as).astype(self.dtype, copy=False)
-        if self.escaped:
-            for index in map(tuple, np.argwhere(np.strings.startswith(stored, _ESCAPE))):
-                values[index] = json.loads(values[index].removeprefix(_ESCAPE))
-        if self.no_data:
-            values[np.isin(stored, self.no_data)] = np.nan
-        if (self.scale, self.offset) != (1, 0):
-            values = values * self.scale + self.offset
-        return values
-
-
-def _unpacked(fill_value: Any) -> Any:
-    # In format 3, xarray writes a float as the Base64 of its eight bytes.
-    if isinstance(fill_value, str) and fill_value.endswith("="):
-        return struct.unpack("<d", base64.b64decode(fill_value))[0]
-    return fill_value
+def fetch(array: zarr.Array, key: str, place: str) -> bytes | None:
+    """A file in the array's folder, or None if it is certainly absent."""
+    found = with_retries(place, lambda: zarr_sync((array.store_path / key).get()))
+    return None if found is None else found.to_bytes()

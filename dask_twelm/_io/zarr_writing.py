@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import os
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
-from typing import Any
 
 import dask
 import dask.array as da
@@ -18,21 +17,25 @@ from scipy import sparse
 from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 
 from .._compat import meta_of
-from .locations import Location, drafting
+from .._types import Array, Matrix, Place, StorageOptions
+from .decoding import encode_labels
+from .drafts import Draft, drafting
+from .locations import Location
+from .retries import with_retries
 from .zarr_chunks import BLOCK_BYTES
-from .zarr_format import MARK, VERSION, StoreError, encode_labels
+from .zarr_format import MARK, SEAL, VERSION, Mark
 
 
 def write_arrays(
-    path: str | os.PathLike,
-    arrays: Mapping[str, Any],
+    path: Place,
+    arrays: Mapping[str, Array],
     *,
-    attributes: Mapping[str, Any] | None = None,
-    feature_names: Mapping[str, Any] | None = None,
+    attributes: Mapping[str, object] | None = None,
+    feature_names: Mapping[str, Iterable[str] | None] | None = None,
     chunk_rows: int | None = None,
     overwrite: bool = False,
-    storage_options: dict[str, Any] | None = None,
-    compute: Callable[..., Any] = dask.compute,
+    storage_options: StorageOptions = None,
+    compute: Callable[..., object] = dask.compute,
 ) -> None:
     """Write NumPy, CSR or Dask arrays with checksums, and mark the group complete last.
 
@@ -46,14 +49,13 @@ def write_arrays(
         raise ValueError(f"chunk_rows must be a positive integer, got {chunk_rows!r}.")
 
     with drafting(Location.of(path, storage_options), overwrite) as draft:
-        group = draft.start()
         pending = []
         for name, values in arrays.items():
-            if np.isnan(values.shape).any():
+            if isinstance(values, da.Array) and np.isnan(values.shape).any():
                 values = values.copy().compute_chunk_sizes()
             rows = max(1, min(int(chunk_rows), values.shape[0]))
             names = (feature_names or {}).get(name)
-            writer = _Writer(_create(group, name, values, rows, names), draft)
+            writer = _Writer(name, _create(draft, name, values, rows, names), draft)
             if isinstance(values, da.Array):
                 pending.append(writer.write_lazily(values))
             else:
@@ -61,25 +63,29 @@ def write_arrays(
                     writer(values[start : start + rows], (index,))
         if pending:
             compute(*pending)
-        mark = {"version": VERSION, "complete": True, "arrays": list(arrays)}
-        group.update_attributes({**(attributes or {}), MARK: mark})
+        draft.finish(list(arrays), attributes or {})
 
 
-def _default_rows(values: Any) -> int:
+def _default_rows(values: Array) -> int:
     width = math.prod(values.shape[1:])
     return max(1, int(BLOCK_BYTES // max(1, width * values.dtype.itemsize)))
 
 
-def _create(group: zarr.Group, name: str, values: Any, rows: int, names: Any) -> zarr.Array:
-    mark: dict[str, Any] = {"version": VERSION, "write_id": uuid.uuid4().hex}
+def _create(
+    draft: Draft, name: str, values: Array, rows: int, names: Iterable[str] | None
+) -> zarr.Array:
+    shape = tuple(map(int, values.shape))
+    mark: Mark = {"version": VERSION, "write_id": draft.write_id, "shape": shape}
     if names is not None:
         mark["feature_names"] = list(names)
     is_text = values.dtype.kind in "OUST"
     # LZ4 decodes at memory speed, and a fit reads every chunk several times.
     compressor = ZstdCodec(level=1) if is_text else BloscCodec(cname="lz4", shuffle="shuffle")
-    shape = tuple(map(int, values.shape))
-    return group.create_array(
-        name,
+    draft.check_ours()
+    (draft.location / name / SEAL).write(draft.write_id.encode())
+    create = partial(
+        zarr.create_array,
+        (draft.location / name).store(),
         shape=shape,
         chunks=(rows, *(max(1, size) for size in shape[1:])),
         dtype=str if is_text else values.dtype.newbyteorder("="),
@@ -87,9 +93,10 @@ def _create(group: zarr.Group, name: str, values: Any, rows: int, names: Any) ->
         dimension_names=["row", *(f"{name}_{axis}" for axis in range(1, len(shape)))],
         attributes={MARK: mark},
     )
+    return with_retries(draft.location, create)
 
 
-def _sliceable(block: Any) -> Any:
+def _sliceable(block: Matrix) -> Matrix:
     """Rechunking slices and joins blocks, which not every sparse format allows."""
     return sparse.csr_matrix(block) if sparse.issparse(block) else block
 
@@ -98,8 +105,9 @@ def _sliceable(block: Any) -> Any:
 class _Writer:
     """Writes one whole chunk a call, so that tasks need no lock."""
 
+    name: str
     array: zarr.Array
-    draft: Location
+    draft: Draft
 
     def write_lazily(self, values: da.Array) -> da.Array:
         # Dask's `meta` does not always know that blocks are sparse, so every block is looked at.
@@ -112,30 +120,27 @@ class _Writer:
             meta=np.empty((0,) * values.ndim, bool),
         )
 
-    def __call__(self, block: Any, block_id: tuple[int, ...] = ()) -> np.ndarray:
+    def __call__(self, block: Matrix, block_id: tuple[int, ...] = ()) -> np.ndarray:
         start = block_id[0] * self.array.chunks[0]
-        stop = min(start + self.array.chunks[0], self.array.shape[0])
-        block = self._storable(block, (stop - start, *self.array.shape[1:]))
+        rows = slice(start, min(start + self.array.chunks[0], self.array.shape[0]))
+        block = self._storable(block, (rows.stop - start, *self.array.shape[1:]))
         # By default Zarr omits a chunk of zeros, which could not be told from a lost one.
         array = self.array.with_config({"write_empty_chunks": True})
+        self.draft.check_ours()
         try:
-            array[start:stop] = block
+            with_retries(self.draft.location, lambda: array.set_basic_selection(rows, block))
         finally:
-            if not self.draft.has("zarr.json"):
-                self.draft.remove()
-                raise StoreError(
-                    f"{self.draft} was removed, or this worker cannot see that path. "
-                    "Every worker needs the same file system or bucket."
-                )
+            key = array.metadata.encode_chunk_key((block_id[0],) + (0,) * (array.ndim - 1))
+            self.draft.check_ours(just_written=f"{self.name}/{key}")
         return np.ones((1,) * block.ndim, bool)
 
-    def _storable(self, block: Any, shape: tuple[int, ...]) -> np.ndarray:
-        block = block.toarray() if sparse.issparse(block) else np.asarray(block)
+    def _storable(self, block: Matrix, shape: tuple[int, ...]) -> np.ndarray:
+        block = sparse.csr_array(block).toarray() if sparse.issparse(block) else np.asarray(block)
         dtype = np.dtype(self.array.dtype)
         is_text = dtype.kind == "T"
         if block.shape != shape or not (is_text or np.can_cast(block.dtype, dtype, "same_kind")):
             raise ValueError(
-                f"A block of {self.array.basename} is {block.dtype} with shape {block.shape}, but "
+                f"A block of {self.name} is {block.dtype} with shape {block.shape}, but "
                 f"its Dask array declares {dtype} with shape {shape}. Correct the array's "
                 "dtype and chunks, and make sure that it gives the same rows on every pass."
             )

@@ -15,7 +15,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from dask_twelm._data.containers import as_table, as_vector
-from dask_twelm._io.store import read_arrays, read_zarr, write_arrays, write_zarr
+from dask_twelm._io.store import Store, read_zarr, write_zarr
+from dask_twelm._io.zarr_writing import write_arrays
 
 X = np.random.default_rng(0).normal(size=(50, 4))
 Y = np.repeat([0, 1], 25)
@@ -103,10 +104,10 @@ def test_named_arrays_are_computed_together(tmp_path):
         lambda block: calls.append(1) or block, meta=X[:0]
     )
     write_arrays(tmp_path / "s", {"a": source + 1, "b": source[:, 0]}, attributes={"recall": 0.5})
-    arrays, attributes = read_arrays(tmp_path / "s", ["a", "b"])
-    assert (len(calls), attributes) == (2, {"recall": 0.5})
-    assert_array_equal(arrays["a"], X + 1)
-    assert_array_equal(arrays["b"], X[:, 0])
+    store = Store(tmp_path / "s")
+    assert (len(calls), store.attributes["recall"]) == (2, 0.5)
+    assert_array_equal(store.read("a"), X + 1)
+    assert_array_equal(store.read("b"), X[:, 0])
 
 
 DAMAGE = {
