@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,7 +16,7 @@ class Terms:
     A term depends on the row's slack u = offset + sign·(h·β). It is ½·cost·u² while u is between
     `lower` and `upper`, and goes on along its tangent outside. So a square has no bounds, and a
     squared hinge has lower = 0. A row has at most one `hinged` term, which costs C2 times the row's
-    weight, and one other, which costs its weight. `hinged` has the full shape.
+    weight, and one other, which costs its weight. `hinged` and `cost` have the full shape.
     """
 
     hinged: np.ndarray
@@ -42,6 +43,9 @@ class Loss(ABC):
     """Says which planes there are, and what the rows cost each of them."""
 
     C2: float
+
+    has_squares: ClassVar[bool] = True
+    """Whether some terms are quadratic everywhere, so that their Gram bounds f's curvature."""
 
     def labels(self, n_targets: int) -> range:
         """A number for each plane, given the number of classes or outputs."""

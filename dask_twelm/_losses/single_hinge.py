@@ -13,6 +13,8 @@ from .loss import Loss, Terms
 class SingleHinge(Loss):
     """(C2/2)·(1 − h·β)₊² for a class's own rows, and (C2/2)·(1 + h·β)₊² for the others."""
 
+    has_squares = False
+
     def labels(self, n_targets: int) -> range:
         """Two classes share the second one's plane."""
         return range(1 if n_targets == 2 else 0, n_targets)

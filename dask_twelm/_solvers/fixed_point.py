@@ -11,16 +11,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 
 import numpy as np
 
 from .._data.block import Block
 from .._threads import map_threads
-from .hidden_rows import HiddenRows, Tiles
-from .kernels import add_loss, assemble_grams, first_pass
+from .certificate import Certificate, relative_gap
+from .curvature import Curvature
+from .hidden_rows import HiddenRows, StatefulPasses, Tiles
+from .kernels import add_loss
 from .monitor import Monitor, PrecisionLost
-from .objective import Certificate, Losses, Plane
+from .objective import Losses, Plane, coefs
 
 MAX_ITER = 5_000
 STATE_BYTES = 128  # at most, for each row and plane
@@ -39,7 +40,6 @@ Past = tuple[tuple[np.ndarray, np.ndarray], ...]
 class _Step:
     """z is `mixing` times the past values; without any it is 0, or with `restart` set from β."""
 
-    losses: Losses
     coef: np.ndarray
     mixing: np.ndarray
     restart: bool
@@ -51,14 +51,13 @@ def fixed_point(
 ) -> None:
     """Improve the planes in place until each one's certified relative gap is within `tol`.
 
-    Planes of zeros start from z = 0, the paper's α = Q⁻¹1.
+    Planes of zeros start from z = 0, the paper's α = Q⁻¹1. The rows must have no offsets.
     """
-    losses, start = Losses.of(planes), np.array([plane.coef for plane in planes])
+    losses, start = Losses.of(planes), coefs(planes)
     for plane in planes:
-        plane.coef = np.zeros(hidden.width)
+        plane.active_gram = None
     # At zero every hinge counts, so the Hessian is S and the gradient is C2·Bᵀ1.
-    _, pull, pieces, _ = hidden.reduce("grams", first_pass, losses, np.zeros_like(start))
-    assemble_grams(planes, pieces, hidden.center)
+    _, at_zero, _, _ = Curvature().evaluate(hidden, planes, np.zeros_like(start))
     factors = map_threads(Plane.hessian, planes)
     certificates = map_threads(lambda plane: Certificate(plane, hidden.is_float32), planes)
     for plane in planes:
@@ -68,19 +67,19 @@ def fixed_point(
         return np.array([factor.solve(v) for factor, v in zip(factors, vectors, strict=True)])
 
     restart = bool(start.any())
-    coef, blocks = start if restart else -solve(pull), None
+    coef, blocks = start if restart else -solve(at_zero), StatefulPasses(hidden, losses)
     mixer = _Anderson(len(planes), _MEMORY if accelerate else 1)
     best_gap, since_best = np.inf, 0
     while True:
-        step = _Step(losses, coef, mixer.mixing, restart, mixer.memory)
-        blocks, (loss, gradient, excess, products) = hidden.rows.reduce_and_hold(
-            "fixed-point", _update if blocks else _begin, hidden.tiles, step, per_part=blocks
-        )
+        step = _Step(coef, mixer.mixing, restart, mixer.memory)
+        totals, gradient, excess, products = blocks.run("fixed-point", _update, step)
         penalty = np.array([p.penalty.times(c) for p, c in zip(planes, coef, strict=True)])
         for k, plane in enumerate(planes):
             if plane.gap > monitor.tol:
-                plane.coef, plane.objective = coef[k], float(loss[k] + 0.5 * coef[k] @ penalty[k])
-                plane.gap = certificates[k].relative_gap(plane.objective, gradient[k] + penalty[k])
+                objective, size = (totals[:, k] + 0.5 * coef[k] @ penalty[k]).tolist()
+                bound = certificates[k].gap(gradient[k] + penalty[k])
+                plane.coef, plane.objective = coef[k], objective
+                plane.gap = relative_gap(bound, objective, size)
         monitor.record(planes)
         gap = monitor.history[-1]["gap"]
         if gap <= monitor.tol or monitor.exhausted:
@@ -91,32 +90,28 @@ def fixed_point(
         # The new β as a correction to the old, so that rounding in S cannot move the optimum.
         coef = mixer.mix(coef - solve(excess + penalty), products, usable=not restart)
         if restart := len(monitor.history) % _CHAIN_LENGTH == 0:
-            blocks, mixer = None, _Anderson(len(planes), mixer.memory)
+            blocks, mixer = StatefulPasses(hidden, losses), _Anderson(len(planes), mixer.memory)
 
 
-def _begin(block: Block, tiles: Tiles, step: _Step) -> tuple[Past, tuple]:
-    return _update(block, (), tiles, step)
-
-
-def _update(block: Block, past: Past, tiles: Tiles, step: _Step) -> tuple[Past, tuple]:
+def _update(
+    block: Block, past: Past | None, tiles: Tiles, losses: Losses, step: _Step
+) -> tuple[Past, tuple]:
     """The block's new past; and its loss, gradient, Sβ + C2·Bᵀ(1 + z) and residual products."""
-    n_planes = len(step.coef)
-    loss, gradient, excess = np.zeros(n_planes), *np.zeros((2, *step.coef.shape))
+    n_planes, past = len(step.coef), past or ()
+    totals, gradient, excess = np.zeros((2, n_planes)), *np.zeros((2, *step.coef.shape))
     z = np.zeros((n_planes, len(block)))
     for share, (earlier, _) in zip(step.mixing.T, past, strict=True):
         z += share[:, None] * earlier
     new, planes = np.empty_like(z), step.coef.astype(tiles.center.dtype)
     for span, tile in tiles(block):
-        terms = step.losses.terms(block, span)
-        slack = terms.slack(planes @ tile.T)
-        add_loss(loss, gradient, terms, slack, tile)
+        terms = losses.terms(block, span)
+        (slack,) = add_loss(totals, gradient, terms, planes @ tile.T, tile)
         moved = -slack if step.restart else z[:, span] - _STEP * (z[:, span] + slack)
-        new[:, span] = terms.hinged * np.maximum(moved, 0)
-        excess += (terms.sign * terms.cost * (new[:, span] + slack)).astype(tile.dtype) @ tile
+        new[:, span] = terms.hinged[0] * np.maximum(moved, 0)
+        excess += (terms.sign * terms.cost * (new[:, span] + slack))[0].astype(tile.dtype) @ tile
     past = (*past, (new, (new - z) * np.sqrt(block.weight)))[-step.memory :]
-    residuals = list(map(itemgetter(1), past))
-    products = np.array([np.einsum("ij,ij->i", residuals[-1], r) for r in residuals]).T
-    return past, (loss, gradient, excess, products)
+    products = np.array([np.einsum("ij,ij->i", past[-1][1], residual) for _, residual in past]).T
+    return past, (totals, gradient, excess, products)
 
 
 class _Anderson:

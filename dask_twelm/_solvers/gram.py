@@ -42,10 +42,6 @@ class Gram:
             packed.add_products(matrix, (cross / balance - balance * center)[None], -0.5)
         return matrix
 
-    def column_sums(self, center: np.ndarray) -> np.ndarray:
-        """Σw·h."""
-        return self.sums + self.weight * center
-
 
 @compiled()
 def _stage(

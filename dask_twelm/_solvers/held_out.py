@@ -12,7 +12,7 @@ from .._data.block import Block
 from .._data.labels import factorize
 from .._data.sample import held_out_share
 from .._threads import map_threads
-from .objective import Losses
+from .objective import Losses, coefs
 from .solve import Solution
 
 _LEAST_FREEDOM = 1e-10
@@ -31,27 +31,27 @@ def held_out_margins(solution: Solution, rows: Block) -> np.ndarray:
     """
     H = solution.layer.threaded_matrix(rows.X).astype(float)
     H = H if solution.basis is None else H @ solution.basis
-    margins = np.array([plane.coef for plane in solution.planes]) @ H.T
+    margins = coefs(solution.planes) @ H.T
     terms = Losses.of(solution.planes).terms(rows)
     slack = terms.slack(margins)
-    curvature = terms.cost * terms.counts(slack)
-    pull = terms.sign * curvature * slack
+    curvature = (terms.cost * terms.is_quadratic(slack)).sum(axis=0)
+    derivative = (terms.sign * terms.cost * terms.clip(slack)).sum(axis=0)
     share = held_out_share(rows)
     groups = None if rows.groups is None else group_members(rows.groups)
 
     def shift(k: int) -> np.ndarray:
-        # Rows without curvature pull on nothing, so alone they need no leverage.
-        needed = curvature[k] > 0 if groups is None else np.ones(len(H), bool)
+        # Alone, a row whose loss is flat moves nothing, and needs no leverage.
+        needed = derivative[k] != 0 if groups is None else np.ones(len(H), bool)
         whitened = solution.planes[k].hessian().whiten(H[needed])
         moved = np.zeros(len(H))
         if groups is None:
             leverage = np.einsum("ij,ij->i", whitened, whitened) * share[needed]
             freedom = np.maximum(1 - curvature[k, needed] * leverage, _LEAST_FREEDOM)
-            moved[needed] = leverage * pull[k, needed] / freedom
+            moved[needed] = leverage * derivative[k, needed] / freedom
         for at in groups or ():
             leverage = whitened[at] @ whitened[at].T
             freedom = (1 + _LEAST_FREEDOM) * np.eye(len(at)) - curvature[k, at, None] * leverage
-            moved[at] = leverage @ np.linalg.solve(freedom, pull[k, at])
+            moved[at] = leverage @ np.linalg.solve(freedom, derivative[k, at])
         return moved
 
     return (margins + np.array(map_threads(shift, range(len(margins))))).T

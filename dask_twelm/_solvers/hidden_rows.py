@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from .._data.block import Block, spans
 from .._layers.hidden import HiddenLayer, tile_rows
 from .._passes.rows import Rows
+from .._passes.runner import Graph
 from .._threads import one_core
+from .objective import Losses
 
 Result = TypeVar("Result")
 
@@ -47,7 +49,9 @@ class HiddenRows:
     tiles: Tiles
 
     @classmethod
-    def of(cls, rows: Rows, layer: HiddenLayer, sample: Block, dtype: Any = None) -> HiddenRows:
+    def of(
+        cls, rows: Rows, layer: HiddenLayer, sample: Block, dtype: str | None = None
+    ) -> HiddenRows:
         """Products are in `dtype`, or else in that of the layer."""
         with one_core():
             center = layer.matrix(sample.X[:256]).mean(axis=0).astype(dtype or layer.dtype)
@@ -86,9 +90,27 @@ class HiddenRows:
         kept = self.rows.map(partial(_to_hidden, layer)).hold("hidden")
         return HiddenRows(kept, replace(self.tiles, layer=None))
 
-    def reduce(self, name: str, kernel: Callable[..., Result], *args: Any, **how: Any) -> Result:
+    def reduce(self, name: str, kernel: Callable[..., Result], *args: object) -> Result:
         """One pass of `kernel(block, tiles, *args)`; see `Rows.reduce`."""
-        return self.rows.reduce(name, kernel, self.tiles, *args, **how)
+        return self.rows.reduce(name, kernel, self.tiles, *args)
+
+
+class StatefulPasses:
+    """Passes of `kernel(block, state, tiles, losses, *args)`, which gives a new state and sums.
+
+    A block's state stays where the block is, and is None at first.
+    """
+
+    def __init__(self, hidden: HiddenRows, losses: Losses) -> None:
+        self._rows, self._arguments = hidden.rows, (hidden.tiles, losses)
+        self._states: Graph | None = None
+
+    def run(self, name: str, kernel: Callable[..., tuple[object, Result]], *args: object) -> Result:
+        first = () if self._states else (None,)
+        self._states, sums = self._rows.reduce_and_hold(
+            name, kernel, *first, *self._arguments, *args, per_part=self._states
+        )
+        return sums
 
 
 def _to_hidden(layer: HiddenLayer, block: Block) -> Block:

@@ -15,44 +15,23 @@ from dataclasses import replace
 import numpy as np
 
 from .._data.block import Block
-from . import packed
+from .curvature import Curvature
 from .hidden_rows import HiddenRows
-from .kernels import assemble_grams, first_pass
-from .objective import Losses, Plane
+from .objective import Losses, Plane, coefs
 
 
-def in_float64(hidden: HiddenRows) -> HiddenRows:
-    """The same H with products in float64, which a tiny ridge needs."""
-    return replace(hidden, tiles=replace(hidden.tiles, center=hidden.center))
-
-
-def give_own_grams(hidden: HiddenRows, planes: Sequence[Plane]) -> None:
-    """Set the planes to zero, and find each one's OᵀO in one pass."""
-    zeros = np.zeros((len(planes), hidden.width))
-    _, _, pieces, _ = hidden.reduce("grams", first_pass, Losses.of(planes), zeros)
-    for plane, zero in zip(planes, zeros, strict=True):
-        plane.coef = zero
-    assemble_grams(planes, pieces, hidden.center)
+def start_at_zero(hidden: HiddenRows, planes: Sequence[Plane]) -> HiddenRows:
+    """Find each plane's OᵀO in one pass. Gives H with the float64 products of a tiny ridge."""
+    hidden = replace(hidden, tiles=replace(hidden.tiles, center=hidden.center))
+    for plane in planes:
+        plane.coef, plane.active_gram = np.zeros(hidden.width), None
+    Curvature().evaluate(hidden, planes, coefs(planes))
     for plane in planes:
         plane.active_gram = None
-
-
-def quadratic(plane: Plane) -> np.ndarray:
-    """A, packed."""
-    assert plane.own_gram is not None
-    return plane.penalty.added_to(plane.own_gram.copy())
-
-
-def quadratic_factor(plane: Plane) -> packed.Cholesky:
-    return packed.Cholesky(quadratic(plane))
+    return hidden
 
 
 def costs(losses: Losses, block: Block) -> np.ndarray:
     """c, of shape (planes, rows), and zero for a plane's own rows."""
     terms = losses.terms(block)
-    return terms.hinged * terms.cost
-
-
-def relative(gap: float, objective: float) -> float:
-    """The gap over the lower bound on f*, where that is a useful one."""
-    return gap / max(objective - gap, 0.5 * objective, np.finfo(float).tiny)
+    return (terms.hinged * terms.cost)[0]

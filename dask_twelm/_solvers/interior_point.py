@@ -12,16 +12,16 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from .._data.block import Block
 from .._threads import map_threads
 from . import packed
+from .certificate import Certificate, relative_gap
 from .gram import Gram, GramSum
-from .hidden_rows import HiddenRows, Tiles
-from .hinge import costs, give_own_grams, in_float64, quadratic, quadratic_factor, relative
+from .hidden_rows import HiddenRows, StatefulPasses, Tiles
+from .hinge import costs, start_at_zero
 from .monitor import Monitor
 from .objective import Losses, Plane
 
@@ -32,34 +32,38 @@ _PATIENCE = 8
 
 Point = np.ndarray
 """A block's a, 1 − a, s and ξ, of shape (4, planes, rows); a tiny 1 − a needs its own digits."""
+Pair = tuple[Point, np.ndarray]
+"""What a block keeps within a step: its point, and the change or its second-order terms."""
 
 
 def interior_point(hidden: HiddenRows, planes: Sequence[Plane], monitor: Monitor) -> None:
     """Solve from zero until each plane's relative duality gap is within `tol`."""
-    hidden = in_float64(hidden)
-    give_own_grams(hidden, planes)
-    blocks, factors = _Blocks(hidden, Losses.of(planes)), map_threads(quadratic_factor, planes)
+    hidden = start_at_zero(hidden, planes)
+    blocks, certificates = (
+        StatefulPasses(hidden, Losses.of(planes)),
+        map_threads(Certificate, planes),
+    )
     coef, length = np.zeros((len(planes), hidden.width)), np.zeros(len(planes))
     least_gap, fruitless = np.full(len(planes), np.inf), 0
     while True:
-        totals, (pull, drift, centering), grams = blocks.run("hinge-grams", _advance, coef, length)
-        loss, unmet, products, cost = totals
+        totals, vectors, grams = blocks.run("hinge-grams", _advance, coef, length)
+        (loss, unmet, products, cost), (residual, drift, centering) = totals, vectors
         fruitless += 1
         for k, plane in enumerate(planes):
-            curved = packed.unpack(quadratic(plane)) @ coef[k]
-            pull[k] += curved
-            gap = unmet[k] + 0.5 * np.square(factors[k].whiten(pull[k])).sum()
+            curved = packed.unpack(_quadratic(plane)) @ coef[k]
+            residual[k] += curved
+            gap = unmet[k] + certificates[k].gap(residual[k])
             if gap < least_gap[k] and (length[k] or np.isinf(least_gap[k])):
                 least_gap[k], fruitless = gap, 0
                 plane.coef, plane.objective = coef[k], float(0.5 * coef[k] @ curved + loss[k])
-                plane.gap = relative(gap, plane.objective)
+                plane.gap = relative_gap(gap, plane.objective, 0.5 * coef[k] @ curved)
         monitor.record(planes)
         going = np.array([plane.gap > monitor.tol for plane in planes])
         if not going.any() or monitor.exhausted or fruitless >= _PATIENCE:
             return
         solve = _newton_systems(planes, grams, hidden.center)
         # A step that aims at μ = 0 shows how far μ can fall, and what linearising leaves out.
-        guess = -solve(pull + drift)
+        guess = -solve(residual + drift)
         reach, bend, correction = blocks.run("hinge-predict", _predict, guess)
         step = np.minimum(reach.length, 1)
         share = np.clip((1 - step) + step**2 * bend / products, 0, 1)
@@ -70,19 +74,10 @@ def interior_point(hidden: HiddenRows, planes: Sequence[Plane], monitor: Monitor
         coef = coef + length[:, None] * direction
 
 
-class _Blocks:
-    """Passes whose kernels each get what the last one kept for the block, or None at first."""
-
-    def __init__(self, hidden: HiddenRows, losses: Losses) -> None:
-        self._hidden, self._losses = hidden, losses
-        self._kept: Any = None
-
-    def run(self, name: str, kernel: Callable[..., Any], *args: Any) -> Any:
-        first = () if self._kept else (None,)
-        self._kept, sums = self._hidden.rows.reduce_and_hold(
-            name, kernel, *first, self._hidden.tiles, self._losses, *args, per_part=self._kept
-        )
-        return sums
+def _quadratic(plane: Plane) -> np.ndarray:
+    """A, packed."""
+    assert plane.own_gram is not None
+    return plane.penalty.added_to(plane.own_gram.copy())
 
 
 def _newton_systems(
@@ -91,7 +86,7 @@ def _newton_systems(
     """A solver of A + Bᵀ·diag(c·curvature)·B for each plane, with a vector for each."""
 
     def factor(k: int) -> packed.Cholesky:
-        return _lifted_factor(quadratic(planes[k]) + grams.pop(k).matrix(center))
+        return _lifted_factor(_quadratic(planes[k]) + grams.pop(k).matrix(center))
 
     factors = map_threads(factor, range(len(planes)))
     return lambda vectors: np.array([f.solve(v) for f, v in zip(factors, vectors, strict=True)])
@@ -111,7 +106,12 @@ def _lifted_factor(matrix: np.ndarray) -> packed.Cholesky:
 
 
 def _advance(
-    block: Block, kept: Any, tiles: Tiles, losses: Losses, coef: np.ndarray, length: np.ndarray
+    block: Block,
+    kept: Pair | None,
+    tiles: Tiles,
+    losses: Losses,
+    coef: np.ndarray,
+    length: np.ndarray,
 ) -> tuple[Point, tuple]:
     """Take the last step; then sum the parts of the gap, and of the next Newton system."""
     cost = costs(losses, block)
@@ -136,8 +136,8 @@ def _advance(
 
 def _predict(
     block: Block, point: Point, tiles: Tiles, losses: Losses, guess: np.ndarray
-) -> tuple[tuple[Point, np.ndarray], tuple]:
-    """The reach of the step towards μ = 0; its second-order terms, and their pull on β."""
+) -> tuple[Pair, tuple]:
+    """The reach of the step towards μ = 0; its second-order terms, and what they add to g."""
     cost, correction = costs(losses, block), np.zeros(guess.shape)
     change = np.empty_like(point)
     for span, tile in tiles(block):
@@ -150,8 +150,8 @@ def _predict(
 
 
 def _correct(
-    block: Block, kept: Any, tiles: Tiles, losses: Losses, direction: np.ndarray, mu: np.ndarray
-) -> tuple[tuple[Point, Point], _Reach]:
+    block: Block, kept: Pair, tiles: Tiles, losses: Losses, direction: np.ndarray, mu: np.ndarray
+) -> tuple[Pair, _Reach]:
     """The block's part of the step towards `mu`, and its reach."""
     (point, second_order), cost = kept, costs(losses, block)
     speed = np.empty(cost.shape)

@@ -1,194 +1,115 @@
-"""What Newton's method needs from one block of rows. Nothing here knows of Dask."""
+"""What the solvers need from one block of rows. Nothing here knows of Dask."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from .._data.block import Block
 from .._layers.products import products
-from . import packed
+from .._losses.loss import Terms
 from .gram import Gram, GramSum
 from .hidden_rows import Tiles
-from .line_search import slope_changes
-from .objective import Losses, Plane, Terms
-from .sketch import Sketch
-from .watchlist import Lookout, Watchlist, urgency
+from .objective import Losses
+from .working_set import Screening, Shortlist, priority
 
-Grams = dict[Any, Gram]
-Findings = tuple[np.ndarray, np.ndarray, Grams, Watchlist | None]
-"""Each plane's loss and its gradient, some Grams, and the rows to watch."""
+Pieces = dict[tuple[int, ...], Gram]
+"""Sums over rows, by the Grams that each is a part of. Of n planes, plane k has the own Gram k and
+the active Gram n + k."""
 
+Findings = tuple[np.ndarray, np.ndarray, Pieces, Shortlist | None]
+"""The `totals` and `gradient` of `add_loss`, pieces of Grams, and rows for a working set."""
 
-class _Step(NamedTuple):
-    """A tile of H, and what is known of its rows; `leverage` is only with a lookout."""
-
-    row_numbers: np.ndarray
-    tile: np.ndarray
-    terms: Terms
-    active: np.ndarray
-    leverage: Any
-    other_margins: np.ndarray
-
-    def greatest_leverage(self) -> np.ndarray:
-        """Over the planes whose Hessian holds the row."""
-        return (self.leverage * (self.active | ~self.terms.hinged)).max(axis=0)
+Sampling = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From rows' positions and leverages to the factors on their weights in a Gram."""
 
 
-class _Sweep:
-    """A walk over a block that sums loss and gradient at `coef`, and may keep a lookout."""
-
-    def __init__(
-        self, block: Block, tiles: Tiles, losses: Losses, coef: np.ndarray, lookout: Lookout | None
-    ) -> None:
-        self.block, self.tiles, self.losses = block, tiles, losses
-        self.coef, self.lookout = coef, lookout
-        self.loss, self.gradient = np.zeros(len(coef)), np.zeros(coef.shape)
-        self.urgency = np.zeros(len(block))
-        self.sums: dict[Any, GramSum] = defaultdict(lambda: GramSum(tiles.center))
-
-    def walk(self, *others: np.ndarray) -> Iterator[_Step]:
-        probes = self.lookout.probes if self.lookout else self.coef[:0]
-        vectors = np.vstack([self.coef, probes, *others], dtype=self.tiles.center.dtype)
-        first, last = len(self.coef), len(self.coef) + len(probes)
-        for span, tile in self.tiles(self.block):
-            terms = self.losses.terms(self.block, span)
-            found = products(vectors, tile)
-            margins, probed, other_margins = found[:first], found[first:last], found[last:]
-            slack = terms.slack(margins)
-            add_loss(self.loss, self.gradient, terms, slack, tile)
-            leverage = self.lookout.leverage(terms, probed) if self.lookout else None
-            if leverage is not None:
-                self.urgency[span] = urgency(terms, slack, leverage)
-            active = terms.hinged & (slack > 0)
-            yield _Step(self.block.index[span], tile, terms, active, leverage, other_margins)
-
-    def findings(self) -> Findings:
-        grams = {key: self.sums.pop(key).finish() for key in list(self.sums)}
-        lookout = self.lookout
-        watchlist = Watchlist.of(self.block, self.urgency, lookout.size) if lookout else None
-        return self.loss, self.gradient, grams, watchlist
-
-
-def first_pass(
+def newton_pass(
     block: Block,
     tiles: Tiles,
     losses: Losses,
     coef: np.ndarray,
-    lookout: Lookout | None = None,
-    sketch: Sketch | None = None,
+    gram_coef: np.ndarray | None = None,
+    afresh: bool = False,
+    screen: Screening | None = None,
+    sampling: Sampling | None = None,
 ) -> Findings:
-    """The findings at `coef`, with the pieces for `assemble_grams`. A sketch needs a lookout."""
-    sweep = _Sweep(block, tiles, losses, coef, lookout)
-    for step in sweep.walk():
-        own, active, weight = ~step.terms.hinged, step.active, step.terms.weight
-        if sketch:
-            # One draw for all planes, as they share products.
-            weight = weight * sketch.factors(step.row_numbers, step.greatest_leverage())
-        if _all_active(losses, coef):
-            active[:] = False
-        elif _is_pair(losses):
-            own &= ~active[::-1]
-        counted = weight > 0
-        for kind, masks in (("own", own & counted), ("active", active & counted)):
-            for k in np.flatnonzero(masks.any(axis=1)).tolist():
-                sweep.sums[kind, k].add(step.tile, np.flatnonzero(masks[k]), weight[k])
-    return sweep.findings()
+    """The findings at `coef`, with whole Grams or with how they differ from those at `gram_coef`.
 
-
-def assemble_grams(planes: Sequence[Plane], pieces: Grams, center: np.ndarray) -> None:
-    """Give the planes, one for each class, the Grams that `first_pass` found for them.
-
-    A row is multiplied once where that will do. From zero, a plane's active rows are the other
-    classes' own rows. With two classes, its active rows are a part of the other's own rows.
+    With `afresh` the active Grams are whole in any case. Sampling needs a screening.
     """
+    totals, gradient, need = np.zeros((2, len(coef))), np.zeros(coef.shape), np.zeros(len(block))
+    sums: dict[tuple[int, ...], GramSum] = defaultdict(lambda: GramSum(tiles.center))
+    planes = coef if gram_coef is None else np.vstack([coef, gram_coef])
+    vectors = np.vstack([planes, *(screen.projections if screen else ())], dtype=tiles.center.dtype)
+    for span, H in tiles(block):
+        terms, found, weight = losses.terms(block, span), products(vectors, H), block.weight[span]
+        slack = add_loss(totals, gradient, terms, found[: len(coef)], H)
+        quadratic = terms.is_quadratic(slack)
+        if screen:
+            leverage = screen.leverage(terms, found[len(planes) :])
+            need[span] = priority(terms, slack, leverage)
+        if gram_coef is None:
+            if sampling:
+                # One draw for all planes, as they share products.
+                weight = weight * sampling(block.index[span], (leverage * quadratic).max((0, 1)))
+            for grams, rows in _shared_rows(_by_gram(terms, quadratic) & (weight > 0)):
+                sums[grams].add(H, np.flatnonzero(rows), weight)
+            continue
+        before = terms.is_quadratic(terms.slack(found[len(coef) : len(planes)]))
+        if (turned := quadratic != (before & ~terms.hinged if afresh else before)).any():
+            for sign, moved in ((1, turned & quadratic), (-1, turned & ~quadratic)):
+                masks = _by_gram(terms, moved)
+                for k in np.flatnonzero(masks.any(axis=1)).tolist():
+                    sums[k,].add(H, np.flatnonzero(masks[k]), weight, sign)
+    pieces = {key: sums.pop(key).finish() for key in list(sums)}
+    return totals, gradient, pieces, Shortlist.of(block, need, screen.size) if screen else None
 
-    def matrices(kind: str) -> list[np.ndarray]:
-        found = [pieces.pop((kind, k), None) for k in range(len(planes))]
-        return [gram.matrix(center) if gram else packed.zeros(len(center)) for gram in found]
 
-    losses, coef = Losses.of(planes), np.array([plane.coef for plane in planes])
-    active, own = matrices("active"), matrices("own") if losses.twin else []
-    if _all_active(losses, coef):
-        total = sum(own[1:], own[0])
-        active = own[::-1] if len(own) == 2 else [total - gram for gram in own]
-    elif _is_pair(losses):
-        own = [own[0] + active[1], own[1] + active[0]]
-    for k, plane in enumerate(planes):
-        plane.own_gram, plane.active_gram = own[k] if own else None, active[k]
-        plane.gram_coef = plane.coef
+def _by_gram(terms: Terms, chosen: np.ndarray) -> np.ndarray:
+    """For each Gram, the rows that have a chosen term in it."""
+    chosen = chosen & (terms.cost > 0)
+    return np.concatenate([chosen & ~terms.hinged, chosen & terms.hinged], axis=1).max(axis=0)
 
 
-def _all_active(losses: Losses, coef: np.ndarray) -> bool:
-    return losses.twin and not coef.any()
+def _shared_rows(wanted: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+    """Sets of Grams and the rows that they share, so that a row is multiplied few times.
 
-
-def _is_pair(losses: Losses) -> bool:
-    return losses.twin and len(losses.labels) == 2
-
-
-def next_pass(
-    block: Block,
-    tiles: Tiles,
-    losses: Losses,
-    coef: np.ndarray,
-    gram_coef: np.ndarray | None,
-    lookout: Lookout | None,
-) -> Findings:
-    """The findings at `coef`, with how the active Grams differ from those at `gram_coef`.
-
-    Without `gram_coef`, they differ from nothing.
+    With two planes, or with classes' planes at zero, the rows fall into a few such sets, and each
+    row is multiplied once. Otherwise the sets would be too many, and only what all planes want is
+    shared.
     """
-    sweep = _Sweep(block, tiles, losses, coef, lookout)
-    others = [] if gram_coef is None else [gram_coef]
-    for _, tile, terms, active, _, old_margins in sweep.walk(*others):
-        was_active = gram_coef is not None and terms.hinged & (terms.slack(old_margins) > 0)
-        turned = (active != was_active) & (terms.weight > 0)
-        for k in np.flatnonzero(turned.any(axis=1)).tolist():
-            sweep.sums[k].add(tile, np.flatnonzero(turned[k] & active[k]), terms.weight[k])
-            sweep.sums[k].add(tile, np.flatnonzero(turned[k] & ~active[k]), terms.weight[k], -1)
-    return sweep.findings()
-
-
-def gradient_pass(block: Block, tiles: Tiles, losses: Losses, coef: np.ndarray) -> np.ndarray:
-    """The loss's gradient at `coef`."""
-    sweep = _Sweep(block, tiles, losses, coef, None)
-    for _ in sweep.walk():
-        pass
-    return sweep.gradient
-
-
-def scouting_pass(
-    block: Block, tiles: Tiles, losses: Losses, coef: np.ndarray, lookout: Lookout
-) -> tuple[np.ndarray, Watchlist]:
-    """The loss's gradient at `coef`, and the rows that would add the most to its Hessian."""
-    sweep = _Sweep(block, tiles, losses, coef, lookout)
-    weightiest = [step.greatest_leverage() for step in sweep.walk()]
-    return sweep.gradient, Watchlist.of(block, np.concatenate([[], *weightiest]), lookout.size)
-
-
-def line_pass(
-    block: Block, tiles: Tiles, losses: Losses, coef: np.ndarray, direction: np.ndarray
-) -> Any:
-    """The loss's `slope_changes` along coef + t·direction."""
-    total: Any = 0.0
-    both = np.vstack([coef, direction], dtype=tiles.center.dtype)
-    for span, tile in tiles(block):
-        terms = losses.terms(block, span)
-        margins, speed = np.split(products(both, tile).astype(float), 2)
-        total += slope_changes(terms, terms.slack(margins), terms.sign * speed)
-    return total
+    n, left = len(wanted) // 2, wanted.any(axis=0)
+    if n <= 2 or (wanted[:n] ^ wanted[n:])[:, left].all():
+        while left.any():
+            grams = wanted[:, left.argmax()]
+            rows = (wanted == grams[:, None]).all(axis=0)
+            left &= ~rows
+            yield tuple(np.flatnonzero(grams).tolist()), rows
+        return
+    for first, part in ((0, wanted[:n]), (n, wanted[n:])):
+        if (common := part.min(axis=0)).any():
+            yield tuple(range(first, first + n)), common
+        for k in np.flatnonzero((rest := part & ~common).any(axis=1)).tolist():
+            yield (first + k,), rest[k]
 
 
 def add_loss(
-    loss: np.ndarray, gradient: np.ndarray, terms: Terms, slack: np.ndarray, tile: np.ndarray
-) -> None:
-    """Add a tile's share. It comes from the rows: a Gram's rounding would shift the optimum."""
-    residual = terms.cost * terms.counts(slack) * slack
-    loss += 0.5 * np.einsum("ij,ij->i", residual, slack)
-    pulls = (terms.sign * residual).astype(tile.dtype)
+    totals: np.ndarray, gradient: np.ndarray, terms: Terms, margins: np.ndarray, H: np.ndarray
+) -> np.ndarray:
+    """Add a tile's share of the loss, of ½ Σ cost·(h·β)² and of the gradient; give its slacks.
+
+    The gradient comes from the rows, as a Gram's rounding would shift the optimum.
+    """
+    margins = margins.astype(float)
+    slack = terms.slack(margins)
+    clipped = terms.clip(slack)
+    derivative = terms.cost * clipped
+    totals[0] += np.einsum("tij,tij->i", derivative, slack - 0.5 * clipped)
+    totals[1] += 0.5 * np.einsum("tij,ij->i", terms.cost, margins * margins)
+    factors = (terms.sign * derivative).sum(axis=0).astype(H.dtype)
     # BLAS repacks the tile for a matrix product, which two vectors do not repay.
-    gradient += pulls @ tile if len(pulls) > 2 else [pull @ tile for pull in pulls]
+    gradient += factors @ H if len(factors) > 2 else [factor @ H for factor in factors]
+    return slack

@@ -6,38 +6,58 @@ A pass sums the changes of a and b over the kinks in each rung of a fine ladder 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from .objective import Terms
+from .._data.block import Block
+from .._layers.products import products
+from .._losses.loss import Terms
+from .hidden_rows import HiddenRows, Tiles
+from .objective import Losses, Plane
 
 # Eight rungs to an octave, with a step of exactly 1 among them.
 _LADDER = np.r_[0.0, 2.0 ** (np.arange(-320, 17) / 8)]
 
 
+def step_lengths(
+    hidden: HiddenRows, planes: Sequence[Plane], coef: np.ndarray, direction: np.ndarray
+) -> np.ndarray:
+    """One pass that finds each plane's best t along coef + t·direction."""
+    changes = hidden.reduce("line-search", _line_pass, Losses.of(planes), coef, direction)
+    bent = np.array([plane.penalty.times(d) for plane, d in zip(planes, direction, strict=True)])
+    slopes, curvatures = (bent * coef).sum(axis=1), (bent * direction).sum(axis=1)
+    return np.array(list(map(best_step, changes.swapaxes(0, 1), slopes, curvatures)))
+
+
+def _line_pass(
+    block: Block, tiles: Tiles, losses: Losses, coef: np.ndarray, direction: np.ndarray
+) -> np.ndarray:
+    total = np.zeros((2, len(coef), len(_LADDER)))
+    both = np.vstack([coef, direction], dtype=tiles.center.dtype)
+    for span, tile in tiles(block):
+        terms = losses.terms(block, span)
+        margins, speed = np.split(products(both, tile).astype(float), 2)
+        total += slope_changes(terms, terms.slack(margins), terms.sign * speed)
+    return total
+
+
 def slope_changes(terms: Terms, slack: np.ndarray, speed: np.ndarray) -> np.ndarray:
     """For slacks u + t·speed: a and b at t = 0, then their changes; shape (2, planes, rungs)."""
-    counts = terms.counts(slack)
-    pull = terms.cost * speed
-    turning = terms.hinged & (counts != (slack + _LADDER[-1] * speed > 0))
-    planes, _ = np.nonzero(turning)
-    rungs = np.searchsorted(_LADDER, -slack[turning] / speed[turning]).clip(1, len(_LADDER) - 1)
-    cells, shape = planes * len(_LADDER) + rungs, (len(slack), len(_LADDER))
-    entering = np.where(counts[turning], -1.0, 1.0)
-    changes = np.empty((2, *shape))
-    for change, share in zip(changes, (pull * slack, pull * speed), strict=True):
-        change[:] = np.bincount(cells, entering * share[turning], change.size).reshape(shape)
-        change[:, 0] = (share * counts).sum(axis=1)
+    changes = np.zeros((2, slack.shape[1], len(_LADDER)))
+    speed = np.broadcast_to(speed, slack.shape)
+    rate, end = terms.cost * speed, slack + _LADDER[-1] * speed
+    changes[0, :, 0] = np.einsum("tij,tij->i", rate, terms.clip(slack))
+    changes[1, :, 0] = np.einsum("tij,tij->i", rate, terms.is_quadratic(slack) * speed)
+    for bound, is_outside in ((terms.lower, np.less_equal), (terms.upper, np.greater_equal)):
+        outside = is_outside(slack, bound)
+        if (at := np.nonzero(outside != is_outside(end, bound)))[0].size:
+            distance, entering = (slack - bound)[at], np.where(outside[at], rate[at], -rate[at])
+            rungs = np.searchsorted(_LADDER, -distance / speed[at]).clip(1, len(_LADDER) - 1)
+            for change, factor in zip(changes, (distance, speed[at]), strict=True):
+                sums = np.bincount(at[1] * len(_LADDER) + rungs, entering * factor, change.size)
+                change += sums.reshape(change.shape)
     return changes
-
-
-def shortened_step(changes: np.ndarray, slope: float) -> float:
-    """`best_step` along a Newton direction with this `slope`, where the rows add only kinks.
-
-    The slope and the curvature at the start are those of the whole model, not of these rows.
-    """
-    kinks = changes.copy()
-    kinks[:, 0] = 0
-    return best_step(kinks, slope, -slope)
 
 
 def best_step(changes: np.ndarray, penalty_slope: float, penalty_curvature: float) -> float:

@@ -1,25 +1,18 @@
-"""The function that a plane β minimises.
-
-    f(β) = ½ βᵀ(C1·I + C3·M)β + ½ Σ_own w·(h·β)² + (C2/2) Σ_other w·(1 + h·β)₊²
-
-That is the twin objective. A single plane has (C2/2)·w·(1 − h·β)₊² for its own rows instead.
-"""
+"""The function that a plane β minimises: f(β) = ½ βᵀ(C1·I + C3·M)β + its loss on the rows."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from .._data.block import Block
+from .._losses.loss import Loss, Terms
 from . import packed
-from .gram import Gram
 
 TRAIN, TEST, UNUSED = 0, 1, 2
 """What a row is to a cross-validation split, in `Block.folds`."""
-
-N_PROBES = 6
 
 State = list[np.ndarray | float | None]
 # Checkpoints hold these in this order.
@@ -51,28 +44,31 @@ class Penalty:
         gram[packed.diagonal(packed.order(gram))] += ridge_share * self.C1
         return gram
 
+    def factor(self, gram: np.ndarray, ridge_share: float = 1.0) -> packed.Cholesky:
+        """Of the penalty plus a packed matrix, in whose place it is made."""
+        return packed.Cholesky(self.added_to(gram, ridge_share))
+
 
 @dataclass(eq=False)
 class Plane:
     """One plane's problem, and how far its solution has come.
 
     `fold` names the split whose training rows it is fitted to. The Grams are packed, and carry the
-    rows' weights but not C2: `own_gram` is OᵀO, and `active_gram` is over the rows whose hinge is
-    not zero at `gram_coef`. `probes` come from a `Certificate`, of all rows or of a sample.
-    Grams with a `gram_share` below 1 are estimates, from a `Sketch` with that share.
+    rows' weights but not C2. They hold the terms that are quadratic at `gram_coef`: `active_gram`
+    the hinges, and `own_gram` the others (OᵀO). With a `gram_share` below 1 they are sketched.
+    `projections` come from a `Certificate`, of all rows or of a sample.
     """
 
     label: int
     penalty: Penalty
-    C2: float
+    loss: Loss
     coef: np.ndarray
-    twin: bool = True
     fold: int | None = None
     own_gram: np.ndarray | None = None
     active_gram: np.ndarray | None = None
     gram_coef: np.ndarray | None = None
     gram_share: float = 1.0
-    probes: np.ndarray | None = None
+    projections: np.ndarray | None = None
     objective: float = np.inf
     gap: float = np.inf
 
@@ -82,18 +78,9 @@ class Plane:
 
     def restore(self, state: State) -> None:
         vars(self).update(zip(_STATE, state, strict=True))
-
-    def move_active_gram(
-        self, coef: np.ndarray, change: Gram | None, center: np.ndarray, afresh: bool
-    ) -> None:
-        """Take the active Gram to `coef`. Planes may share Grams, so none is changed in place."""
-        if afresh:
-            self.active_gram = packed.zeros(len(coef))
-        if change is not None:
-            moved = change.matrix(center)
-            moved += self.active_gram
-            self.active_gram = moved
-        self.gram_coef = coef
+        if self.own_gram is None and self.active_gram is not None:
+            # Format 1 may hold none for a loss without squares.
+            self.own_gram = np.zeros_like(self.active_gram)
 
     def forget_grams(self) -> None:
         self.own_gram = self.active_gram = self.gram_coef = None
@@ -105,75 +92,35 @@ class Plane:
     def hessian_matrix(self) -> np.ndarray:
         """A + C2·BₐᵀBₐ, packed."""
         assert self.active_gram is not None
-        matrix = self.C2 * self.active_gram
-        if self.own_gram is not None:
-            matrix += self.own_gram
-        return self.penalty.added_to(matrix)
+        return self.penalty.added_to(self.loss.C2 * self.active_gram + self.own_gram)
 
 
-class Certificate:
-    """Bounds a plane's gap: f(β) − f* ≤ ½ gᵀA⁻¹g for the gradient g, as f curves at least like A.
-
-    A float32 Gram errs about as far upwards as downwards. So A is factored with half its ridge: if
-    that succeeds the errors are below C1/2 and the bound holds; if not, float32 is not enough.
-    """
-
-    def __init__(self, plane: Plane, float32: bool) -> None:
-        own = packed.zeros(len(plane.coef)) if plane.own_gram is None else plane.own_gram
-        own = plane.gram_share * own
-        self._factor = packed.Cholesky(plane.penalty.added_to(own, 0.5 if float32 else 1.0))
-
-    def probes(self) -> np.ndarray:
-        """Random vectors v for which the mean of (h·v)² is the leverage hᵀA⁻¹h."""
-        noise = np.random.default_rng(0).standard_normal((N_PROBES, self._factor.size))
-        return self._factor.unwhiten(noise)
-
-    def relative_gap(self, objective: float, gradient: np.ndarray) -> float:
-        gap = 0.5 * float(np.square(self._factor.whiten(gradient)).sum())
-        # Relative to a lower bound on f* where there is a useful one.
-        return gap / max(objective - gap, 0.5 * objective, np.finfo(float).tiny)
-
-
-@dataclass(frozen=True)
-class Terms:
-    """Each row's term in each plane's objective, as arrays of shape (planes, rows).
-
-    With u = offset + sign·(h·β), the term is ½·cost·u², or zero for a `hinged` row with u < 0.
-    """
-
-    hinged: np.ndarray
-    sign: np.ndarray | float
-    weight: np.ndarray
-    cost: np.ndarray
-
-    def slack(self, margins: np.ndarray) -> np.ndarray:
-        """u, before the hinge."""
-        return self.hinged + self.sign * margins
-
-    def counts(self, slack: np.ndarray) -> np.ndarray:
-        return ~self.hinged | (slack > 0)
+def coefs(planes: Sequence[Plane]) -> np.ndarray:
+    return np.array([plane.coef for plane in planes])
 
 
 @dataclass(frozen=True)
 class Losses:
-    """The little that a kernel must know of some planes."""
+    """The little that a kernel must know of some planes, whose losses differ at most in C2."""
 
+    loss: Loss
     labels: np.ndarray
-    C2: np.ndarray
     folds: np.ndarray | None
-    twin: bool
 
     @classmethod
     def of(cls, planes: Sequence[Plane]) -> Losses:
-        labels, C2 = np.array([[p.label] for p in planes]), np.array([[p.C2] for p in planes])
+        C2 = np.array([[plane.loss.C2] for plane in planes])
         folds = None if planes[0].fold is None else np.array([p.fold for p in planes])
-        return cls(labels, C2, folds, planes[0].twin)
+        loss = replace(planes[0].loss, C2=C2)  # type: ignore[arg-type]
+        return cls(loss, np.array([plane.label for plane in planes]), folds)
 
     def terms(self, block: Block, span: slice = slice(None)) -> Terms:
-        own = block.y[span] == self.labels
-        weight = block.weight[None, span].repeat(len(own), axis=0)
+        """With the rows' weights, folds and offsets. One column of offsets serves all planes."""
+        terms, weight = self.loss.terms(block.y[span], self.labels), block.weight[span]
         if self.folds is not None:
             weight = weight * (block.folds[span].T[self.folds] == TRAIN)
-        if self.twin:
-            return Terms(~own, 1.0, weight, weight * np.where(own, 1.0, self.C2))
-        return Terms(np.ones_like(own), np.where(own, -1.0, 1.0), weight, weight * self.C2)
+        if block.offset is not None:
+            shift = block.offset[span].T
+            shift = shift if len(shift) == 1 else shift[self.labels]
+            terms = replace(terms, offset=terms.slack(shift))
+        return replace(terms, cost=terms.cost * weight)

@@ -9,15 +9,16 @@ from __future__ import annotations
 
 import ctypes
 import math
+from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 from numba.extending import get_cython_function_address
+from numpy.typing import DTypeLike
 from scipy.linalg import lapack
 
 
-def zeros(size: int, dtype: Any = float) -> np.ndarray:
+def zeros(size: int, dtype: DTypeLike = float) -> np.ndarray:
     return np.zeros(size * (size + 1) // 2, dtype)
 
 
@@ -80,12 +81,12 @@ class Cholesky:
 
 
 @cache
-def _routine(name: str, n_arguments: int) -> Any:
+def _routine(name: str, n_arguments: int) -> Callable[..., None]:
     address = get_cython_function_address("scipy.linalg.cython_lapack", name)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)
 
 
-def _call(name: str, *arguments: Any) -> None:
+def _call(name: str, *arguments: bytes | int | np.floating | np.ndarray) -> None:
     """Fortran takes every argument by address."""
     arrays = [np.asarray(a, np.intc if type(a) is int else None) for a in arguments]
     assert all(array.flags.c_contiguous for array in arrays)

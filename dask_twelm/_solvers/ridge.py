@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._data.block import Block
-from . import packed
 from .gram import Gram, GramSum
 from .hidden_rows import HiddenRows, Tiles
 from .objective import Penalty
@@ -36,7 +35,7 @@ class NormalEquations:
     def outweighed_by(self, penalty: Penalty) -> bool:
         """Whether the ridge is ten times as large as the rounding that made the Gram indefinite."""
         try:
-            packed.Cholesky(penalty.added_to(self.gram.copy(), ridge_share=0.1))
+            penalty.factor(self.gram.copy(), ridge_share=0.1)
         except np.linalg.LinAlgError:
             return False
         return True
@@ -44,16 +43,14 @@ class NormalEquations:
     def solve(self, penalty: Penalty) -> np.ndarray:
         """A row of coefficients for each column of T."""
         try:
-            return packed.Cholesky(penalty.added_to(self.gram.copy())).solve(self.cross)
+            return penalty.factor(self.gram.copy()).solve(self.cross)
         except np.linalg.LinAlgError:
             raise ridge_too_small() from None
 
 
 def _products(block: Block, tiles: Tiles, targets: Targets) -> tuple[Gram, np.ndarray]:
-    gram, cross = (
-        GramSum(tiles.center),
-        np.zeros((targets(block.y[:0]).shape[1], len(tiles.center))),
-    )
+    gram = GramSum(tiles.center)
+    cross = np.zeros((targets(block.y[:0]).shape[1], len(tiles.center)))
     for span, tile in tiles(block):
         weight = block.weight[span]
         gram.add(tile, np.arange(len(tile)), weight)

@@ -13,16 +13,15 @@ from .._data.block import Block
 from .._data.sample import standing_for, thin
 from .._layers.hidden import HiddenLayer
 from .._losses.loss import Loss
-from .._losses.twin_hinge import TwinHinge
 from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._threads import map_threads
 from . import packed
-from .first_step import first_step, is_worth_a_pass
+from .certificate import Certificate
 from .hidden_rows import HiddenRows, Tiles
 from .monitor import Monitor, PrecisionLost
 from .newton import newton
-from .objective import Certificate, Penalty, Plane
+from .objective import Penalty, Plane, coefs
 
 Solver = Callable[[HiddenRows, Sequence[Plane], Monitor], None]
 
@@ -78,17 +77,17 @@ class Problem:
     def planes(self, coef: np.ndarray | None) -> list[Plane]:
         coef = np.zeros((len(self.labels), self.layer.n_hidden)) if coef is None else coef
         return [
-            Plane(label, self.penalty, self.loss.C2, start.copy(), isinstance(self.loss, TwinHinge))
+            Plane(label, self.penalty, self.loss, start.copy())
             for label, start in zip(self.labels, coef, strict=True)
         ]
 
 
 @dataclass(frozen=True)
 class Start:
-    """Planes to start from, or else zeros, and for each the `Plane.probes` if any are known."""
+    """Planes to start from, or else zeros, and any known `Plane.projections`."""
 
     coef: np.ndarray | None = None
-    probes: Sequence[np.ndarray | None] | None = None
+    projections: Sequence[np.ndarray | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ class Solution:
 
     @property
     def coef(self) -> np.ndarray:
-        coef = np.array([plane.coef for plane in self.planes])
+        coef = coefs(self.planes)
         return coef if self.basis is None else coef @ self.basis.T
 
 
@@ -126,13 +125,13 @@ def solve(
             solver(space.hidden, few, replace(monitor, on_iteration=lambda planes: None))
         return Solution(few, problem.layer, space.basis)
     planes = problem.planes(start.coef)
-    for plane, probes in zip(planes, start.probes or (), strict=False):
-        plane.probes = probes
+    for plane, projections in zip(planes, start.projections or (), strict=False):
+        plane.projections = projections
     resume(planes)
 
     def attempt(hidden: HiddenRows, again: bool) -> None:
         if again:
-            planes[:] = problem.planes(np.array([plane.coef for plane in planes]))
+            planes[:] = problem.planes(coefs(planes))
         solver(hidden, planes, monitor)
 
     return Solution(planes, with_enough_precision(problem.data, problem.layer, may_widen, attempt))
@@ -195,7 +194,7 @@ def row_space(problem: Problem) -> Iterator[RowSpace]:
     try:
         H = layer.matrix(rows.X).astype(float)
         if penalty.has_graph:
-            factor = packed.Cholesky(penalty.added_to(packed.zeros(layer.n_hidden)))
+            factor = penalty.factor(packed.zeros(layer.n_hidden))
             whiten, unwhiten = factor.whiten, factor.unwhiten
         else:
             whiten = unwhiten = partial(np.multiply, penalty.C1**-0.5)
@@ -209,45 +208,31 @@ def row_space(problem: Problem) -> Iterator[RowSpace]:
 
 def start_from_sample(problem: Problem) -> Start:
     """Planes roughly fitted to a sample, unless the rows are too few for that to pay."""
-    data = problem.data
-    with data.rows.runner.progress.phase("start"):
-        if (smaller := _on_a_sample(problem)) is None:
-            return Start()
-        planes = _roughly_solved(smaller).planes
-        map_threads(partial(_add_probes, problem.penalty), planes)
-    coef = np.array([plane.coef for plane in planes])
-    hidden = HiddenRows.of(data.rows, problem.layer, data.sample)
-    if not hidden.is_worth_keeping(data.n_rows) and is_worth_a_pass(hidden, planes):
-        coef = first_step(hidden, smaller.data.rows, planes, problem.penalty, data.class_totals)
-    return Start(coef, [plane.probes for plane in planes])
+
+    def add_projections(plane: Plane) -> None:
+        # With the true ridge, a row unlike any of the sample has a high leverage, as it should.
+        with suppress(np.linalg.LinAlgError):
+            plane.projections = Certificate(replace(plane, penalty=problem.penalty)).projections()
+
+    with problem.data.rows.runner.progress.phase("start"):
+        planes = sample_planes(problem)
+        map_threads(add_projections, planes)
+    return Start(coefs(planes), [plane.projections for plane in planes]) if planes else Start()
 
 
-def sample_coef(problem: Problem) -> np.ndarray | None:
-    """The part of `start_from_sample` that needs no pass over the rows."""
-    smaller = _on_a_sample(problem)
-    return _roughly_solved(smaller).coef if smaller else None
-
-
-def _on_a_sample(problem: Problem) -> Problem | None:
+def sample_planes(problem: Problem) -> Sequence[Plane]:
+    """The planes of `start_from_sample`, or none. Each sample starts from a smaller one."""
     data, layer = problem.data, problem.layer
     size = min(int(_START_SHARE * data.n_rows), _START_BYTES // (4 * layer.n_hidden))
     too_few = min(size, len(data.sample)) < _START_ROWS_PER_UNIT * layer.n_hidden
     # The sample's factorisations cost as much as those of all rows, so passes must outweigh them.
     if too_few or _START_SHARE * data.n_rows < len(problem.labels) * layer.n_hidden:
-        return None
+        return []
     sample = Labeled.of(data.stand_in(size), len(data.class_totals))
     # Weighted up, few rows would be overfitted, and misjudge which unseen rows are active.
     share = sample.n_rows / data.n_rows
     penalty = replace(problem.penalty, C1=problem.penalty.C1 / share)
-    return replace(problem, data=sample, penalty=penalty)
-
-
-def _roughly_solved(problem: Problem) -> Solution:
-    monitor, start = Monitor(_START_TOL, _START_MAX_ITER), Start(sample_coef(problem))
-    return solve(problem, partial(newton, rough=True), monitor, start=start)
-
-
-def _add_probes(penalty: Penalty, plane: Plane) -> None:
-    # With the true ridge, a row that is unlike any of the sample has a high leverage, as it should.
-    with suppress(np.linalg.LinAlgError):
-        plane.probes = Certificate(replace(plane, penalty=penalty), float32=False).probes()
+    smaller = replace(problem, data=sample, penalty=penalty)
+    monitor, start = Monitor(_START_TOL, _START_MAX_ITER), sample_planes(smaller)
+    rough = partial(newton, rough=True)
+    return solve(smaller, rough, monitor, start=Start(coefs(start) if start else None)).planes

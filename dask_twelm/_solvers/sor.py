@@ -8,6 +8,7 @@ is never formed. Then β = F⁻ᵀv.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from itertools import count
 
@@ -16,8 +17,9 @@ import numpy as np
 from .._data.block import Block
 from .._jit import compiled
 from .._threads import map_threads
+from .certificate import Certificate, relative_gap
 from .hidden_rows import HiddenRows, Tiles
-from .hinge import costs, give_own_grams, in_float64, quadratic_factor, relative
+from .hinge import costs, start_at_zero
 from .monitor import Monitor
 from .objective import Losses, Plane
 
@@ -34,9 +36,10 @@ def sor(
 
     With `patience`, give up after that many iterations.
     """
-    hidden = in_float64(hidden)
-    give_own_grams(hidden, planes)
-    rows = Block.join(hidden.reduce("hidden", _hidden_block, combine=list.__add__))
+    hidden = start_at_zero(hidden, planes)
+    rows = Block.join(
+        hidden.rows.reduce("hidden", _hidden_block, hidden.tiles, combine=operator.add)
+    )
     cost = costs(Losses.of(planes), rows)
     duals = map_threads(lambda k: _Dual(planes[k], rows.X, cost[k]), range(len(planes)))
     for iteration in count(1):
@@ -58,7 +61,7 @@ class _Dual:
     """One plane's multipliers."""
 
     def __init__(self, plane: Plane, H: np.ndarray, cost: np.ndarray) -> None:
-        self.plane, self._factor = plane, quadratic_factor(plane)
+        self.plane, self._factor = plane, Certificate(plane).factor
         self._U, self._cost = self._factor.whiten(H[cost > 0]), cost[cost > 0]
         self._diagonal = np.einsum("ij,ij->i", self._U, self._U).clip(np.finfo(float).eps ** 4)
         self._alpha, self._v = np.zeros(len(self._U)), np.zeros(H.shape[1])
@@ -75,10 +78,12 @@ class _Dual:
         self._v = v = -alpha @ self._U
         self._slack = slack = 1 + self._U @ v
         objective = float(0.5 * v @ v + cost @ np.maximum(slack, 0))
-        if objective < self.plane.objective:
+        if objective <= self.plane.objective:
             self.plane.coef, self.plane.objective = self._factor.unwhiten(v), objective
-        gap = max(self.plane.objective - (alpha.sum() - 0.5 * v @ v), 0.0)
-        self.plane.gap = relative(gap, self.plane.objective)
+        # Summed row by row, as the difference of two objectives would round a tiny gap away.
+        gap = np.maximum((cost - alpha) * slack, -alpha * slack).sum()
+        gap = max(gap - (objective - self.plane.objective), 0.0)
+        self.plane.gap = relative_gap(gap, self.plane.objective, 0.5 * v @ v)
 
 
 @compiled(fastmath=True)

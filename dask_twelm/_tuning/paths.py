@@ -16,16 +16,17 @@ from itertools import groupby
 import numpy as np
 
 from .._data.block import Block
+from .._solvers.curvature import Curvature, assemble
 from .._solvers.hidden_rows import HiddenRows, Tiles
-from .._solvers.kernels import Grams, assemble_grams, first_pass
-from .._solvers.objective import TRAIN, Losses, Penalty, Plane
+from .._solvers.kernels import Pieces, newton_pass
+from .._solvers.objective import TRAIN, Losses, Penalty, Plane, coefs
 from .._solvers.solve import (
     Labeled,
     Problem,
     Solution,
     is_wide,
     row_space,
-    sample_coef,
+    sample_planes,
     with_enough_precision,
 )
 
@@ -100,30 +101,31 @@ class Search:
         first = next(path[0] for path in paths if path)
         data = training_part(self.problem.data, fold)
         with data.rows.runner.progress.phase("start"):
-            return sample_coef(replace(first.of(self.problem), data=data))
+            planes = sample_planes(replace(first.of(self.problem), data=data))
+        return coefs(planes) if planes else None
 
     def _total(self, hidden: HiddenRows, coef: np.ndarray | None) -> list[Plane]:
         """Planes that carry the Grams of all rows; any `coef` will do, a near one saves work."""
         planes = self.problem.planes(coef)
-        coef = np.array([plane.coef for plane in planes])
-        _, _, pieces, _ = hidden.reduce("grams", first_pass, Losses.of(planes), coef)
-        assemble_grams(planes, pieces, hidden.center)
+        Curvature().evaluate(hidden, planes, coefs(planes))
         return planes
 
     def _first_planes(
-        self, hidden: HiddenRows, total: list[Plane], folds: list[int], starts: list
+        self,
+        hidden: HiddenRows,
+        total: list[Plane],
+        folds: list[int],
+        starts: Sequence[np.ndarray | None],
     ) -> dict[int, list[Plane]]:
-        coef = np.array([plane.coef for plane in total])
-        parts = hidden.reduce("fold-grams", _left_out, Losses.of(total), coef, folds)
+        parts = hidden.reduce("fold-grams", _left_out, Losses.of(total), coefs(total), folds)
         firsts = {}
         for fold, start in zip(folds, starts, strict=True):
-            left_out = self.problem.planes(coef)
-            assemble_grams(left_out, parts.pop(fold), hidden.center)
+            left_out = assemble(parts.pop(fold), len(total), hidden.center)
             firsts[fold] = planes = self.problem.planes(start)
-            for plane, whole, part in zip(planes, total, left_out, strict=True):
+            for k, (plane, whole) in enumerate(zip(planes, total, strict=True)):
                 plane.fold, plane.gram_coef = fold, whole.gram_coef
-                for gram in ("own_gram", "active_gram"):
-                    setattr(plane, gram, getattr(whole, gram) - getattr(part, gram))
+                plane.own_gram = whole.own_gram - left_out.get(k, np.zeros(1))
+                plane.active_gram = whole.active_gram - left_out.get(len(total) + k, np.zeros(1))
         return firsts
 
     def _walk(
@@ -140,7 +142,8 @@ class Search:
 
 
 def _aimed_at(plane: Plane, candidate: Candidate) -> Plane:
-    return replace(plane, penalty=candidate.penalty, C2=candidate.C2, objective=np.inf, gap=np.inf)
+    loss = replace(plane.loss, C2=candidate.C2)
+    return replace(plane, penalty=candidate.penalty, loss=loss, objective=np.inf, gap=np.inf)
 
 
 def _paths(candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:
@@ -165,9 +168,9 @@ def _paths(candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:
 
 def _left_out(
     block: Block, tiles: Tiles, losses: Losses, coef: np.ndarray, folds: list[int]
-) -> dict[int, Grams]:
+) -> dict[int, Pieces]:
     parts = {fold: block.take(block.folds[:, fold] != TRAIN) for fold in folds}
-    return {fold: first_pass(part, tiles, losses, coef)[2] for fold, part in parts.items()}
+    return {fold: newton_pass(part, tiles, losses, coef)[2] for fold, part in parts.items()}
 
 
 def training_part(data: Labeled, fold: int) -> Labeled:

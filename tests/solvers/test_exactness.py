@@ -119,23 +119,23 @@ def test_a_ridge_below_rounding_is_refused():
 
 
 @pytest.mark.parametrize("C2", [0.1, 1.0, 10.0])
-def test_a_warmed_up_fit_reaches_the_same_optimum(monkeypatch, C2):
+def test_a_start_with_one_shared_factor_reaches_the_same_optimum(monkeypatch, C2):
     X, y = blobs(300, 4)
     cold = exact(C2=C2).fit(X, y)
-    monkeypatch.setattr("dask_twelm._solvers.warm_up._WORTH_IT", 0)
+    monkeypatch.setattr("dask_twelm._solvers.curvature._WORTH_SHARING", 0)
     warm = exact(C2=C2).fit(X, y)
     assert worst_gap(warm, X, y) < 1e-8
-    assert warm.history_[1]["objective"] < cold.history_[1]["objective"]
+    assert warm.history_[0]["objective"] < cold.history_[1]["objective"]
 
 
-def test_watching_rows_saves_passes_where_a_class_has_no_rows_of_its_own(monkeypatch):
+def test_a_working_set_saves_passes_where_a_class_has_no_rows_of_its_own(monkeypatch):
     X, y = blobs(30_000, spread=0.3)
     far = np.random.default_rng(0).random(len(y)) < 0.02
     X, y = da.from_array(np.c_[X, far], chunks=-1), np.where(far, 0, y)
     settings = {"hidden": "gaussian", "scaling": "standard", "tol": 1e-7}
-    watched = exact(100, **settings).fit(X, y)
-    monkeypatch.setattr("dask_twelm._solvers.watchlist.Lookout.if_worthwhile", lambda *_: None)
-    unwatched = exact(100, **settings).fit(X, y)
-    assert watched.n_iter_ < unwatched.n_iter_
-    objectives = [model.history_[-1]["objective"] for model in (watched, unwatched)]
+    screened = exact(100, **settings).fit(X, y)
+    monkeypatch.setattr("dask_twelm._solvers.newton.Screening.if_worthwhile", lambda *_: None)
+    plain = exact(100, **settings).fit(X, y)
+    assert screened.n_iter_ < plain.n_iter_
+    objectives = [model.history_[-1]["objective"] for model in (screened, plain)]
     assert objectives[0] == pytest.approx(objectives[1], rel=2e-7)

@@ -4,7 +4,8 @@ import pytest
 from scipy.optimize import minimize
 
 from dask_twelm import LRTELMClassifier
-from dask_twelm._solvers.sketch import Sketch
+from dask_twelm._solvers.curvature import Curvature, Sketched
+from dask_twelm._solvers.working_set import Screening
 from tests.oracles import blobs, twin_objective
 
 
@@ -28,13 +29,15 @@ def sketching(monkeypatch):
     """Sketch with a given share, though the fit is too small for that to pay."""
 
     def force(share):
-        def always(hidden, n_planes, tol):
-            made.append(Sketch(share))
+        def always(hidden, planes, tol):
+            if not Screening.if_worthwhile(hidden, planes):
+                return Curvature()
+            made.append(Sketched(share))
             return made[-1]
 
         made = []
-        monkeypatch.setattr("dask_twelm._solvers.sketch._ROWS_PER_UNKNOWN", 100 * share)
-        monkeypatch.setattr(Sketch, "if_worthwhile", always)
+        monkeypatch.setattr("dask_twelm._solvers.curvature._ROWS_PER_UNKNOWN", 100 * share)
+        monkeypatch.setattr("dask_twelm._solvers.newton.cheapest_curvature", always)
         return made
 
     return force
@@ -42,7 +45,7 @@ def sketching(monkeypatch):
 
 def test_factors_are_unbiased_and_never_above_the_inverse_share():
     leverage = np.random.default_rng(0).exponential(0.05, 200_000) ** 2
-    factors = Sketch(0.2).factors(np.arange(len(leverage)), leverage)
+    factors = Sketched(0.2).sampling(np.arange(len(leverage)), leverage)
     assert factors.max() == pytest.approx(1 / 0.2)
     assert factors.mean() == pytest.approx(1, abs=0.02)
     assert (factors[leverage > 0.025] == 1).all()
@@ -65,3 +68,17 @@ def test_a_sketch_does_not_depend_on_the_chunks(sketching):
     one, other = (model().fit(da.from_array(X, chunks=(n, -1)), y) for n in (9000, 700))
     assert len(made) == 2
     np.testing.assert_allclose(one.coef_, other.coef_, atol=1e-7)
+
+
+def test_the_working_set_is_not_renewed_near_the_end(monkeypatch):
+    X, y = blobs(9000)
+    asked, ask = [], Screening.if_worthwhile
+
+    def spy(hidden, planes):
+        asked.append(ask(hidden, planes))
+        return asked[-1]
+
+    monkeypatch.setattr(Screening, "if_worthwhile", spy)
+    fitted = model(tol=1e-12).fit(da.from_array(X, chunks=(2000, -1)), y)
+    assert 0 < sum(map(bool, asked)) < fitted.n_iter_ - 1
+    assert worst_gap(fitted, X, y, np.ones(len(y))) <= 1e-9

@@ -1,0 +1,122 @@
+"""Solve the hard corner of the problem on the driver, between passes.
+
+Where a class has rows of its own, they hold its plane in place, and Newton's quadratic model is all
+but exact. Where it has none, only hinges hold the plane, and they let go a few at a time, at a pass
+each. Such rows have a high leverage hᵀA⁻¹h. A pass brings back a bounded number of them, and a step
+minimises the quadratic model with their hinges kept exact.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._data.block import Block
+from .._losses.loss import Terms
+from . import packed
+from .certificate import N_PROJECTIONS
+from .gram import GramSum
+from .hidden_rows import HiddenRows, Tiles
+from .line_search import best_step, slope_changes
+from .objective import Losses, Plane
+
+# Leverages add up to the number of units, so more rows need no larger a set.
+_SHARE_OF_ROWS, _ROWS_PER_UNIT, _MOST_VALUES = 0.06, 64, 2**25
+_MOST_STEPS = 15
+
+
+@dataclass(frozen=True)
+class Screening:
+    """What a pass needs to pick `size` rows: `projections` by label, and each plane's group."""
+
+    projections: np.ndarray
+    groups: np.ndarray
+    size: int
+
+    @classmethod
+    def if_worthwhile(cls, hidden: HiddenRows, planes: Sequence[Plane]) -> Screening | None:
+        """None where a few more factorisations for each plane would cost more than a pass."""
+        n_rows, n_features, width = hidden.rows.n_rows, hidden.rows.n_features, hidden.width
+        known = [plane.projections for plane in planes if plane.projections is not None]
+        cheap_pass = hidden.is_kept or n_rows * (n_features + 40) < 2 * len(planes) * width**2
+        if cheap_pass or len(known) < len(planes):
+            return None
+        affordable = _MOST_VALUES // max(width, 8 * n_features)
+        size = min(int(_SHARE_OF_ROWS * n_rows), _ROWS_PER_UNIT * width, affordable)
+        _, first, groups = np.unique([plane.label for plane in planes], True, True)
+        return cls(np.vstack([known[k] for k in first]), groups, size + 1)
+
+    def leverage(self, terms: Terms, projected: np.ndarray) -> np.ndarray:
+        """For each term, from a tile's products with the projections."""
+        squares = np.square(projected).reshape(-1, N_PROJECTIONS, projected.shape[1])
+        return terms.cost * squares.mean(axis=1)[self.groups]
+
+
+def priority(terms: Terms, slack: np.ndarray, leverage: np.ndarray) -> np.ndarray:
+    """How much each row is needed in the working set. A missed active row blocks the step."""
+    distance = np.maximum(slack, -3 * slack) + 0.05
+    return (terms.hinged * np.sqrt(leverage) / distance).max(axis=(0, 1))
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """The `size` rows of the highest priority so far."""
+
+    rows: Block
+    priority: np.ndarray
+    size: int
+
+    @classmethod
+    def of(cls, rows: Block, priority: np.ndarray, size: int) -> Shortlist:
+        best = np.flatnonzero(priority > 0)
+        if len(best) > size:
+            best = np.sort(best[np.argpartition(priority[best], -size)[-size:]])
+        return cls(rows.take(best), priority[best], size)
+
+    def __add__(self, other: Shortlist) -> Shortlist:
+        rows = Block.join([self.rows, other.rows])
+        return self.of(rows, np.r_[self.priority, other.priority], self.size)
+
+    def __sizeof__(self) -> int:
+        return self.rows.__sizeof__()
+
+
+class WorkingSet:
+    """Some of the training rows, with their H."""
+
+    def __init__(self, rows: Block, tiles: Tiles) -> None:
+        assert tiles.layer is not None
+        self.rows, self.center = rows, tiles.center
+        self.H = tiles.layer.threaded_matrix(rows.X)
+
+    def step(self, plane: Plane, gradient: np.ndarray, enough: float) -> np.ndarray:
+        """The step from the plane's `coef`, refined until less than `enough` is to be gained."""
+        terms = Losses.of([plane]).terms(self.rows)
+        slack = terms.slack(self._margins(plane.coef))
+        matrix, step = plane.hessian_matrix(), np.zeros_like(plane.coef)
+        for _ in range(_MOST_STEPS):
+            direction = -packed.Cholesky(matrix.copy()).solve(gradient)
+            speed, slope = terms.sign * self._margins(direction), gradient @ direction
+            # The slope and curvature at the start are the whole model's; these rows add kinks.
+            kinks = slope_changes(terms, slack, speed)[:, 0]
+            kinks[:, 0] = 0
+            length = best_step(kinks, slope, -slope)
+            step += length * direction
+            last, slack = slack, slack + length * speed
+            was_quadratic = terms.is_quadratic(last)
+            entered = (terms.cost * (1.0 * terms.is_quadratic(slack) - was_quadratic)).sum((0, 1))
+            if -0.5 * slope < enough or not entered.any():
+                break
+            change = GramSum(self.center)
+            for sign in (1, -1):
+                change.add(self.H, np.flatnonzero(sign * entered > 0), np.abs(entered), sign)
+            matrix += change.finish().matrix(self.center.astype(float))
+            unforeseen = terms.clip(slack) - terms.clip(last) - was_quadratic * (slack - last)
+            factors = (terms.sign * terms.cost * unforeseen).sum(axis=(0, 1))
+            gradient = (1 - length) * gradient + factors.astype(self.H.dtype) @ self.H
+        return step
+
+    def _margins(self, coef: np.ndarray) -> np.ndarray:
+        return (self.H @ coef.astype(self.H.dtype)).astype(float)
