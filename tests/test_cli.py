@@ -247,3 +247,14 @@ def test_weights_and_groups_go_from_a_file_to_the_fit(run):
     run(f"fit out.zarr m {FLAGS} --weights w --groups g {others}")
     expected = LRTELMClassifier(**SETTINGS, class_weight={0: 5}, tol=1e-13).fit(X, Y, weight, group)
     assert_allclose(load("m").predict_proba(X), expected.predict_proba(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("error", [MemoryError(), ValueError(), KeyError()])
+def test_an_error_without_a_message_still_says_what_it_is(monkeypatch, capsys, error):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr("dask_twelm._cli.commands.main", fail)
+    with pytest.raises(SystemExit):
+        main([])
+    assert capsys.readouterr().err.startswith(("Error: Out of memory", f"Error: {error!r}"[:-2]))

@@ -8,19 +8,20 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import dask
 import dask.array as da
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, KilledWorker, WorkerPlugin
+from distributed import Client, KilledWorker, WorkerPlugin, get_task_stream, get_worker
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import dask_twelm
 from dask_twelm import LRTELMClassifier, read_zarr, write_zarr
+from dask_twelm._passes.runner import Runner
 
 from .conftest import loopback_cluster
 
@@ -234,6 +235,123 @@ def test_two_fits_at_once_do_not_mix(client, stored):
     for model, y in zip(models, labels, strict=True):
         assert_undisturbed(model, y)
     assert_idle(client)
+
+
+def test_a_worker_that_dies_as_its_result_is_fetched_costs_no_timeout(
+    expendable, stored, monkeypatch
+):
+    cluster, pids, killed = expendable.cluster, expendable.run(os.getpid), []
+    locate = cluster.scheduler.handlers["who_has"]
+
+    def locate_and_kill(keys):
+        holders = locate(keys=keys)
+        if not killed:
+            killed.append(psutil.Process(pids[holders[keys[0]][0]]))
+            killed[0].kill()
+            eventually(lambda: not killed[0].is_running())
+        return holders
+
+    monkeypatch.setitem(cluster.scheduler.handlers, "who_has", locate_and_kill)
+    with Client(cluster, timeout="1h") as unconnected, ThreadPoolExecutor(1) as pool:
+        fitting = pool.submit(machine().fit, *stored)
+        try:
+            model = fitting.result(timeout=120)
+        finally:
+            unconnected.close()
+    assert killed
+    assert_undisturbed(model)
+
+
+@pytest.mark.parametrize("chunks_known", [True, False])
+def test_a_fit_says_when_no_worker_can_run_it(monkeypatch, caplog, chunks_known):
+    monkeypatch.setattr("dask_twelm._passes.cluster._SECONDS_OF_PATIENCE", 1)
+    features = da.from_array(X) if chunks_known else da.from_array(X)[da.ones(len(X), dtype=bool)]
+    with (
+        loopback_cluster(0, processes=False, memory_limit=None) as cluster,
+        Client(cluster),
+        ThreadPoolExecutor(1) as pool,
+    ):
+        fitting = pool.submit(machine().fit, features, Y)
+        try:
+            eventually(
+                lambda: any(
+                    r.levelname == "WARNING" and "no workers" in r.getMessage()
+                    for r in caplog.records
+                )
+            )
+        finally:
+            cluster.scale(1)
+        model = fitting.result()
+    assert_undisturbed(model)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_read_is_tried_as_often_as_its_annotation_says(client, tmp_path, fused):
+    def flaky(block, block_id):
+        if first_to_create(tmp_path / f"failed-{block_id[0]}"):
+            raise ConnectionError
+        return block
+
+    with dask.annotate(retries=1):
+        features = da.from_array(X, (1000, 5)).map_blocks(flaky, meta=X[:0])
+    # The labels are futures, which must pass through an annotated graph too.
+    labels = da.from_array(Y, 1500).persist()
+    with dask.config.set({"optimization.fuse.active": fused}):
+        model = machine().fit(features + 0, labels)
+    assert len(list(tmp_path.glob("failed-*"))) == 4
+    assert_undisturbed(model)
+
+
+@pytest.mark.parametrize("annotation", ["resources", "workers"])
+def test_a_store_is_read_where_its_annotation_says(client, tmp_path, annotation):
+    write_zarr(tmp_path / "data.zarr", X, Y, chunk_rows=500)
+    chosen = min(client.nthreads())
+
+    async def set_disks(count):
+        await get_worker().set_resources(disk=count)
+
+    client.submit(set_disks, 1, workers=chosen, pure=False).result()
+    with dask.annotate(**{annotation: {"disk": 1} if annotation == "resources" else [chosen]}):
+        features, _ = read_zarr(tmp_path / "data.zarr")
+    with get_task_stream() as stream:
+        model = machine().fit(features, Y)
+    client.submit(set_disks, 0, workers=chosen, pure=False).result()
+    assert {task["worker"] for task in stream.data if task["key"][0] == features.name} == {chosen}
+    assert_undisturbed(model)
+
+
+def test_resources_that_no_worker_has_are_named(client, caplog):
+    with dask.annotate(resources={"tape": 1}):
+        features = da.from_array(X) + 1
+    Runner().keep_annotations([features])
+    assert "{'tape': 1}: waiting for a worker" in caplog.text
+
+
+def fit_in_a_fork(address):
+    """Use Dask's pools, and perhaps a Client, and then fit in a child, which inherits them."""
+
+    def fit():
+        rows = da.from_array(X, (1000, 5))
+        assert (
+            machine().fit(rows[da.ones(len(X), dtype=bool)] if not address else rows, Y).score(X, Y)
+            > 0.8
+        )
+
+    with dask.config.set(num_workers=2), Client(address) if address else nullcontext():
+        fit()
+        child = multiprocessing.get_context("fork").Process(target=fit)
+        child.start()
+        child.join(120)
+        child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("connected", [False, True])
+def test_a_forked_child_fits_after_its_parent(cluster, forking, connected):
+    parent = forking.Process(target=fit_in_a_fork, args=[connected and cluster.scheduler_address])
+    parent.start()
+    parent.join()
+    assert parent.exitcode == 0
 
 
 def test_fifty_fits_do_not_grow_memory(client):
