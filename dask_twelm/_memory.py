@@ -77,18 +77,20 @@ class _Sizes:
         return _IDLE_WORKER_BYTES + self.layer + self.tasks(threads)
 
     def driver(self) -> float:
-        """Copies of the sample, and the largest of the steps: draw, choose, solve, calibrate."""
+        """Copies of the sample, and the largest of the steps: choose, solve, calibrate."""
         rows, runner = self.rows, self.rows.runner
         sample = rows.n_rows * min(Sampler.for_shape(rows.n_rows, rows.n_features, 0).fraction, 1)
         few, width = min(sample, 3_000), min(self.n_hidden, 1_000)
         trial = 28 * few * width + 16 * min(few, width) ** 2 + 48 * few * self.n_classes
         choosing = min(self.n_trials, local_cores()) * trial
-        choosing += (self.n_trials + 1) * 8 * rows.n_features * width
+        choosing += self.n_trials * 8 * rows.n_features * width
         # From a cluster, the last two sums of a pass arrive.
         passing = 8 * self.n_planes * self.order**2 if runner.client else self.tasks(runner.threads)
-        calibrating = few * (12 * self.n_hidden + 64 * self.n_classes)
+        # H of a few rows: several times over where the solver factors it.
+        calibrating = few * (12 if self.order == self.n_hidden else 32) * self.n_hidden
+        calibrating += 64 * few * self.n_classes
         solving = self.layer + (16 * self.n_planes + 8) * self.order**2 + max(passing, calibrating)
-        return 2.5 * sample * _row_bytes(rows) + max(2 * self.layer, choosing, solving)
+        return 2.5 * sample * _row_bytes(rows) + max(choosing, solving)
 
 
 def _row_bytes(rows: Rows) -> float:

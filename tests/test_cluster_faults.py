@@ -44,6 +44,10 @@ def assert_undisturbed(model, y=Y):
     assert_allclose(model.decision_function(X), expected.decision_function(X), atol=2e-3)
 
 
+def of_unknown_size():
+    return da.from_array(X, (1000, 5))[da.ones(len(X), dtype=bool)]
+
+
 def eventually(condition):
     deadline = time.monotonic() + 120
     while not condition():
@@ -263,25 +267,22 @@ def test_a_worker_that_dies_as_its_result_is_fetched_costs_no_timeout(
 
 
 @pytest.mark.parametrize("chunks_known", [True, False])
-def test_a_fit_says_when_no_worker_can_run_it(monkeypatch, caplog, chunks_known):
+def test_a_fit_says_when_no_worker_can_run_it(monkeypatch, chunks_known):
     monkeypatch.setattr("dask_twelm._passes.cluster._SECONDS_OF_PATIENCE", 1)
-    features = da.from_array(X) if chunks_known else da.from_array(X)[da.ones(len(X), dtype=bool)]
+    features, said = da.from_array(X) if chunks_known else of_unknown_size(), []
     with (
-        loopback_cluster(0, processes=False, memory_limit=None) as cluster,
+        loopback_cluster(0, processes=False, protocol="tcp://", memory_limit=None) as cluster,
         Client(cluster),
+        listening(lambda record: record.levelno == logging.WARNING and said.append(record.msg)),
         ThreadPoolExecutor(1) as pool,
     ):
         fitting = pool.submit(machine().fit, features, Y)
         try:
-            eventually(
-                lambda: any(
-                    r.levelname == "WARNING" and "no workers" in r.getMessage()
-                    for r in caplog.records
-                )
-            )
+            eventually(lambda: said)
         finally:
             cluster.scale(1)
         model = fitting.result()
+    assert "no workers" in said[0]
     assert_undisturbed(model)
 
 
@@ -320,22 +321,19 @@ def test_a_store_is_read_where_its_annotation_says(client, tmp_path, annotation)
     assert_undisturbed(model)
 
 
-def test_resources_that_no_worker_has_are_named(client, caplog):
+def test_resources_that_no_worker_has_are_named(client):
     with dask.annotate(resources={"tape": 1}):
-        features = da.from_array(X) + 1
-    Runner().keep_annotations([features])
-    assert "{'tape': 1}: waiting for a worker" in caplog.text
+        features, said = da.from_array(X) + 1, []
+    with listening(lambda record: said.append(record.getMessage())):
+        Runner().keep_annotations([features])
+    assert "{'tape': 1}: waiting for a worker" in said[0]
 
 
 def fit_in_a_fork(address):
-    """Use Dask's pools, and perhaps a Client, and then fit in a child, which inherits them."""
+    """Use Dask's pools or a Client, and then fit in a child, which inherits them."""
 
     def fit():
-        rows = da.from_array(X, (1000, 5))
-        assert (
-            machine().fit(rows[da.ones(len(X), dtype=bool)] if not address else rows, Y).score(X, Y)
-            > 0.8
-        )
+        assert_undisturbed(machine().fit(da.from_array(X) if address else of_unknown_size(), Y))
 
     with dask.config.set(num_workers=2), Client(address) if address else nullcontext():
         fit()

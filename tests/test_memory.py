@@ -3,6 +3,7 @@
 import re
 import tracemalloc
 
+import dask
 import dask.array as da
 import numpy as np
 import psutil
@@ -23,7 +24,9 @@ WIDE = sparse.random_array((200, 20_000), density=1e-3, rng=0, format="csr")
 
 @pytest.fixture
 def leave(monkeypatch):
-    return lambda n_bytes: monkeypatch.setattr(_memory, "usable_memory", lambda: n_bytes)
+    """Sets the bytes that are left; the threads are fixed, since each takes some."""
+    with dask.config.set(num_workers=2):
+        yield lambda n_bytes: monkeypatch.setattr(_memory, "usable_memory", lambda: n_bytes)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +79,7 @@ def test_plans_keep_within_a_container(monkeypatch):
 
 
 def test_a_worker_too_small_for_the_library_is_refused_before_any_task():
-    small = loopback_cluster(1, processes=False, memory_limit="150MB")
+    small = loopback_cluster(1, processes=False, protocol="tcp://", memory_limit="150MB")
     with small, Client(small):
         with pytest.raises(ValueError, match="Give worker 0 more memory"):
             LRTELMClassifier(20, **GIVEN).fit(da.from_array(X), Y)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from .._data.block import spans
 from .affine import AffineLayer
 from .layer import LayerLearner, LearningSet
 from .scaling import Scaling
@@ -15,28 +18,39 @@ _RBF_DECAY = 2.0
 
 
 def _uniform(data: LearningSet, scaling: Scaling, n_hidden: int) -> AffineLayer:
-    units = np.random.default_rng(data.seed).uniform(-1, 1, (n_hidden, len(scaling.scale) + 1))
-    return _with_bias(units, data)
+    rng, (weights, biases) = np.random.default_rng(data.seed), _empty(scaling, n_hidden)
+    for some in _few_units_at_a_time(weights):
+        units = rng.uniform(-1, 1, (len(biases[some]), len(weights) + 1))
+        weights[:, some], biases[some] = units[:, :-1].T, units[:, -1]
+    return AffineLayer(weights, biases, data.activation)
 
 
 def _gaussian(data: LearningSet, scaling: Scaling, n_hidden: int) -> AffineLayer:
-    units = np.random.default_rng(data.seed).standard_normal((n_hidden, len(scaling.scale) + 1))
-    units[:, :-1] *= _GAUSSIAN_SPREAD / np.sqrt(scaling.spread(data.moments))
-    units[:, -1] *= _GAUSSIAN_SPREAD
-    return _with_bias(units, data)
-
-
-def _with_bias(units: np.ndarray, data: LearningSet) -> AffineLayer:
-    """`units` has a row for each unit, so that a narrow layer is the start of a wide one."""
-    return AffineLayer(units[:, :-1].T.copy(), units[:, -1].copy(), data.activation)
+    rng, (weights, biases) = np.random.default_rng(data.seed), _empty(scaling, n_hidden)
+    for some in _few_units_at_a_time(weights):
+        units = rng.standard_normal((len(biases[some]), len(weights) + 1))
+        weights[:, some], biases[some] = units[:, :-1].T, _GAUSSIAN_SPREAD * units[:, -1]
+    weights *= _GAUSSIAN_SPREAD / np.sqrt(scaling.spread(data.moments))
+    return AffineLayer(weights, biases, data.activation)
 
 
 def _rbf(data: LearningSet, scaling: Scaling, n_hidden: int) -> AffineLayer:
     """h = exp(−γ‖z − c‖²), multiplied out."""
     gamma = _RBF_DECAY / (2 * scaling.spread(data.moments))
-    centers = scaling(data.rows.X[:n_hidden])
-    biases = -gamma * (centers**2).sum(axis=1)
-    return AffineLayer((2 * gamma * centers).T.copy(), biases, "exp", gamma)
+    weights, biases = _empty(scaling, min(n_hidden, len(data.rows)))
+    for some in _few_units_at_a_time(weights):
+        centers = scaling(data.rows.X[some])
+        weights[:, some], biases[some] = 2 * gamma * centers.T, -gamma * (centers**2).sum(axis=1)
+    return AffineLayer(weights, biases, "exp", gamma)
+
+
+def _empty(scaling: Scaling, n_hidden: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.empty((len(scaling.scale), n_hidden)), np.empty(n_hidden)
+
+
+def _few_units_at_a_time(weights: np.ndarray) -> Iterator[slice]:
+    """So a narrow layer is the start of a wide one, and many features need no second copy."""
+    return spans(weights.shape[1], max(2**20 // len(weights), 8))
 
 
 UNIFORM = LayerLearner(_uniform, centered=False, takes_activation=True)
