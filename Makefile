@@ -47,4 +47,4 @@ lowest-check: install
 
 LOWEST_TESTS ?= tests/passes tests/layers tests/solvers tests/tuning tests/graph tests/test_plot.py \
 	tests/data/test_containers.py tests/io/test_store.py tests/estimators/test_lrtelm.py \
-	tests/estimators/test_saving.py tests/estimators/test_search.py -k "not real_data"
+	tests/estimators/test_saving.py tests/fitting -k "not real_data"

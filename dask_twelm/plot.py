@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
+
+from ._types import Input
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 __all__ = ["ConvergenceDisplay", "PlanesDisplay", "ValidationCurveDisplay"]
 
@@ -16,7 +22,7 @@ _MOST_POINTS = 5_000
 class _Display:
     """After `plot`, `ax_` and `figure_` are where it drew."""
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         if ax is None:
             try:
@@ -28,7 +34,7 @@ class _Display:
         self._draw(ax)
         return self
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         raise NotImplementedError
 
 
@@ -41,13 +47,15 @@ class ConvergenceDisplay(_Display):
     name: str | None = None
 
     @classmethod
-    def from_estimator(cls, model: Any, *, name: str | None = None, ax: Any = None) -> Self:
+    def from_estimator(
+        cls, model: BaseEstimator, *, name: str | None = None, ax: Axes | None = None
+    ) -> Self:
         check_is_fitted(model)
         if not hasattr(model, "history_"):
             raise ValueError(f"{type(model).__name__} does not iterate, so it has no history.")
         return cls(np.array([step["gap"] for step in model.history_]), model.tol, name).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         ax.semilogy(np.arange(len(self.gaps)) + 1, self.gaps, marker=".", label=self.name)
         ax.axhline(self.tol, color="grey", linestyle=":")
         ax.set(xlabel="iteration", ylabel="relative gap, at most")
@@ -66,7 +74,9 @@ class ValidationCurveDisplay(_Display):
     std: np.ndarray
 
     @classmethod
-    def from_estimator(cls, search: Any, param_name: str = "C1", *, ax: Any = None) -> Self:
+    def from_estimator(
+        cls, search: BaseEstimator, param_name: str = "C1", *, ax: Axes | None = None
+    ) -> Self:
         check_is_fitted(search)
         results = getattr(search, "cv_results_", {})
         if f"param_{param_name}" not in results:
@@ -77,7 +87,7 @@ class ValidationCurveDisplay(_Display):
         mean, std = (results[f"{name}_test_score"][order[first]] for name in ("mean", "std"))
         return cls(param_name, values, mean, std).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         ax.plot(self.values, self.mean, marker="o")
         ax.fill_between(self.values, self.mean - self.std, self.mean + self.std, alpha=0.2)
         spans_decades = 0 < 10 * self.values.min() < self.values.max()
@@ -103,7 +113,13 @@ class PlanesDisplay(_Display):
 
     @classmethod
     def from_estimator(
-        cls, model: Any, X: Any, y: Any = None, *, grid_resolution: int = 200, ax: Any = None
+        cls,
+        model: BaseEstimator,
+        X: Input,
+        y: Input = None,
+        *,
+        grid_resolution: int = 200,
+        ax: Axes | None = None,
     ) -> Self:
         """Of many rows, a few thousand are drawn. Those whose y is no class are grey."""
         check_is_fitted(model)
@@ -125,15 +141,16 @@ class PlanesDisplay(_Display):
         codes = np.array([place.get(label, -1) for label in labels])
         return cls(xx, yy, margins, predicted, model.classes_, points, codes).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Axes) -> None:
         colors, grid = [f"C{k}" for k in range(len(self.classes))], (self.xx, self.yy)
         ax.contourf(
             *grid, self.predicted, np.arange(len(colors) + 1) - 0.5, colors=colors, alpha=0.15
         )
         for margins, color in zip(self.margins[::-1], colors[::-1], strict=False):
             ax.contour(*grid, margins, [0], colors=color)
-        ax.scatter(*self.points[self.codes < 0].T, s=6, color="grey")
+        unknown = self.points[self.codes < 0]
+        ax.scatter(unknown[:, 0], unknown[:, 1], s=6, color="grey")
         for k, label in enumerate(self.classes):
             own = self.points[self.codes == k].T
-            ax.scatter(*own, s=24, color=colors[k], edgecolor="white", label=str(label))
+            ax.scatter(own[0], own[1], s=24, color=colors[k], edgecolor="white", label=str(label))
         ax.legend()

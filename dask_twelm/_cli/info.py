@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 import dask_twelm
 
 from . import options
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 _FITTED = (
     "classes_",
@@ -37,7 +40,7 @@ def info(path: str, as_json: bool) -> None:
     options.report(result, as_json)
 
 
-def describe_model(model: Any) -> dict[str, Any]:
+def describe_model(model: BaseEstimator) -> dict[str, object]:
     fitted = {name.rstrip("_"): getattr(model, name, None) for name in _FITTED}
     default = type(model)().get_params(deep=False)
     changed = {
@@ -53,7 +56,7 @@ def describe_model(model: Any) -> dict[str, Any]:
     }
 
 
-def _describe_store(path: str) -> dict[str, Any]:
+def _describe_store(path: str) -> dict[str, object]:
     from .._io.store import Store
 
     store = Store(path)

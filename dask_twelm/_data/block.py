@@ -40,7 +40,7 @@ class Block:
         """Tell Dask the true size, so that it spills and places blocks sensibly."""
         return sum(n_bytes(column) for column in self.columns().values())
 
-    def take(self, rows: Any) -> Block:
+    def take(self, rows: slice | np.ndarray) -> Block:
         """The rows picked by a slice, a mask or an array of positions."""
         if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
             return self
@@ -56,7 +56,7 @@ class Block:
         return {name: column for name, column in columns.items() if column is not None}
 
 
-def stack(pieces: Sequence[Any]) -> Any:
+def stack(pieces: Sequence[Matrix]) -> Matrix:
     """Join arrays along their rows; the result is sparse if any piece is."""
     if len(pieces) == 1:
         return pieces[0]
@@ -69,10 +69,10 @@ def dense(matrix: Matrix) -> np.ndarray:
     return sparse.csr_array(matrix).toarray() if sparse.issparse(matrix) else np.asarray(matrix)
 
 
-def n_bytes(array: Any) -> int:
-    if sparse.issparse(array):
-        return int(array.data.nbytes + array.indices.nbytes + array.indptr.nbytes)
-    return int(array.nbytes)
+def n_bytes(array: Matrix) -> int:
+    if isinstance(array, np.ndarray):
+        return array.nbytes
+    return int(array.data.nbytes + array.indices.nbytes + array.indptr.nbytes)
 
 
 def spans(n_rows: int, size: int) -> Iterator[slice]:
@@ -91,11 +91,11 @@ def positions_by_value(values: np.ndarray) -> list[tuple[int, np.ndarray]]:
     return [(int(values[positions[0]]), positions) for positions in np.split(order, cuts)]
 
 
-def dense_tiles(X: Any) -> Iterator[tuple[slice, np.ndarray]]:
+def dense_tiles(X: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
     """Walk over `X` in float64 tiles, whatever its dtype and layout. Each overwrites the last."""
     size = max(1, _TILE_VALUES // X.shape[1])
     buffer = np.empty((min(size, X.shape[0]), X.shape[1]))
     for span in spans(X.shape[0], size):
         tile = buffer[: span.stop - span.start]
-        tile[...] = X[span].toarray() if sparse.issparse(X) else X[span]
+        tile[...] = X[span] if isinstance(X, np.ndarray) else X[span].toarray()
         yield span, tile

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from .._types import Matrix
 from .block import Block, dense_tiles
 
 _NAN_REMEDY = 'Pass missing="mean" to fill in the column mean, or missing="skip" to leave rows out.'
 
 
-def rows_with_nan(X: Any, missing: str, first_row: int | None = 0) -> np.ndarray | None:
+def rows_with_nan(X: Matrix, missing: str, first_row: int | None = 0) -> np.ndarray | None:
     """A mask of the rows that hold NaN, or None if there are none.
 
     Infinity is an error, and so is NaN if `missing` is "error". `first_row` is the place of X in
     the whole data set, or None if that is not known.
     """
-    values = X.data if sparse.issparse(X) else X
+    values = X if isinstance(X, np.ndarray) else X.data
     if values.dtype.kind != "f" or _all_finite(values):
         return None
-    if sparse.issparse(X):
-        at = np.flatnonzero(~np.isfinite(values))
-        rows, columns = np.searchsorted(X.indptr, at, side="right") - 1, X.indices[at]
-        infinite = np.isinf(values[at])
+    if not isinstance(X, np.ndarray):
+        stored = np.flatnonzero(~np.isfinite(values))
+        rows, columns = np.searchsorted(X.indptr, stored, side="right") - 1, X.indices[stored]
+        infinite = np.isinf(values[stored])
     else:
         rows, columns = np.nonzero(~np.isfinite(X))
         infinite = np.isinf(X[rows, columns])
@@ -66,7 +66,7 @@ def clean(block: Block, missing: str) -> Block:
     return replace(block, weight=weight).take(keep)
 
 
-def unit_rows(X: Any) -> Any:
+def unit_rows(X: Matrix) -> Matrix:
     """Rows of length one, in float64. Rows of zeros stay so, and NaN does not count as length."""
     if sparse.issparse(X):
         X = sparse.csr_array(X, dtype=float, copy=True)

@@ -7,7 +7,6 @@ Neither is true of `checksum`, which only compares the passes of one fit.
 from __future__ import annotations
 
 import hashlib
-from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -15,6 +14,7 @@ from scipy import sparse
 from sklearn.utils import check_random_state
 
 from .._jit import compiled
+from .._types import Matrix, Seed
 from .block import Block, dense_tiles
 from .labels import factorize
 
@@ -22,7 +22,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @compiled(inline="always")
-def _scramble(value: Any) -> Any:
+def _scramble(value: np.uint64) -> np.uint64:
     """The finaliser of SplitMix64: every input bit reaches every output bit."""
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -30,7 +30,7 @@ def _scramble(value: Any) -> Any:
 
 
 @compiled(inline="always")
-def _entry_hash(value: float, bits: Any, column: int) -> Any:
+def _entry_hash(value: float, bits: np.uint64, column: int) -> np.uint64:
     # Zeros add nothing, so that sparse rows hash like dense ones; all NaNs are one value.
     salt = np.uint64(column + 1) * _GOLDEN
     hashed = _scramble((bits if value == value else np.uint64(1)) + salt)
@@ -48,7 +48,9 @@ def _hash_dense(tile: np.ndarray, out: np.ndarray) -> None:
 
 
 @compiled()
-def _hash_sparse(data: np.ndarray, columns: np.ndarray, starts: np.ndarray, out: Any) -> None:
+def _hash_sparse(
+    data: np.ndarray, columns: np.ndarray, starts: np.ndarray, out: np.ndarray
+) -> None:
     bits = data.view(np.uint64)
     for i in range(len(out)):
         for at in range(starts[i], starts[i + 1]):
@@ -56,12 +58,12 @@ def _hash_sparse(data: np.ndarray, columns: np.ndarray, starts: np.ndarray, out:
 
 
 @compiled()
-def _mix(values: np.ndarray, salt: Any) -> None:
+def _mix(values: np.ndarray, salt: np.uint64) -> None:
     for i in range(len(values)):
         values[i] = _scramble(_scramble(values[i] + _GOLDEN) + salt)
 
 
-def seed_from(random_state: Any) -> int:
+def seed_from(random_state: Seed) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
@@ -77,7 +79,7 @@ def draw(values: np.ndarray, seed: int) -> np.ndarray:
     return (mix(values, seed) >> np.uint64(11)) / 2.0**53
 
 
-def row_hashes(X: Any) -> np.ndarray:
+def row_hashes(X: Matrix) -> np.ndarray:
     """A uint64 for each row; rows with equal values have equal hashes."""
     hashes = np.zeros(X.shape[0], np.uint64)
     if sparse.issparse(X):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .._jit import compiled
+from .._types import Matrix
 from .block import dense_tiles
 
 
@@ -26,7 +26,7 @@ class Moments:
     high: np.ndarray
 
     @classmethod
-    def of(cls, X: Any, weight: np.ndarray) -> Moments:
+    def of(cls, X: Matrix, weight: np.ndarray) -> Moments:
         if sparse.issparse(X):
             return _sparse_moments(X, weight)
         weight = np.array(weight, float)
@@ -53,7 +53,7 @@ class Moments:
 
 
 @compiled()
-def _dense_moments(tile: np.ndarray, weight: np.ndarray) -> Any:
+def _dense_moments(tile: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
     n_rows, n_columns = tile.shape
     seen, mean, squares = np.zeros(n_columns), np.zeros(n_columns), np.zeros(n_columns)
     low, high = np.full(n_columns, np.inf), np.full(n_columns, -np.inf)
@@ -76,7 +76,7 @@ def _dense_moments(tile: np.ndarray, weight: np.ndarray) -> Any:
     return seen, mean, squares, low, high
 
 
-def _sparse_moments(X: Any, weight: np.ndarray) -> Moments:
+def _sparse_moments(X: sparse.csr_array, weight: np.ndarray) -> Moments:
     X = sparse.csr_array(X, dtype=float, copy=True)
     X.sum_duplicates()
     weights, present = np.repeat(weight, np.diff(X.indptr)), ~np.isnan(X.data)

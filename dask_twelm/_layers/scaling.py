@@ -55,7 +55,7 @@ class Scaling:
 
     def split(self, X: Matrix) -> tuple[sparse.csr_array, np.ndarray]:
         """For sparse rows, a sparse S and a vector t such that z = S − t."""
-        scaled = unit_rows(X) if self.unit_length else sparse.csr_array(X, dtype=float, copy=True)
+        scaled = sparse.csr_array(unit_rows(X) if self.unit_length else X, dtype=float, copy=True)
         filled = np.where(np.isnan(scaled.data), self.mean[scaled.indices], scaled.data)
         scaled.data = filled * self.scale[scaled.indices]
         return scaled, self.offset * self.scale

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +11,12 @@ from .._data.cleaning import unit_rows
 from .._data.labels import factorize
 from .._data.moments import Moments
 from .._data.sample import Sampler
+from .._types import Label
+from .._warnings import warn
 from .merging import add
 from .rows import Rows
+
+Tally = dict[Label, tuple[int, float]]
 
 MOST_CLASSES = 2_000
 # Rasters and netCDF mark missing data with values near the largest float32.
@@ -27,7 +29,7 @@ class Survey:
 
     n_rows: int
     moments: Moments
-    labels: dict[Any, tuple[int, float]]
+    labels: Tally
     sample: Block
     sampler: Sampler
 
@@ -64,10 +66,9 @@ def survey(rows: Rows, seed: int, *, labeled: bool = True, unit_length: bool = F
         column = np.isfinite(found.moments.squares).argmin()
         raise ValueError(f"Column {column} of X is too large to square. Scale it down first.")
     if (huge := np.maximum(found.moments.high, -found.moments.low) > _FILL_VALUE).any():
-        warnings.warn(
+        warn(
             f"Column {huge.argmax()} of X has values beyond {_FILL_VALUE:g}, which swamp the rest. "
-            'If they stand for no data, make them NaN and pass missing="skip".',
-            stacklevel=2,
+            'If they stand for no data, make them NaN and pass missing="skip".'
         )
     return found
 
@@ -84,7 +85,7 @@ def _survey(block: Block, sampler: Sampler, labeled: bool, unit_length: bool) ->
     return Survey(len(block), moments, labels, sampler(block, labeled), sampler)
 
 
-def _few_enough(labels: dict[Any, Any]) -> dict[Any, Any]:
+def _few_enough(labels: Tally) -> Tally:
     if len(labels) > MOST_CLASSES:
         raise ValueError(
             f"y has more than {MOST_CLASSES:,} classes, and memory grows as classes × n_hidden². "

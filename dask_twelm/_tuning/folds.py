@@ -73,7 +73,7 @@ class StratifiedFolds:
             kind = "distinct labelled rows" if sample.groups is None else "groups"
             raise ValueError(f"cv={n_folds} is more than the {len(keys)} {kind}. Lower it.")
         values, positions = factorize(sample.y)
-        labels = np.argsort(np.argsort(values))[positions]
+        labels = np.argsort(np.argsort(np.array(values)))[positions]
         places = np.empty(len(keys), np.intp)
         if sample.groups is None or len(keys) > _MOST_PLACED_GROUPS:
             places[np.argsort(labels[first], kind="stable")] = np.arange(len(keys)) % n_folds

@@ -4,7 +4,7 @@ from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 
 from benchmarks.paper.kernels import LSVM, LTSVM, RIDGE, TSVM
-from tests.family.oracles import hinge_optimum
+from tests.estimators.oracles import hinge_optimum
 from tests.oracles import blobs, twin_plane
 
 C, SIGMA = 3.0, 2.5

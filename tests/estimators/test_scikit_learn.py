@@ -18,7 +18,7 @@ from dask_twelm import (
 from tests.oracles import blobs
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("ignore:y holds|The number of unique classes")
 @parametrize_with_checks(
     [
         LRTELMClassifier(40),

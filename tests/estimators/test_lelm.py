@@ -4,7 +4,7 @@ import pytest
 from sklearn.svm import LinearSVC
 
 from dask_twelm import LELMClassifier
-from tests.family.oracles import signs, squared_hinge_plane
+from tests.estimators.oracles import signs, squared_hinge_plane
 from tests.oracles import blobs
 
 SOLVERS = ["newton", "fixed-point"]

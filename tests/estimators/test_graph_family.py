@@ -6,7 +6,7 @@ from sklearn.datasets import make_moons
 from sklearn.neighbors import kneighbors_graph
 
 from dask_twelm import LapLELMClassifier, LapTELMClassifier, SSELMClassifier
-from tests.family.oracles import hinge_gap, ridge, signs, squared_hinge_plane
+from tests.estimators.oracles import hinge_gap, ridge, signs, squared_hinge_plane
 from tests.oracles import blobs
 
 C1, C3 = 0.1, 0.3

@@ -5,7 +5,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from dask_twelm import TELMClassifier
 from dask_twelm._fitting import methods
-from tests.family.oracles import hinge_gap
+from tests.estimators.oracles import hinge_gap
 from tests.oracles import blobs
 
 SOLVERS = ["sor", "interior-point"]

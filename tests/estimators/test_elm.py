@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.metrics import r2_score
 
 from dask_twelm import ELMClassifier, ELMRegressor, LELMClassifier, load, read_zarr, write_zarr
-from tests.family.oracles import ridge, signs
+from tests.estimators.oracles import ridge, signs
 from tests.oracles import blobs
 
 FIXED = {"hidden": "uniform", "scaling": "minmax", "C1": 0.01, "random_state": 0}
