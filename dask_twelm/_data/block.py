@@ -70,8 +70,8 @@ def dense(matrix: Matrix) -> np.ndarray:
 
 
 def n_bytes(array: Matrix) -> int:
-    if isinstance(array, np.ndarray):
-        return array.nbytes
+    if isinstance(array, np.ndarray) or not sparse.issparse(array):
+        return int(array.nbytes)
     return int(array.data.nbytes + array.indices.nbytes + array.indptr.nbytes)
 
 
