@@ -6,7 +6,7 @@ import numpy as np
 
 from .._fitting.result import FitResult, SearchResult
 
-SOMETIMES_ABSENT = ("feature_names_in_",)
+SOMETIMES_ABSENT = ("feature_names_in_", "class_offsets_")
 """Attributes that one fit of an estimator may give and the next may not."""
 
 OF_A_SEARCH = ("cv_results_", "best_index_", "best_params_", "best_score_", "n_splits_")
@@ -19,7 +19,8 @@ def fitted_attributes(result: FitResult) -> dict[str, object]:
         "classes_": result.classes,
         "history_": result.history,
         "n_iter_": None if result.history is None else len(result.history),
-        "calibration_": result.calibration,
+        "calibration_": result.calibration and result.calibration.factors,
+        "class_offsets_": result.calibration and result.calibration.offsets,
     }
     found: dict[str, object] = {
         "hidden_layer_": layer,

@@ -85,7 +85,8 @@ class Classifier(ClassifierMixin, Model):
         return getattr(self, "decision", "raw")
 
     def _scorer(self) -> Scorer:
-        return Scorer.of(self.hidden_layer_, self.coef_, self._decision)
+        offsets = getattr(self, "class_offsets_", {}).get(self._decision, 0.0)
+        return Scorer.of(self.hidden_layer_, self.coef_, self._decision, offsets)
 
     def _label_dtype(self) -> tuple[np.dtype, object]:
         """A dtype that holds the classes and the label of skipped rows, and that label."""

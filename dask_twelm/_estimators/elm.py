@@ -47,6 +47,7 @@ class ELMClassifier(Classifier):
         C1: Weight = "auto",
         dtype: DTypeLike = "auto",
         class_weight: ClassWeight = None,
+        time_column: str | int | None = None,
         random_state: Seed = None,
         missing: str = "error",
         missing_label: Label = None,

@@ -35,8 +35,9 @@ class LRTELMClassifier(Classifier):
         "auto" tries "gaussian" and "rbf".
     activation : {"sigmoid", "tanh", "relu", "sine"} or callable, default="sigmoid"
         For the "uniform" and "gaussian" layers.
-    scaling : {"auto", "minmax", "standard", None}, default="auto"
-        Learnt in `fit` and applied in `predict`. "auto" tries "standard" and "minmax".
+    scaling : {"auto", "minmax", "standard", "robust", None}, default="auto"
+        Learnt in `fit` and applied in `predict`. "robust" tames outliers and heavy tails. "auto"
+        tries "standard" and "minmax", and "robust" if a column has heavy tails.
     C1 : float or "auto", default="auto"
         The ridge.
     C2 : float, default=1.0
@@ -56,6 +57,9 @@ class LRTELMClassifier(Classifier):
         The precision of H. "auto" takes float32 for large fits, and float64 if that falls short.
     class_weight : dict or "balanced", default=None
         Multiplies the weights of each class's rows.
+    time_column : str or int, default=None
+        The name or position of a column that orders the rows. Rows are then held out in stretches
+        of it, so that the automatic choices and the probabilities suit the future.
     random_state : int or RandomState, default=None
         Fixes the layer and every sample, whatever the container, chunking or worker count.
     missing : {"error", "mean", "skip"}, default="error"
@@ -81,6 +85,9 @@ class LRTELMClassifier(Classifier):
         The kind of layer, the scaling and the ridge that were used.
     calibration_ : dict
         For each decision rule, the factor on the scores in the softmax of `predict_proba`.
+    class_offsets_ : dict
+        For each decision rule, what is added to each class's score. It is there only where a class
+        needs it, as a rare one does, and only if `hidden` or `C1` is "auto".
     history_ : list of dict
         For each iteration, the planes' total "objective", largest relative "gap", and "seconds".
     n_iter_, n_passes_ : int
@@ -105,6 +112,7 @@ class LRTELMClassifier(Classifier):
         max_iter: int | None = None,
         dtype: DTypeLike = "auto",
         class_weight: ClassWeight = None,
+        time_column: str | int | None = None,
         random_state: Seed = None,
         missing: str = "error",
         missing_label: Label = None,

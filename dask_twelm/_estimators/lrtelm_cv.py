@@ -71,6 +71,7 @@ class LRTELMClassifierCV(Classifier):
         max_iter: int | None = None,
         dtype: DTypeLike = "auto",
         class_weight: ClassWeight = None,
+        time_column: str | int | None = None,
         random_state: Seed = None,
         missing: str = "error",
         missing_label: Label = None,

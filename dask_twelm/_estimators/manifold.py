@@ -89,6 +89,7 @@ class LapLRTELMClassifier(GraphClassifier):
         max_iter: int | None = None,
         dtype: DTypeLike = "auto",
         class_weight: ClassWeight = None,
+        time_column: str | int | None = None,
         random_state: Seed = None,
         missing: str = "error",
         missing_label: Label = None,

@@ -85,6 +85,7 @@ class ELMRegressor(Regressor):
         scaling: str | None = "auto",
         C1: Weight = "auto",
         dtype: DTypeLike = "auto",
+        time_column: str | int | None = None,
         random_state: Seed = None,
         missing: str = "error",
         verbose: bool | int = False,

@@ -28,8 +28,8 @@ def search_spec(model: Model, **given: object) -> FitSpec:
     listed = vars(model).keys() & {"n_hidden", "C1", "C2", "C3", "n_neighbors"}
     search = model._make(SearchSpec, **{name: candidates(vars(model)[name]) for name in listed})
     method = model._make(PiecewiseQuadratic, loss=TwinHinge(search.C2[0]))
-    widest = max(search.n_hidden)
-    return model._make_spec(method=method, search=search, n_hidden=widest, C1="auto", **given)
+    widest, C1 = max(search.n_hidden), search.C1[0] if search.C1 else "auto"
+    return model._make_spec(method=method, search=search, n_hidden=widest, C1=C1, **given)
 
 
 def best_estimator(search: Model, plain: type[Plain]) -> Plain:

@@ -21,6 +21,7 @@ from .methods import least_squares_targets
 from .reading import open_rows, read_tables, runner_for
 from .result import FitResult
 from .spec import FitSpec, TrainingSet
+from .stretches import group_by_time
 from .surveyed import Surveyed, take_survey
 from .tasks import Classification, Targets, require_outputs, with_codes
 
@@ -33,7 +34,9 @@ def fit_batch(
     with runner_for(spec, tables) as runner:
         rows = open_rows(runner, spec, tables, batch)
         to_codes = _encoder(spec, classes)
-        so_far = so_far or _without_rows(spec, take_survey(spec, rows, tables), classes, to_codes)
+        if so_far is None:
+            data = take_survey(spec, group_by_time(spec, rows, tables[0]), tables)
+            so_far = _without_rows(spec, data, classes, to_codes)
         assert so_far.equations is not None
         if classes is None:
             require_outputs(rows, len(so_far.equations.cross))

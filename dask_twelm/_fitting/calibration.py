@@ -4,23 +4,59 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
+from .._data.block import Block
+from .._data.sample import standing_for
 from .._progress import Progress
+from .._solvers.solve import Labeled
 from .._tuning.calibration import cross_fitted_margins, sharpness
-from .result import Solved
+from .._tuning.offsets import classes_to_offset, fit_offsets, rare_classes
+from .result import Calibration, Solved
 from .scores import class_scores, plane_scales
+from .spec import FitSpec
 from .tasks import unread
 
+# With this many rows for each unit, a row of a common class has next to no pull on its own score.
+_ROWS_PER_UNIT = 20
+_MOST_SCORES = 2**19
 
-def calibrate(solved: Solved, progress: Progress) -> dict[str, float] | None:
-    """For each decision rule, the factor on the scores in the softmax."""
+
+def calibrate(spec: FitSpec, solved: Solved, progress: Progress) -> Calibration | None:
     if solved.to_calibrate is None:
         return None
     problem, solution = solved.to_calibrate
     data = unread(problem.data) if solved.layer.units.reads_labels else problem.data
+    factors, offsets = {}, {}
     with progress.phase("calibration"):
-        problem = replace(problem, data=data, layer=solved.layer)
-        rows, margins = cross_fitted_margins(problem, solution)
-        return {
-            rule: sharpness(class_scores(margins * plane_scales(solved.coef, rule)), rows)[0]
-            for rule in ("raw", "normalized")
-        }
+        rows, margins = cross_fitted_margins(
+            replace(problem, data=data, layer=solved.layer), solution
+        )
+        rules = {rule: plane_scales(solved.coef, rule) for rule in ("raw", "normalized")}
+        for rule, scales in rules.items():
+            factors[rule] = sharpness(class_scores(margins * scales), rows)[0]
+        # Offsets change what is predicted, so a model with explicit settings stays the paper's.
+        if spec.hidden != "auto" and spec.C1 != "auto":
+            return Calibration(factors)
+        rows, margins = _with_more_common_rows(solved, data, rows, margins)
+        n_distinct = len(data.sample) * data.class_totals.sum() / data.sample.weight.sum()
+        for rule, scales in rules.items():
+            scores = class_scores(margins * scales)
+            if (free := classes_to_offset(scores, rows, factors[rule])).any():
+                found = fit_offsets(scores, rows, n_distinct, factors[rule], free)
+                factors[rule], offsets[rule] = found
+    return Calibration(factors, offsets or None)
+
+
+def _with_more_common_rows(
+    solved: Solved, data: Labeled, rows: Block, margins: np.ndarray
+) -> tuple[Block, np.ndarray]:
+    """A rare class competes with the tails of the common ones, which only many rows can show."""
+    totals, common = data.class_totals, ~rare_classes(data.class_totals)
+    if common.all() or data.n_rows < _ROWS_PER_UNIT * solved.layer.n_hidden:
+        return rows, margins
+    more = data.sample.take(common[data.sample.y] & ~np.isin(data.sample.index, rows.index))
+    more = more.take(slice(_MOST_SCORES // len(totals)))
+    own = data.sample.take(np.isin(data.sample.index, rows.index))
+    joined = standing_for(Block.join([own, more]), totals)
+    return joined, np.vstack([margins, solved.layer.product(more.X, solved.coef)])

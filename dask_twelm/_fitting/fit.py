@@ -11,6 +11,7 @@ from .relabeling import relabel
 from .result import FitResult, GraphResult
 from .search import search_design
 from .spec import FitSpec, TrainingSet
+from .stretches import group_by_time
 from .surveyed import take_survey
 
 
@@ -20,6 +21,7 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
     with runner_for(spec, tables) as runner:
         # Nothing is read yet: `rows` only knows how each task will get its block.
         rows = open_rows(runner, spec, tables, training_set)
+        rows = group_by_time(spec, rows, tables[0])
         # The first pass gives the columns' moments, the labels' counts and a bounded sample.
         data = take_survey(spec, rows, tables)
         # Labels become class codes, and unlabelled rows are set apart.
@@ -37,7 +39,7 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
         else:
             design = choose_design(spec, targets, layer, C1, graph)
         solved = design.method.solve(spec, data, targets, design)
-        calibration = calibrate(solved, runner.progress)
+        calibration = calibrate(spec, solved, runner.progress)
 
     penalty, recall = design.penalty, design.graph_recall
     return FitResult(

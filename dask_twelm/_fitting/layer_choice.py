@@ -14,6 +14,7 @@ from .._layers.anchors import ANCHOR_KINDS
 from .._layers.hidden import HiddenLayer
 from .._layers.layer import LearningSet
 from .._layers.registry import LEARNERS, Hidden, learner_of, make_layer
+from .._layers.robust import tail_weight
 from .._tuning import choice, graph_choice
 from .requirements import require_room
 from .spec import FitSpec, GraphSpec
@@ -23,6 +24,11 @@ from .unlabeled import neighbor_space, projected_sample
 
 # In rows × n_hidden²: below this, float64 costs a fraction of a second.
 _WORTH_FLOAT32 = 1e10
+# As a column's standard deviation over its robust spread. Past the second, a linear scaling leaves
+# nothing of the column's bulk.
+_HEAVY, _SWAMPED = 1.3, 100.0
+# Sorting more columns than this, as of sparse counts of words, costs more than the choice.
+_WIDEST_ROBUST = 5_000
 
 
 def choose_layer(
@@ -62,7 +68,8 @@ def by_labels(
     if given := spec.given_layer:
         trials = [given]
     else:
-        source, options = _learning_set(spec, data, targets), list(product(*_candidates(spec)))
+        source = _learning_set(spec, data, targets)
+        options = list(product(_kinds(spec), _scalings(spec, source)))
         width = min(spec.n_hidden, choice.TRIAL_WIDTH) if len(options) > 1 else spec.n_hidden
         trials = [make_layer(source, hidden, scaling, width) for hidden, scaling in options]
     layer = trials[0]
@@ -91,13 +98,13 @@ def fair_to(layers: list[HiddenLayer], targets: Targets) -> Targets:
 
 def _for_graph(spec: FitSpec, graph: GraphSpec, data: Surveyed, targets: Targets) -> HiddenLayer:
     """Anchors where the graph clearly helps, else the layer that the labels alone choose."""
-    kinds, scalings = _candidates(spec)
-    open_to_anchors = len(kinds) > 1 and graph.C3 != 0
+    open_to_anchors = len(_kinds(spec)) > 1 and graph.C3 != 0
     if spec.given_layer or not (open_to_anchors or spec.hidden in ANCHOR_KINDS):
         # Any C1 will do: the graph term has a say in it later.
         return by_labels(spec, data, targets, C1=1.0)[0]
 
     source, width = _learning_set(spec, data), min(spec.n_hidden, choice.TRIAL_WIDTH)
+    scalings = _scalings(spec, source)
     kind, scaling = "anchor" if open_to_anchors else spec.hidden, scalings[0]
     if open_to_anchors or len(scalings) > 1:
         incumbent = by_labels(spec, data, targets, None) if open_to_anchors else None
@@ -124,24 +131,36 @@ def _without_labels(spec: FitSpec, data: Surveyed) -> HiddenLayer:
     """The widest layer of a search. Held-out labels must not shape it, so "auto" goes by X."""
     if given := spec.given_layer:
         return given
-    kinds, scalings = _candidates(spec)
+    source = _learning_set(spec, data)
+    kinds, scalings = _kinds(spec), _scalings(spec, source)
     at = -1 if choice.columns_are_alike(data.survey.moments) else 0
     kind = "anchor" if spec.graph and len(kinds) > 1 else kinds[at]
-    return make_layer(_learning_set(spec, data), kind, scalings[at], spec.n_hidden)
+    return make_layer(source, kind, scalings[at], spec.n_hidden)
 
 
-def _candidates(spec: FitSpec) -> tuple[list[Hidden], list[str | None]]:
-    """The kinds of layer, and the scalings, that the settings leave open."""
+def _kinds(spec: FitSpec) -> list[Hidden]:
+    """The kinds of layer that the settings leave open."""
     kinds = [spec.hidden]
     if spec.hidden == "auto":
         kinds = ["gaussian", "rbf"] if spec.activation == "sigmoid" else ["gaussian"]
     elif spec.activation != "sigmoid" and not learner_of(spec.hidden).takes_activation:
         takers = " or ".join(f'"{k}"' for k, v in LEARNERS.items() if v.takes_activation)
         raise ValueError(f"activation needs hidden={takers}. Leave it unset.")
+    return kinds
+
+
+def _scalings(spec: FitSpec, source: LearningSet) -> list[str | None]:
+    """The scalings that the settings leave open and the columns allow, the likeliest first."""
     if spec.scaling != "auto":
-        return kinds, [spec.scaling]
-    as_it_is = isinstance(spec.hidden, FrozenEstimator) or spec.unit_length
-    return kinds, [None] if as_it_is else ["standard", "minmax"]
+        return [spec.scaling]
+    if isinstance(spec.hidden, FrozenEstimator) or spec.unit_length:
+        return [None]
+    linear: list[str | None] = ["standard", "minmax"]
+    # A pixel that is mostly blank has a heavy tail too, but one that means much.
+    if choice.columns_are_alike(source.moments) or len(source.moments.mean) > _WIDEST_ROBUST:
+        return linear
+    tails = tail_weight(source.robust_scaling, source.moments)
+    return ["robust"] if tails > _SWAMPED else ["robust", *linear] if tails > _HEAVY else linear
 
 
 def _learning_set(spec: FitSpec, data: Surveyed, targets: Targets | None = None) -> LearningSet:

@@ -54,6 +54,14 @@ class Solved:
 
 
 @dataclass(frozen=True)
+class Calibration:
+    """Probabilities are softmax(factor·(scores + offsets)). Both are given by decision rule."""
+
+    factors: dict[str, float]
+    offsets: dict[str, np.ndarray] | None = None
+
+
+@dataclass(frozen=True)
 class GraphResult:
     C3: float
     recall: float | None
@@ -72,6 +80,6 @@ class FitResult:
     classes: np.ndarray | None = None
     history: list[dict[str, float]] | None = None
     equations: NormalEquations | None = None
-    calibration: dict[str, float] | None = None
+    calibration: Calibration | None = None
     graph: GraphResult | None = None
     search: SearchResult | None = None

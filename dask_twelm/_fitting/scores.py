@@ -18,13 +18,17 @@ class Scorer:
     layer: HiddenLayer
     planes: np.ndarray
     nearest: bool = False
+    offsets: np.ndarray | float = 0.0
 
     @classmethod
-    def of(cls, layer: HiddenLayer, coef: np.ndarray, decision: str) -> Scorer:
-        return cls(layer, plane_scales(coef, decision)[:, None] * coef, decision == "nearest")
+    def of(
+        cls, layer: HiddenLayer, coef: np.ndarray, decision: str, offsets: np.ndarray | float = 0.0
+    ) -> Scorer:
+        planes = plane_scales(coef, decision)[:, None] * coef
+        return cls(layer, planes, decision == "nearest", offsets)
 
     def scores(self, X: Matrix) -> np.ndarray:
-        scores = class_scores(self.layer.product(X, self.planes))
+        scores = class_scores(self.layer.product(X, self.planes)) + self.offsets
         return -abs(scores) if self.nearest else scores
 
     def codes(self, X: Matrix) -> np.ndarray:

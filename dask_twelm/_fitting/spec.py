@@ -85,6 +85,7 @@ class FitSpec:
     missing: str
     random_state: Seed
     verbose: bool | int
+    time_column: str | int | None = None
     checkpoint: Place | None = None
     graph: GraphSpec | None = None
     search: SearchSpec | None = None

@@ -13,7 +13,7 @@ from .._data.block import Block
 from .._data.containers import as_targets, as_vector
 from .._data.labels import UNLABELED, encode
 from .._data.moments import Moments
-from .._data.sample import distinct, learning_share
+from .._data.sample import distinct, learning_share, standing_for
 from .._passes.rows import Rows
 from .._solvers.solve import Labeled
 from .._tuning import choice
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 ClassWeight: TypeAlias = Mapping[Label, float] | Literal["balanced"] | None
 
+# In the choice of a layer, a rare class counts as if it were at least this share of a mean one.
+_LEAST_SAY = 0.1
 # In standard deviations of an output.
 _FAR_FROM_ZERO = 30
 
@@ -55,7 +57,10 @@ class Targets:
             rows = self.labeled.sample.take(slice(choice.SAMPLE_ROWS))
             return rows, rows.y, choice.unexplained(rows)
         rows = self.labeled.representative(choice.SAMPLE_ROWS)
-        return rows, *choice.class_targets(rows, len(self.classes))
+        totals = np.bincount(rows.y, rows.weight, self.count)
+        # Or the choice would be made for the common classes alone.
+        rows = standing_for(rows, totals.clip(_LEAST_SAY * totals.mean()))
+        return rows, *choice.class_targets(rows, self.count)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from .._data.block import Block
 from .._data.moments import Moments
 from .._types import Matrix
 from .activations import Activation
+from .robust import RobustScaling, robust_scaling
 from .scaling import Scaling
 
 TileWriter: TypeAlias = Callable[[Matrix, np.ndarray], object]
@@ -82,6 +84,10 @@ class LearningSet:
     unit_length: bool = False
     feature_names: np.ndarray | None = None
     more_rows: MoreRows | None = None
+
+    @cached_property
+    def robust_scaling(self) -> RobustScaling:
+        return robust_scaling(self.moments, self.rows, self.unit_length)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from . import anchors, identity, random_units
 from .foreign import foreign_learner
 from .hidden import HiddenLayer
 from .layer import LayerLearner, LearningSet
-from .scaling import linear_scaling
+from .scaling import Scaling, linear_scaling
 
 Hidden: TypeAlias = str | BaseEstimator
 """The name of a kind of layer, or a transformer."""
@@ -38,7 +38,10 @@ def make_layer(data: LearningSet, hidden: Hidden, method: str | None, n_hidden: 
             f"hidden={hidden!r} reads labels, but all folds of a search share one layer. Search "
             "with GridSearchCV, or fit the layer to other rows and pass it in a FrozenEstimator."
         )
-    scaling = linear_scaling(method, data.moments, data.unit_length)
+    if method == "robust":
+        scaling: Scaling = data.robust_scaling
+    else:
+        scaling = linear_scaling(method, data.moments, data.unit_length)
     scaling = scaling.centered() if learner.centered else scaling
     kind = hidden if isinstance(hidden, str) else "transformer"
     return HiddenLayer(kind, scaling, learner.learn(data, scaling, n_hidden))

@@ -14,7 +14,7 @@ from dask_twelm._solvers.newton import newton
 from dask_twelm._solvers.objective import Penalty
 from dask_twelm._solvers.solve import Labeled, Problem, solve
 from dask_twelm._tuning.choice import held_out_ridge
-from tests.estimators.test_search import clustered
+from tests.fitting.test_search import clustered
 from tests.oracles import blobs
 
 
