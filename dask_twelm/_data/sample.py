@@ -90,19 +90,26 @@ def held_out_share(rows: Block) -> np.ndarray:
     return np.where(rows.copies >= RECURRING, 1 / rows.copies, 1.0)
 
 
+def classes_of(block: Block) -> np.ndarray:
+    """The rows' class codes. Rows with columns of real targets are all of class 0."""
+    return np.zeros(len(block), np.intp) if block.y.ndim == 2 else block.y
+
+
 def thin(block: Block, size: int) -> Block:
-    """About `size` of the rows of `distinct`, with class codes as labels; no class is lost."""
+    """About `size` of the rows of `distinct`; no class is lost."""
     if len(block) <= size:
         return block
-    counts = np.bincount(block.y)
+    classes = classes_of(block)
+    counts = np.bincount(classes)
     quota = np.maximum(counts * size // len(block), max(size // (10 * len(counts)), 2))
-    order = np.argsort(block.y, kind="stable")
+    order = np.argsort(classes, kind="stable")
     rank = np.empty(len(block), np.intp)
-    rank[order] = np.arange(len(block)) - (np.cumsum(counts) - counts)[block.y[order]]
-    return block.take(rank < quota[block.y])
+    rank[order] = np.arange(len(block)) - (np.cumsum(counts) - counts)[classes[order]]
+    return block.take(rank < quota[classes])
 
 
 def standing_for(block: Block, class_totals: np.ndarray) -> Block:
     """The same rows, weighted so that those of class k add up to `class_totals[k]`."""
-    present = np.bincount(block.y, block.weight, len(class_totals))
-    return replace(block, weight=block.weight * (class_totals[block.y] / present[block.y]))
+    classes = classes_of(block)
+    present = np.bincount(classes, block.weight, len(class_totals))
+    return replace(block, weight=block.weight * (class_totals[classes] / present[classes]))

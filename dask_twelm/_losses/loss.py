@@ -46,6 +46,10 @@ class Loss(ABC):
 
     has_squares: ClassVar[bool] = True
     """Whether some terms are quadratic everywhere, so that their Gram bounds f's curvature."""
+    is_robust: ClassVar[bool] = False
+    """Whether every term turns linear at ±`upper`, so that only a duality gap certifies a plane."""
+    has_intercept: ClassVar[bool] = False
+    """Whether each plane has a last coefficient, on a unit that is always 1, with no penalty."""
 
     def labels(self, n_targets: int) -> range:
         """A number for each plane, given the number of classes or outputs."""

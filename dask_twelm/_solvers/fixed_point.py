@@ -53,6 +53,8 @@ def fixed_point(
 
     Planes of zeros start from z = 0, the paper's α = Q⁻¹1. The rows must have no offsets.
     """
+    if planes[0].loss.is_robust or planes[0].loss.has_intercept:
+        raise ValueError('The fixed-point solver takes only squared hinges. Use solver="newton".')
     losses, start = Losses.of(planes), coefs(planes)
     for plane in planes:
         plane.active_gram = None

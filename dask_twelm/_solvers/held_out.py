@@ -12,6 +12,7 @@ from .._data.block import Block
 from .._data.labels import factorize
 from .._data.sample import held_out_share
 from .._threads import map_threads
+from .hidden_rows import with_intercept
 from .objective import Losses, coefs
 from .solve import Solution
 
@@ -30,6 +31,7 @@ def held_out_margins(solution: Solution, rows: Block) -> np.ndarray:
     The shape is (rows, planes). Groups must be whole: none may have other rows in the fit.
     """
     H = solution.layer.threaded_matrix(rows.X).astype(float)
+    H = with_intercept(H, solution.planes[0].loss.has_intercept)
     H = H if solution.basis is None else H @ solution.basis
     margins = coefs(solution.planes) @ H.T
     terms = Losses.of(solution.planes).terms(rows)

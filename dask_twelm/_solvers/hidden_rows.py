@@ -26,15 +26,18 @@ _MOST_LOCAL_BYTES = 2**30
 class Tiles:
     """Travels to the kernels. Without a `layer`, blocks hold H in the place of X.
 
-    Products are taken in the dtype of `center`, a point near the mean row of H.
+    Products are taken in the dtype of `center`, a point near the mean row of H. With `intercept`,
+    a unit that is always 1 follows those of the layer.
     """
 
     layer: HiddenLayer | None
     center: np.ndarray
+    intercept: bool = False
 
     def __call__(self, block: Block) -> Iterator[tuple[slice, np.ndarray]]:
         kept = ((s, block.X[s]) for s in spans(len(block), tile_rows(len(self.center))))
         walk = kept if self.layer is None else self.layer.tiles(block.X)
+        walk = ((span, with_intercept(tile, self.intercept)) for span, tile in walk)
         return ((span, tile.astype(self.center.dtype, copy=False)) for span, tile in walk)
 
     def __sizeof__(self) -> int:
@@ -50,12 +53,17 @@ class HiddenRows:
 
     @classmethod
     def of(
-        cls, rows: Rows, layer: HiddenLayer, sample: Block, dtype: str | None = None
+        cls,
+        rows: Rows,
+        layer: HiddenLayer,
+        sample: Block,
+        dtype: str | None = None,
+        intercept: bool = False,
     ) -> HiddenRows:
         """Products are in `dtype`, or else in that of the layer."""
         with one_core():
-            center = layer.matrix(sample.X[:256]).mean(axis=0).astype(dtype or layer.dtype)
-        return cls(rows, Tiles(layer, center))
+            center = with_intercept(layer.matrix(sample.X[:256]), intercept).mean(axis=0)
+        return cls(rows, Tiles(layer, center.astype(dtype or layer.dtype), intercept))
 
     @property
     def width(self) -> int:
@@ -87,8 +95,8 @@ class HiddenRows:
         """The same rows, with H kept between passes if that pays."""
         if (layer := self.tiles.layer) is None or not self.is_worth_keeping(n_rows):
             return self
-        kept = self.rows.map(partial(_to_hidden, layer)).hold("hidden")
-        return HiddenRows(kept, replace(self.tiles, layer=None))
+        kept = self.rows.map(partial(_to_hidden, layer, self.tiles.intercept)).hold("hidden")
+        return HiddenRows(kept, Tiles(None, self.tiles.center))
 
     def reduce(self, name: str, kernel: Callable[..., Result], *args: object) -> Result:
         """One pass of `kernel(block, tiles, *args)`; see `Rows.reduce`."""
@@ -113,5 +121,10 @@ class StatefulPasses:
         return sums
 
 
-def _to_hidden(layer: HiddenLayer, block: Block) -> Block:
-    return replace(block, X=layer.matrix(block.X))
+def with_intercept(H: np.ndarray, intercept: bool) -> np.ndarray:
+    """H, with a last column of ones if there is an intercept."""
+    return np.hstack([H, np.ones((len(H), 1), H.dtype)]) if intercept else H
+
+
+def _to_hidden(layer: HiddenLayer, intercept: bool, block: Block) -> Block:
+    return replace(block, X=with_intercept(layer.matrix(block.X), intercept))

@@ -15,6 +15,7 @@ import numpy as np
 from .._threads import map_threads
 from .certificate import Certificate, relative_gap
 from .curvature import Curvature, Sketched, cheapest_curvature
+from .duality import duality_gaps
 from .hidden_rows import HiddenRows
 from .line_search import step_lengths
 from .monitor import Monitor, PrecisionLost
@@ -61,11 +62,35 @@ class _Descent:
     """One plane on its way down."""
 
     plane: Plane
+    gradient: np.ndarray
     direction: np.ndarray
+    size: float = 0.0
     certificate: Certificate | None = None
     cautious: bool = False  # whether the next step needs a line search
     settled: bool = False  # whether it can do without a new working set
     fruitless: int = 0
+
+    @property
+    def gain(self) -> float:
+        """The share of f that the next step promises: Newton's decrement."""
+        return float(-0.5 * self.gradient @ self.direction) / max(self.plane.objective, 1e-300)
+
+    def move(self, coef: np.ndarray, objective: float, rounding: float) -> bool:
+        """Take the plane to `coef`, unless that is worse by more than a share of `rounding`."""
+        if not np.isfinite(objective):
+            raise PrecisionLost
+        if objective > self.plane.objective * (1 + rounding):
+            # Stay, and search the same line. That is no news unless it had been searched already.
+            self.fruitless += self.cautious
+            self.cautious, self.settled = True, False
+            return False
+        gained = objective < self.plane.objective * (1 - rounding)
+        self.fruitless = 0 if gained else self.fruitless + 1
+        self.plane.coef, self.plane.objective = coef, objective
+        return True
+
+    def bound_gap(self, gap: float) -> None:
+        self.plane.gap = relative_gap(gap, self.plane.objective, self.size)
 
 
 @dataclass
@@ -78,7 +103,7 @@ class _Newton:
 
     def run(self, planes: Sequence[Plane], slow_steps: float = np.inf) -> None:
         """Iterate to the end, or until so many steps were slow."""
-        descents = [_Descent(plane, np.zeros_like(plane.coef)) for plane in planes]
+        descents = [_Descent(plane, *np.zeros((2, self.hidden.width))) for plane in planes]
         trial = self.curvature.start(self.hidden, planes)
         while True:
             last_gap = _worst_gap(planes)
@@ -101,13 +126,60 @@ class _Newton:
         totals, gradient, _, shortlist = self.curvature.evaluate(hidden, planes, trial, screen)
         if shortlist is not None:
             self.working_set = WorkingSet(shortlist.rows, hidden.tiles)
+        moved = []
+        for descent, coef, sums, slope in zip(descents, trial, totals.T, gradient, strict=True):
+            shrinkage = descent.plane.penalty.times(coef)
+            objective, size = (sums + 0.5 * coef @ shrinkage).tolist()
+            if descent.move(coef, objective, 1e-6 if hidden.is_float32 else 1e-14):
+                descent.size, descent.gradient = size, slope + shrinkage
+                moved.append(descent)
+        self._aim_and_certify(moved)
 
-        def update(k: int) -> None:
-            shrinkage = planes[k].penalty.times(trial[k])
-            objective, size = (totals[:, k] + 0.5 * trial[k] @ shrinkage).tolist()
-            self._consider(descents[k], trial[k], objective, size, gradient[k] + shrinkage)
+    def _aim_and_certify(self, descents: list[_Descent]) -> None:
+        """Find the gap and the next direction of planes that have just moved."""
+        old_gaps, tol = [descent.plane.gap for descent in descents], self.monitor.tol
+        if self.rough:
+            map_threads(self._aim, descents)
+            for descent in descents:
+                descent.plane.gap = descent.gain
+        elif any(descent.plane.loss.is_robust for descent in descents):
+            map_threads(self._aim, descents)
+            self._certify_by_duality(descents)
+        else:
+            map_threads(self._certify, descents)
+            map_threads(self._aim, [descent for descent in descents if descent.plane.gap > tol])
+        for descent, old_gap in zip(descents, old_gaps, strict=True):
+            descent.settled = descent.gain < _SMALL_GAIN and descent.plane.gap < 0.1 * old_gap
+            if descent.plane.gap < 0.5 * old_gap:
+                descent.fruitless = 0
 
-        map_threads(update, range(len(planes)))
+    def _certify(self, descent: _Descent) -> None:
+        if descent.certificate is None:
+            descent.certificate = made = Certificate(descent.plane, self.hidden.is_float32)
+            descent.plane.projections = None if self.hidden.is_kept else made.projections()
+        descent.bound_gap(descent.certificate.gap(descent.gradient))
+
+    def _certify_by_duality(self, descents: list[_Descent]) -> None:
+        """That takes a pass, so until a step promises little, all that is known is f* ≥ 0."""
+        for descent in descents:
+            descent.bound_gap(descent.plane.objective)
+        if near := [descent for descent in descents if descent.gain <= self.monitor.tol]:
+            planes, gradients = [d.plane for d in near], np.array([d.gradient for d in near])
+            for descent, gap in zip(
+                near, duality_gaps(self.hidden, planes, gradients), strict=True
+            ):
+                descent.bound_gap(gap)
+
+    def _aim(self, descent: _Descent) -> None:
+        plane, gradient = descent.plane, descent.gradient
+        if self.working_set is not None:
+            # Early on the model itself is rough, and not worth solving to the end.
+            enough = 1e-3 * max(self.monitor.tol, 1e-3 * min(plane.gap, 1)) * plane.objective
+            # A row on its very hinge can round to the other side here than it did in the pass.
+            with suppress(np.linalg.LinAlgError):
+                descent.direction = self.working_set.step(plane, gradient, enough)
+                return
+        descent.direction = -plane.hessian().solve(gradient)
 
     def _next_trial(self, descents: list[_Descent]) -> np.ndarray:
         """A full step, unless one has just failed or a line search is cheap."""
@@ -119,42 +191,3 @@ class _Newton:
         for descent, step in zip(descents, steps, strict=True):
             descent.cautious = step < _SHORT_STEP or hidden.is_kept
         return coef + steps[:, None] * direction
-
-    def _consider(
-        self, descent: _Descent, coef: np.ndarray, objective: float, size: float, slope: np.ndarray
-    ) -> None:
-        """Move the plane to `coef` unless that is worse, and find its gap and direction there."""
-        plane, rounding = descent.plane, 1e-6 if self.hidden.is_float32 else 1e-14
-        if not np.isfinite(objective):
-            raise PrecisionLost
-        if objective > plane.objective * (1 + rounding):
-            # Stay, and search the same line. That is no news unless it had been searched already.
-            descent.fruitless += descent.cautious
-            descent.cautious, descent.settled = True, False
-            return
-        old_objective, old_gap = plane.objective, plane.gap
-        plane.coef, plane.objective = coef, objective
-        if not self.rough:
-            plane.gap = relative_gap(self._certificate(descent).gap(slope), objective, size)
-        if self.rough or plane.gap > self.monitor.tol:
-            descent.direction = self._direction(plane, slope)
-        gain = float(-0.5 * slope @ descent.direction) / max(objective, 1e-300)
-        plane.gap = gain if self.rough else plane.gap
-        descent.settled = gain < _SMALL_GAIN and plane.gap < 0.1 * old_gap
-        gained = objective < old_objective * (1 - rounding) or plane.gap < 0.5 * old_gap
-        descent.fruitless = 0 if gained else descent.fruitless + 1
-
-    def _certificate(self, descent: _Descent) -> Certificate:
-        if descent.certificate is None:
-            descent.certificate = made = Certificate(descent.plane, self.hidden.is_float32)
-            descent.plane.projections = None if self.hidden.is_kept else made.projections()
-        return descent.certificate
-
-    def _direction(self, plane: Plane, gradient: np.ndarray) -> np.ndarray:
-        if self.working_set is not None:
-            # Early on the model itself is rough, and not worth solving to the end.
-            enough = 1e-3 * max(self.monitor.tol, 1e-3 * min(plane.gap, 1)) * plane.objective
-            # A row on its very hinge can round to the other side here than it did in the pass.
-            with suppress(np.linalg.LinAlgError):
-                return self.working_set.step(plane, gradient, enough)
-        return -plane.hessian().solve(gradient)

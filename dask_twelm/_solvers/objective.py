@@ -21,27 +21,48 @@ _STATE = ("coef", "own_gram", "active_gram", "gram_coef", "gram_share")
 
 @dataclass(frozen=True, eq=False)
 class Penalty:
-    """C1·I + C3·M, with M the graph term HᵀLH as a full matrix."""
+    """C1·I + C3·M, with M the graph term HᵀLH as a full matrix; see also `sparing_intercept`."""
 
     C1: float
     C3: float = 0.0
     graph_term: np.ndarray | None = field(default=None, repr=False)
+    least_intercept_curvature: float = 0.0
 
     @property
     def has_graph(self) -> bool:
         return self.graph_term is not None and self.C3 > 0
 
+    @property
+    def has_intercept(self) -> bool:
+        return self.least_intercept_curvature > 0
+
+    def sparing_intercept(self, row_weight: float) -> Penalty:
+        """The same for one more coefficient, which costs nothing.
+
+        Under Huber's loss it may happen that no row curves f along the intercept. So that a step
+        exists even then, matrices curve there by at least a small part of a typical row's weight.
+        """
+        graph_term = None if self.graph_term is None else np.pad(self.graph_term, (0, 1))
+        return Penalty(self.C1, self.C3, graph_term, 1e-6 * row_weight)
+
     def times(self, coef: np.ndarray) -> np.ndarray:
-        if self.graph_term is None or not self.has_graph:
-            return self.C1 * coef
-        return self.C1 * coef + self.C3 * (coef @ self.graph_term)
+        product = self.C1 * coef
+        if self.has_intercept:
+            product[..., -1] = 0
+        if self.graph_term is not None and self.has_graph:
+            product += self.C3 * (coef @ self.graph_term)
+        return product
 
     def added_to(self, gram: np.ndarray, ridge_share: float = 1.0) -> np.ndarray:
         """Add the penalty to a packed matrix, in place."""
         if self.graph_term is not None and self.has_graph:
             # Packed anew each time: a search has too many penalties for each to keep a copy.
             gram += self.C3 * packed.pack(self.graph_term)
-        gram[packed.diagonal(packed.order(gram))] += ridge_share * self.C1
+        diagonal = packed.diagonal(packed.order(gram))
+        if self.has_intercept:
+            diagonal, last = diagonal[:-1], diagonal[-1]
+            gram[last] = max(gram[last], self.least_intercept_curvature)
+        gram[diagonal] += ridge_share * self.C1
         return gram
 
     def factor(self, gram: np.ndarray, ridge_share: float = 1.0) -> packed.Cholesky:

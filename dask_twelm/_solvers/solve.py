@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from .._data.block import Block
-from .._data.sample import standing_for, thin
+from .._data.sample import classes_of, standing_for, thin
 from .._layers.hidden import HiddenLayer
 from .._losses.loss import Loss
 from .._passes.rows import Rows
@@ -18,7 +19,7 @@ from .._passes.runner import Runner
 from .._threads import map_threads
 from . import packed
 from .certificate import Certificate
-from .hidden_rows import HiddenRows, Tiles
+from .hidden_rows import HiddenRows, Tiles, with_intercept
 from .monitor import Monitor, PrecisionLost
 from .newton import newton
 from .objective import Penalty, Plane, coefs
@@ -34,6 +35,7 @@ _START_TOL, _START_MAX_ITER = 1e-2, 12
 class Labeled:
     """The labelled rows: y holds class codes, and the weights include those of the classes.
 
+    For regression y is of shape (rows, outputs) instead, and all rows count as one class.
     `sample` is in memory, from `distinct`; if `complete`, it stands for every row.
     """
 
@@ -44,15 +46,20 @@ class Labeled:
     complete: bool
 
     @classmethod
-    def of(cls, sample: Block, n_classes: int) -> Labeled:
+    def of(cls, sample: Block, n_classes: int = 1) -> Labeled:
         """Some rows in memory, as a training set of their own."""
-        totals = np.bincount(sample.y, sample.weight, n_classes)
+        totals = np.bincount(classes_of(sample), sample.weight, n_classes)
         return cls(Rows.of(Runner(local=True), sample), len(sample), totals, sample, True)
+
+    @property
+    def n_targets(self) -> int:
+        """The number of classes or outputs."""
+        return self.sample.y.shape[1] if self.sample.y.ndim == 2 else len(self.class_totals)
 
     def representative(self, size: int) -> Block:
         """About `size` rows with the true balance of classes, and no more weight than they have."""
         rows = thin(self.sample, size)
-        present = np.bincount(rows.y, rows.weight, len(self.class_totals))
+        present = np.bincount(classes_of(rows), rows.weight, len(self.class_totals))
         share = (present[present > 0] / self.class_totals[present > 0]).min()
         return standing_for(rows, share * self.class_totals)
 
@@ -72,12 +79,20 @@ class Problem:
 
     @property
     def labels(self) -> range:
-        return self.loss.labels(len(self.data.class_totals))
+        return self.loss.labels(self.data.n_targets)
+
+    @cached_property
+    def plane_penalty(self) -> Penalty:
+        """The penalty on all of a plane's coefficients, of which an intercept is the last."""
+        if not self.loss.has_intercept:
+            return self.penalty
+        return self.penalty.sparing_intercept(self.data.class_totals.sum() / self.data.n_rows)
 
     def planes(self, coef: np.ndarray | None) -> list[Plane]:
-        coef = np.zeros((len(self.labels), self.layer.n_hidden)) if coef is None else coef
+        width = self.layer.n_hidden + self.loss.has_intercept
+        coef = np.zeros((len(self.labels), width)) if coef is None else coef
         return [
-            Plane(label, self.penalty, self.loss, start.copy())
+            Plane(label, self.plane_penalty, self.loss, start.copy())
             for label, start in zip(self.labels, coef, strict=True)
         ]
 
@@ -134,19 +149,19 @@ def solve(
             planes[:] = problem.planes(coefs(planes))
         solver(hidden, planes, monitor)
 
-    return Solution(planes, with_enough_precision(problem.data, problem.layer, may_widen, attempt))
+    return Solution(planes, with_enough_precision(problem, may_widen, attempt))
 
 
 def with_enough_precision(
-    data: Labeled,
-    layer: HiddenLayer,
-    may_widen: bool,
-    attempt: Callable[[HiddenRows, bool], object],
+    problem: Problem, may_widen: bool, attempt: Callable[[HiddenRows, bool], object]
 ) -> HiddenLayer:
     """Call `attempt(hidden, again)`, again in float64 if rounding stops it; give the layer used."""
+    data, layer, intercept = problem.data, problem.layer, problem.loss.has_intercept
     for again in (False, True):
         layer = replace(layer, dtype="float64") if again and may_widen else layer
-        hidden = HiddenRows.of(data.rows, layer, data.sample, "float64" if again else None)
+        hidden = HiddenRows.of(
+            data.rows, layer, data.sample, "float64" if again else None, intercept
+        )
         try:
             attempt(hidden.kept_if_worthwhile(data.n_rows), again)
         except (PrecisionLost, np.linalg.LinAlgError):
@@ -183,7 +198,9 @@ class RowSpace:
     def planes(self, start: np.ndarray | None) -> list[Plane]:
         first = np.zeros((len(self.problem.labels), self.hidden.width))
         if start is not None:
-            first = self.problem.penalty.times(start) @ self.basis
+            first = self.problem.plane_penalty.times(start) @ self.basis
+            if self.problem.loss.has_intercept:
+                first[:, -1] = start[:, -1]
         return replace(self.problem, penalty=Penalty(1.0)).planes(first)
 
 
@@ -199,9 +216,12 @@ def row_space(problem: Problem) -> Iterator[RowSpace]:
         else:
             whiten = unwhiten = partial(np.multiply, penalty.C1**-0.5)
         span, coordinates = np.linalg.qr(whiten(H).T)
-        reduced = Rows.of(Runner(local=True), replace(rows, X=coordinates.T.copy()))
-        hidden = HiddenRows(reduced, Tiles(None, np.zeros(len(rows))))
-        yield RowSpace(problem, unwhiten(span.T).T, hidden)
+        basis, H = unwhiten(span.T).T, with_intercept(coordinates.T, problem.loss.has_intercept)
+        reduced = Rows.of(Runner(local=True), replace(rows, X=H.copy()))
+        hidden = HiddenRows(reduced, Tiles(None, np.zeros(H.shape[1])))
+        yield RowSpace(
+            problem, block_diag(basis, 1) if problem.loss.has_intercept else basis, hidden
+        )
     except (PrecisionLost, np.linalg.LinAlgError):
         raise ridge_too_small() from None
 
@@ -212,7 +232,8 @@ def start_from_sample(problem: Problem) -> Start:
     def add_projections(plane: Plane) -> None:
         # With the true ridge, a row unlike any of the sample has a high leverage, as it should.
         with suppress(np.linalg.LinAlgError):
-            plane.projections = Certificate(replace(plane, penalty=problem.penalty)).projections()
+            certificate = Certificate(replace(plane, penalty=problem.plane_penalty))
+            plane.projections = certificate.projections()
 
     with problem.data.rows.runner.progress.phase("start"):
         planes = sample_planes(problem)

@@ -18,7 +18,7 @@ from .._losses.loss import Terms
 from . import packed
 from .certificate import N_PROJECTIONS
 from .gram import GramSum
-from .hidden_rows import HiddenRows, Tiles
+from .hidden_rows import HiddenRows, Tiles, with_intercept
 from .line_search import best_step, slope_changes
 from .objective import Losses, Plane
 
@@ -89,7 +89,7 @@ class WorkingSet:
     def __init__(self, rows: Block, tiles: Tiles) -> None:
         assert tiles.layer is not None
         self.rows, self.center = rows, tiles.center
-        self.H = tiles.layer.threaded_matrix(rows.X)
+        self.H = with_intercept(tiles.layer.threaded_matrix(rows.X), tiles.intercept)
 
     def step(self, plane: Plane, gradient: np.ndarray, enough: float) -> np.ndarray:
         """The step from the plane's `coef`, refined until less than `enough` is to be gained."""

@@ -65,8 +65,7 @@ class Search:
             self._run_in_row_space(candidates)
             return
         pending = {fold: list(_paths(candidates)) for fold in range(self.n_folds)}
-        data, layer = self.problem.data, self.problem.layer
-        with_enough_precision(data, layer, self.may_widen, lambda H, _: self._follow(H, pending))
+        with_enough_precision(self.problem, self.may_widen, lambda H, _: self._follow(H, pending))
 
     def _run_in_row_space(self, candidates: Sequence[Candidate]) -> None:
         last: dict[int, np.ndarray] = {}

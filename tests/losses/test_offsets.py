@@ -9,7 +9,7 @@ from dask_twelm._solvers.monitor import Monitor
 from dask_twelm._solvers.newton import newton
 from dask_twelm._solvers.objective import Penalty
 from dask_twelm._solvers.solve import Labeled, Problem, solve
-from tests.losses.layers import some_layer
+from tests.losses.problems import some_layer
 from tests.oracles import blobs
 
 
