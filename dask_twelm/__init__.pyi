@@ -17,5 +17,6 @@ from ._graph.neighbors import nearest_neighbors as nearest_neighbors
 from ._graph.term import graph_term as graph_term
 from ._io.store import read_zarr as read_zarr
 from ._io.store import write_zarr as write_zarr
+from ._judging.evaluation import evaluate as evaluate
 
 __version__: str

@@ -33,5 +33,8 @@ Place: TypeAlias = str | os.PathLike[str]
 StorageOptions: TypeAlias = dict[str, Any] | None
 """Passed on to fsspec."""
 
+Metrics: TypeAlias = dict[str, Any]
+"""What `evaluate` returns."""
+
 Seed: TypeAlias = int | np.random.RandomState | None
 """What `random_state` may be."""

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from sklearn import metrics
+from sklearn.calibration import calibration_curve
 
-from dask_twelm import LRTELMClassifier, LRTELMClassifierCV
+from dask_twelm import ELMClassifier, LRTELMClassifier, LRTELMClassifierCV, evaluate, plot
 from dask_twelm.plot import ConvergenceDisplay, PlanesDisplay, ValidationCurveDisplay
 from tests.oracles import blobs
 
@@ -37,3 +39,37 @@ def test_each_curve_is_where_its_plane_is_zero(ax):
         assert np.abs(model.hidden_layer_.transform(on_curve) @ plane).max() < 0.01
     with pytest.raises(ValueError, match="2 features"):
         PlanesDisplay.from_estimator(model.fit(*blobs(50)), X)
+
+
+@pytest.fixture(scope="module")
+def evaluated():
+    model = LRTELMClassifier(20, random_state=0).fit(X + X**2, y)
+    return evaluate(model, X, y), model.predict_proba(X)[:, 1]
+
+
+def test_the_curves_enclose_scikit_learns_areas(evaluated, ax):
+    found, p = evaluated
+    line = plot.plot_roc(found, ax=ax).line_
+    assert metrics.auc(*line.get_data()) == pytest.approx(metrics.roc_auc_score(y, p))
+    recall, precision = plot.plot_precision_recall(found, ax=ax).line_.get_data()
+    assert -np.diff(recall) @ precision[:-1] == pytest.approx(metrics.average_precision_score(y, p))
+    predicted, true = plot.plot_calibration(found, ax=ax).line_.get_data()
+    np.testing.assert_allclose([true, predicted], calibration_curve(y, p, n_bins=10))
+
+
+def test_each_of_several_classes_gets_a_curve_and_its_name_stays_text(ax):
+    X, codes = blobs(90, 3)
+    labels = np.array(["$1 to \\x $2", "b", "c"])[codes]
+    found = evaluate(ELMClassifier(10).fit(X, labels), X, labels)
+    plot.plot_roc(found, ax=ax)
+    assert len(ax.lines) == 3
+    assert plot.plot_roc(found, pos_label="b", ax=ax).pos_label == "b"
+    shares = plot.plot_confusion(found, normalize=True, ax=ax).confusion_matrix
+    np.testing.assert_allclose(shares, found["confusion_matrix"] / 30)
+    ax.figure.draw_without_rendering()
+    with pytest.raises(ValueError, match="no probabilities"):
+        plot.plot_calibration(found)
+    with pytest.raises(ValueError, match="has no curve"):
+        plot.plot_roc(found, pos_label="z")
+    with pytest.raises(ValueError, match="for a classifier"):
+        plot.plot_confusion({"r2": 1.0})

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 
 from .._types import Label
@@ -38,3 +40,8 @@ def encode(labels: np.ndarray, codes: dict[Label, int], default: int = UNLABELED
     """Look each label up in `codes`."""
     values, positions = factorize(labels)
     return np.array([codes.get(value, default) for value in values], np.int32)[positions]
+
+
+def is_among(labels: np.ndarray, wanted: Collection[Label]) -> np.ndarray:
+    """Which rows have one of the `wanted` labels; None stands for NaN too."""
+    return encode(labels, dict.fromkeys(wanted, 1), 0) == 1

@@ -127,10 +127,13 @@ class Model(BaseEstimator):
         size = self.hidden_layer_.__sizeof__()
         return map_rows(name, table, function, self.missing, dtype, width, fill=fill, carries=size)
 
+    def _scoring_spec(self) -> FitSpec:
+        return replace(self._spec(), search=None, checkpoint=None)
+
     @contextmanager
     def _rows_to_score(self, X: Input, y: Input, sample_weight: Input) -> Iterator[Rows]:
         tables = [self._table(X, sized=True)]
-        spec = replace(self._spec(), search=None, checkpoint=None)
+        spec = self._scoring_spec()
         with runner_for(spec, tables) as runner:
             yield open_rows(runner, spec, tables, TrainingSet(X, y, sample_weight))
 

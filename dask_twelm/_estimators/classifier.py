@@ -9,15 +9,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from .._data.block import Block
-from .._data.labels import UNLABELED, encode
 from .._fitting.scores import Scorer
 from .._fitting.spec import FitSpec, GivenGraph, GraphSpec, TrainingSet
 from .._fitting.tasks import Classification
-from .._types import Column, Input, Label
+from .._metrics.classification import Examiner
+from .._types import Column, Input
 from .base import Model
-
-_NEW_CLASS = -2
 
 
 class Classifier(ClassifierMixin, Model):
@@ -67,15 +64,7 @@ class Classifier(ClassifierMixin, Model):
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """The accuracy on the labelled rows, from one pass over the data."""
         with self._rows_to_score(X, y, sample_weight) as rows:
-            codes = dict.fromkeys([None, *getattr(self, "unlabeled_", ())], UNLABELED)
-            codes |= {label: k for k, label in enumerate(self.classes_.tolist())}
-            right, known, total = rows.reduce("score", _tally, self._scorer(), codes)
-        if not total:
-            raise ValueError("There is no labelled row to score. Pass rows with labels.")
-        y_is_text = rows.source.arrays["y"].dtype.kind in "OSTU"
-        if not known and y_is_text != (self.classes_.dtype.kind in "OSTU"):
-            raise ValueError(f"The labels in y are not of the type of the classes {self.classes_}.")
-        return float(right / total)
+            return self._examiner().accuracy(rows)
 
     def _make_spec(self, **given: object) -> FitSpec:
         return super()._make_spec(task=self._make(Classification), **given)
@@ -87,6 +76,11 @@ class Classifier(ClassifierMixin, Model):
     def _scorer(self) -> Scorer:
         offsets = getattr(self, "class_offsets_", {}).get(self._decision, 0.0)
         return Scorer.of(self.hidden_layer_, self.coef_, self._decision, offsets)
+
+    def _examiner(self) -> Examiner:
+        factor = self.calibration_[self._decision] if self._has_probabilities else None
+        unlabeled = {None, *getattr(self, "unlabeled_", ())} - set(self.classes_.tolist())
+        return Examiner(self._scorer(), self.classes_, unlabeled, factor)
 
     def _label_dtype(self) -> tuple[np.dtype, object]:
         """A dtype that holds the classes and the label of skipped rows, and that label."""
@@ -135,11 +129,3 @@ class GraphClassifier(Classifier):
 
     def _make_spec(self, **given: object) -> FitSpec:
         return super()._make_spec(**{"graph": self._make(GraphSpec)} | given)
-
-
-def _tally(block: Block, scorer: Scorer, codes: dict[Label, int]) -> tuple[float, float, float]:
-    """The weight of the rows that are right, of known classes, and labelled."""
-    truth = encode(block.y, codes, _NEW_CLASS)
-    block, truth = block.take(truth != UNLABELED), truth[truth != UNLABELED]
-    weight = block.weight
-    return weight @ (scorer.codes(block.X) == truth), weight @ (truth >= 0), weight.sum()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -9,14 +10,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from .._data.block import Block
-from .._data.moments import Moments
 from .._fitting.methods import LeastSquares
 from .._fitting.spec import FitSpec, TrainingSet, Weight
 from .._fitting.tasks import Regression, require_outputs
 from .._layers.activations import Activation
 from .._layers.hidden import HiddenLayer
 from .._layers.registry import Hidden
+from .._metrics.regression import Errors, Predictor
+from .._passes.rows import Rows
 from .._types import Column, Input, Matrix, Seed
 from .base import Model
 
@@ -37,22 +38,23 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
         Rows left out by `missing="skip"` get NaN.
         """
         table, width = self._table(X), None if self.coef_.ndim == 1 else len(self.coef_)
-        outputs = partial(_outputs, self.hidden_layer_, self.coef_)
-        return self._map("predict", table, outputs, float, width)
+        return self._map("predict", table, self._predictor(), float, width)
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
-        """R², averaged over the outputs, from one pass over the data."""
+        """R², averaged over the outputs, from one pass. Rows with NaN in y are skipped."""
         with self._rows_to_score(X, y, sample_weight) as rows:
-            coef = np.atleast_2d(self.coef_)
-            require_outputs(rows, len(coef))
-            sums = rows.reduce("score", _errors, self.hidden_layer_, coef)
-        if sums is None:
-            raise ValueError("There is no row to score. Pass rows with a positive weight.")
-        errors, moments = sums
-        spread = moments.variance * moments.total
-        # As in scikit-learn, a constant output scores 1 if it is met exactly, and otherwise 0.
-        unexplained = np.divide(errors, spread, out=(errors > 0) * 1.0, where=spread > 0)
-        return float(1 - unexplained.mean())
+            return self._errors(rows).metrics()["r2"]
+
+    def _scoring_spec(self) -> FitSpec:
+        return replace(super()._scoring_spec(), task=Regression(allows_nan=True))
+
+    def _predictor(self) -> Predictor:
+        """From rows in memory to their outputs. It travels to the workers."""
+        return partial(_outputs, self.hidden_layer_, self.coef_)
+
+    def _errors(self, rows: Rows) -> Errors:
+        require_outputs(rows, len(np.atleast_2d(self.coef_)))
+        return Errors.of(rows, self._predictor())
 
     def _make_spec(self, **given: object) -> FitSpec:
         return super()._make_spec(task=Regression(), **given)
@@ -106,13 +108,3 @@ class ELMRegressor(Regressor):
 def _outputs(layer: HiddenLayer, coef: np.ndarray, X: Matrix) -> np.ndarray:
     outputs = layer.product(X, np.atleast_2d(coef))
     return outputs[:, 0] if coef.ndim == 1 else outputs
-
-
-def _errors(
-    block: Block, layer: HiddenLayer, coef: np.ndarray
-) -> tuple[np.ndarray, Moments] | None:
-    """Each output's sum of squared errors, and the moments of y."""
-    if not len(block):
-        return None
-    errors = block.weight @ np.square(layer.product(block.X, coef) - block.y)
-    return errors, Moments.of(block.y, block.weight)

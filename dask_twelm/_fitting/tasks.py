@@ -109,13 +109,16 @@ class Classification:
 
 @dataclass(frozen=True)
 class Regression:
+    """With `allows_nan`, NaN in y marks an unlabelled row, and is no error."""
+
+    allows_nan: bool = False
     has_classes: ClassVar[bool] = False
 
     def read(self, y: Input) -> Column:
         return as_targets(y)
 
     def checked(self, rows: Rows) -> Rows:
-        return rows.map(_with_float_columns)
+        return rows.map(partial(_with_float_columns, self.allows_nan))
 
     def targets(self, data: Surveyed) -> Targets:
         found, sample = data.survey, _distinct(data.survey.sample, data.seed)
@@ -179,13 +182,13 @@ def _classes(labels: Collection[Label], dtype: np.dtype) -> np.ndarray:
     return np.array(ordered, object if dtype.kind in "OT" else dtype.newbyteorder("="))
 
 
-def _with_float_columns(block: Block) -> Block:
+def _with_float_columns(allows_nan: bool, block: Block) -> Block:
     try:
         y = block.y.astype(float)
     except (TypeError, ValueError):
         raise ValueError("y must hold numbers. For labels, use ELMClassifier.") from None
     y = y if y.ndim == 2 else y[:, None]
-    if not (finite := np.isfinite(y).all(axis=1)).all():
+    if not (finite := (~np.isinf(y) if allows_nan else np.isfinite(y)).all(axis=1)).all():
         raise ValueError(
             f"y contains NaN or infinity at row {block.index[finite.argmin()]}. "
             "Drop that row, or give it a sample_weight of zero."

@@ -1,4 +1,4 @@
-"""Pictures of a fit, in the manner of scikit-learn's displays. They need the extra `plot`."""
+"""Pictures of a fitted model, in the manner of scikit-learn's displays."""
 
 from __future__ import annotations
 
@@ -9,14 +9,22 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from ._types import Input
+from .._types import Input
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["ConvergenceDisplay", "PlanesDisplay", "ValidationCurveDisplay"]
-
 _MOST_POINTS = 5_000
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError:
+        raise ImportError('Plots need matplotlib: install the extra "plot".') from None
+    return plt.subplots(layout="constrained")[1]
 
 
 class _Display:
@@ -24,13 +32,8 @@ class _Display:
 
     def plot(self, ax: Axes | None = None) -> Self:
         """Draw on `ax`, or on a new figure."""
-        if ax is None:
-            try:
-                import matplotlib.pyplot as plt
-            except ImportError:
-                raise ImportError('Plots need matplotlib: install the extra "plot".') from None
-            ax = plt.subplots()[1]
-        self.ax_, self.figure_ = ax, ax.figure
+        self.ax_ = ax = axes_or_new(ax)
+        self.figure_ = ax.figure
         self._draw(ax)
         return self
 
@@ -40,7 +43,18 @@ class _Display:
 
 @dataclass
 class ConvergenceDisplay(_Display):
-    """The bound on the relative objective gap at each iteration, and `tol`."""
+    """The bound on the relative objective gap at each iteration, and `tol`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from dask_twelm import LRTELMClassifier
+    >>> from dask_twelm.plot import ConvergenceDisplay
+    >>> model = LRTELMClassifier(20, random_state=0).fit(*load_wine(return_X_y=True))
+    >>> display = ConvergenceDisplay.from_estimator(model)
+    >>> bool(display.gaps[-1] <= model.tol)
+    True
+    """
 
     gaps: np.ndarray
     tol: float
@@ -66,7 +80,17 @@ class ConvergenceDisplay(_Display):
 
 @dataclass
 class ValidationCurveDisplay(_Display):
-    """A search's score against one parameter, each value with the best setting of the others."""
+    """A search's score against one parameter, each value with the best setting of the others.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from dask_twelm import LRTELMClassifierCV
+    >>> from dask_twelm.plot import ValidationCurveDisplay
+    >>> search = LRTELMClassifierCV(20, C1=[0.1, 10]).fit(*load_wine(return_X_y=True))
+    >>> ValidationCurveDisplay.from_estimator(search, "C1").values.tolist()
+    [0.1, 10.0]
+    """
 
     param_name: str
     values: np.ndarray
@@ -96,11 +120,58 @@ class ValidationCurveDisplay(_Display):
 
 
 @dataclass
+class ImportancesDisplay(_Display):
+    """The largest of a model's `feature_importances_`, as bars.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dask_twelm import LRTELMClassifier
+    >>> from dask_twelm.plot import ImportancesDisplay
+    >>> X = np.random.default_rng(0).normal(size=(400, 5))
+    >>> model = LRTELMClassifier(50, hidden="learned", random_state=0).fit(X, X[:, 3] > 0)
+    >>> ImportancesDisplay.from_estimator(model).names[0]
+    'x3'
+    """
+
+    names: list[str]
+    importances: np.ndarray
+
+    @classmethod
+    def from_estimator(
+        cls, model: BaseEstimator, *, max_features: int = 20, ax: Axes | None = None
+    ) -> Self:
+        check_is_fitted(model)
+        if not hasattr(model, "feature_importances_"):
+            raise ValueError('This model has no importances. Fit it with hidden="learned".')
+        importances = model.feature_importances_
+        names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(len(importances))])
+        largest = np.argsort(-importances, kind="stable")[:max_features]
+        return cls([names[j] for j in largest], importances[largest]).plot(ax)
+
+    def _draw(self, ax: Axes) -> None:
+        places = np.arange(len(self.names))
+        ax.barh(places, self.importances)
+        ax.set_yticks(places, self.names, parse_math=False)
+        ax.set(xlabel="importance", ylim=(len(places) - 0.5, -0.5))
+
+
+@dataclass
 class PlanesDisplay(_Display):
     """For two features: the regions of the classes, and the curve h·β = 0 of each plane.
 
     `margins` and `predicted` are on the grid `xx`, `yy`. `codes` gives each of the `points` its
     place in `classes`, or −1.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from dask_twelm import LRTELMClassifier
+    >>> from dask_twelm.plot import PlanesDisplay
+    >>> X, y = make_moons(100, noise=0.2, random_state=0)
+    >>> model = LRTELMClassifier(20).fit(X, y)
+    >>> PlanesDisplay.from_estimator(model, X, y, grid_resolution=50).margins.shape
+    (2, 50, 50)
     """
 
     xx: np.ndarray

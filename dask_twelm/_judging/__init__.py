@@ -1,0 +1,1 @@
+"""Judge a fitted model and its labels: what it scores, and which rows deserve a look."""

@@ -1,0 +1,55 @@
+"""`evaluate`: every metric of a fitted model, from one pass."""
+
+from __future__ import annotations
+
+from .._estimators.base import Model
+from .._estimators.classifier import Classifier
+from .._estimators.regressor import Regressor
+from .._types import Input, Metrics
+from .arguments import require_model
+
+
+def evaluate(
+    model: Classifier | Regressor, X: Input, y: Input, *, sample_weight: Input = None
+) -> Metrics:
+    """The metrics of a fitted classifier or regressor, from one pass in bounded memory.
+
+    Each means what scikit-learn's function of that name does. Rows are skipped if their y is NaN,
+    None or in the model's `unlabeled_`, or if `missing="skip"` leaves them out.
+
+    Parameters
+    ----------
+    model : a fitted estimator of this library
+    X, y : as in `fit`, in memory or lazy
+    sample_weight : array-like of shape (n_rows,), optional
+
+    Returns
+    -------
+    dict
+        For a regressor `r2`, `rmse` and `mae`, each the mean over the outputs. For a classifier:
+
+        - `accuracy`, `balanced_accuracy`, and `log_loss` if it has probabilities;
+        - `roc_auc` and `average_precision`, of `predict_proba` or else `decision_function`. With
+          two classes the second is positive. With more, they are the mean of each class in y
+          against the rest. They come from histograms, and are NaN if y has a single class;
+        - `confusion_matrix`, with true labels as rows and predictions as columns;
+        - `curves`, which `dask_twelm.plot` draws: the matrix's `labels`, and `by_class`, the
+          points of each class's curves.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from dask_twelm import LRTELMClassifier, evaluate
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = LRTELMClassifier(50, random_state=0).fit(X[::2], y[::2])
+    >>> metrics = evaluate(model, X[1::2], y[1::2])
+    >>> metrics["roc_auc"] > 0.95
+    True
+    >>> metrics["confusion_matrix"].sum(axis=1)
+    array([110., 174.])
+    """
+    require_model(model, Model, "evaluate")
+    with model._rows_to_score(X, y, sample_weight) as rows:
+        if isinstance(model, Classifier):
+            return model._examiner().metrics(rows)
+        return model._errors(rows).metrics()

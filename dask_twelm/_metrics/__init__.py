@@ -1,0 +1,1 @@
+"""Metrics from sums that merge across blocks, so that one pass in bounded memory gives them."""

@@ -1,0 +1,15 @@
+"""Pictures of a model and of its metrics. They need the extra `plot`."""
+
+from ._displays import ConvergenceDisplay, ImportancesDisplay, PlanesDisplay, ValidationCurveDisplay
+from ._metrics import plot_calibration, plot_confusion, plot_precision_recall, plot_roc
+
+__all__ = [
+    "ConvergenceDisplay",
+    "ImportancesDisplay",
+    "PlanesDisplay",
+    "ValidationCurveDisplay",
+    "plot_calibration",
+    "plot_confusion",
+    "plot_precision_recall",
+    "plot_roc",
+]
