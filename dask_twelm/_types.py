@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -26,6 +26,9 @@ Input: TypeAlias = Any
 
 Label: TypeAlias = Hashable
 """A class, a group or a marker of unlabelled rows, as a Python value."""
+
+CategoricalFeatures: TypeAlias = str | Sequence[str | int]
+"""The word "from_dtype", or the names or positions of further columns to read as categories."""
 
 Place: TypeAlias = str | os.PathLike[str]
 """A path or an fsspec URL."""

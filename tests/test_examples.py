@@ -40,6 +40,12 @@ def test_dataframes_predicts_text_labels():
     assert re.search(r"0 +malignant +malignant", output)
 
 
+def test_raw_table_is_scored_from_parquet_to_parquet():
+    output = run_example("raw_table.py", "--rows", 6000, "--n-hidden", 150)
+    assert numbers_after("accuracy", output)[0] > 0.82
+    assert re.search("depot .* predicted +probability", output)
+
+
 def test_image_cube_maps_all_pixels_that_have_data():
     output = run_example("image_cube.py", "--size", 80)
     assert numbers_after("accuracy", output)[0] > 0.95

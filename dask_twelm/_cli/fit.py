@@ -51,7 +51,11 @@ def _value(text: str) -> Any:
 @click.option("--C2", "C2", metavar="NUMBER", help="Weight of the hinge loss.")
 @click.option("--C3", "C3", metavar="NUMBER", help="Weight of the graph term.")
 @click.option("--solver", metavar="NAME", help="newton or fixed-point.")
-@click.option("--missing", type=click.Choice(["error", "mean", "skip"]), help="What NaN means.")
+@click.option(
+    "--missing",
+    type=click.Choice(["auto", "indicate", "mean", "skip", "error"]),
+    help="What NaN means.",
+)
 @click.option("--seed", type=int, help="Fixes the hidden layer.")
 @click.option("--checkpoint", metavar="PATH", help="Keep progress here, and resume from it.")
 @click.option(

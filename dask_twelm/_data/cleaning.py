@@ -10,7 +10,9 @@ from scipy import sparse
 from .._types import Matrix
 from .block import Block, dense_tiles
 
-_NAN_REMEDY = 'Pass missing="mean" to fill in the column mean, or missing="skip" to leave rows out.'
+_NAN_REMEDY = (
+    'Pass missing="indicate" or missing="mean" to fill gaps, or missing="skip" to leave rows out.'
+)
 
 
 def rows_with_nan(X: Matrix, missing: str, first_row: int | None = 0) -> np.ndarray | None:

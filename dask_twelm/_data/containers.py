@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-import warnings
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import dask
 import dask.array as da
@@ -18,51 +17,77 @@ from sklearn.exceptions import DataConversionWarning
 from .._compat import is_loaded, meta_of
 from .._io.zarr_chunks import MAX_BLOCK_BYTES, lazy_array
 from .._passes.cluster import active_client, watching
-from . import frames
+from .._types import Array, Column, Input, Matrix
+from .._warnings import warn
+from . import frames, series
 from .plain import check_real, fits_floats, plain_labels, plain_matrix
+from .table import HOLDS, Kind, Table, find_columns, refuse_kind, string_names
 
 
-@dataclass(frozen=True)
-class Table:
-    """A numeric matrix: a NumPy array, a CSR array, or a Dask array of either, cut by rows only."""
-
-    array: Any
-    names: np.ndarray | None = None
-
-    @property
-    def lazy(self) -> bool:
-        return isinstance(self.array, da.Array)
-
-
-def as_table(X: Any, name: str = "X", *, sized: bool = True) -> Table:
-    """Check the shape and type of `X` without reading or copying its values.
+def read_table(X: Input, name: str = "X", *, sized: bool = True) -> Table:
+    """Check the shape and type of `X`; the values of an array are neither read nor copied.
 
     With `sized`, unknown chunk sizes are computed. Without, they stay unknown, unless the
     number of columns is unknown too.
     """
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return Table(X)
+    if not isinstance(X, Table):
+        X = frames.read_frame(X, name) if frames.is_frame(X) else Table(*_unwrap(X, name))
 
-    if frames.is_frame(X):
-        X, names = frames.frame_matrix(X, name)
+    array = X.array
+    if isinstance(array, da.Array):
+        array = _lazy_matrix(array, name, sized)
     else:
-        X, names = _unwrap(X, name)
-    if isinstance(X, da.Array):
-        X = _lazy_matrix(X, name, sized)
-    else:
-        X = X if hasattr(X, "ndim") and hasattr(X, "dtype") else _from_sequence(X, name)
-        _check_two_dimensions(X.shape, name)
-        X = plain_matrix(X, name)
-
-    for size, what in zip(X.shape, ("sample", "feature"), strict=True):
+        if not (hasattr(array, "ndim") and hasattr(array, "dtype")):
+            array = _from_sequence(array, name)
+        _check_two_dimensions(array.shape, name)
+        array = plain_matrix(array, name)
+    for size, what in zip(array.shape, ("sample", "feature"), strict=True):
         if size == 0:
             raise ValueError(
-                f"{name} has 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required."
+                f"{name} has 0 {what}(s) (shape={array.shape}) while a minimum of 1 is required."
             )
-    return Table(X, names)
+    return replace(X, array=array, encode=None)
 
 
-def as_vector(values: Any, name: str) -> Any:
+def as_table(X: Input, name: str = "X", *, sized: bool = True) -> Table:
+    """`read_table`, for uses that have no encoding of text and timestamps."""
+    table = read_table(X, name, sized=False)
+    for column, kind in enumerate(table.kinds or ()):
+        if kind in ("text", "time"):
+            raise ValueError(
+                f"Column {table.label(column)!r} of {name} holds {HOLDS[kind]}, but only numbers "
+                "can be used here. Drop the column, or give the table straight to fit, which "
+                "encodes its features."
+            )
+    return read_table(table, name) if sized and table.lazy else table
+
+
+def table_like(
+    X: Input, names: np.ndarray | None, kinds: Sequence[Kind], owner: str, *, sized: bool = False
+) -> Table:
+    """The columns of `X` that a model was fitted on: by name if both have names, else by place."""
+    if not isinstance(X, np.ndarray) and frames.is_frame(X):
+        X = frames.read_frame(X, "X", names, kinds)
+    table = read_table(X, sized=sized)
+    if names is not None and table.names is not None and list(names) != list(table.names):
+        columns = find_columns(list(names), list(table.names))
+        found = table.kinds and tuple(table.kinds[column] for column in columns)
+        table = read_table(Table(table.array[:, columns], names, found), sized=sized)
+    if table.array.shape[1] != len(kinds):
+        raise ValueError(
+            f"X has {table.array.shape[1]} features, but {owner} is expecting {len(kinds)} "
+            "features as input. Pass the columns that it was fitted on."
+        )
+    if table.column_kinds != tuple(kinds):
+        for column, (kind, fitted) in enumerate(zip(table.column_kinds, kinds, strict=True)):
+            if HOLDS[kind] != HOLDS[fitted]:
+                refuse_kind(column if names is None else names[column], "X", HOLDS[kind], fitted)
+    return table
+
+
+def as_vector(values: Input, name: str) -> Column:
     """One value a row, as a 1-D NumPy array or a Dask array with known chunk sizes.
 
     Missing values are NaN among numbers and None (or NaN) in an object array.
@@ -70,12 +95,12 @@ def as_vector(values: Any, name: str) -> Any:
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "biufU":
         return values
 
-    frames.check_fixed_order(values, name)
+    series.check_fixed_order(values, name)
     if frames.is_frame(values):
-        if values.ndim == 2:
-            _check_one_column((np.nan, len(values.columns)), name)
-            values = values[values.columns[0]]
-        values = frames.series_labels(values)
+        if not frames.is_series(values):
+            _check_one_column((np.nan, len(frames.column_labels(values))), name)
+            values = frames.column_at(values, 0)
+        values = series.series_labels(values)
         return _settled(values, name) if isinstance(values, da.Array) else values
 
     values, _ = _unwrap(values, name)
@@ -84,7 +109,7 @@ def as_vector(values: Any, name: str) -> Any:
     if isinstance(values, da.Array):
         values = _with_sizes(values)
     elif not isinstance(values, np.ndarray):
-        values = frames.sequence_labels(values)
+        values = series.sequence_labels(values)
     if values.ndim != 1:
         _check_one_column(values.shape, name)
         values = values[:, 0] if isinstance(values, da.Array) else _first_column(values)
@@ -97,17 +122,21 @@ def as_vector(values: Any, name: str) -> Any:
     return values
 
 
-def as_targets(y: Any) -> Any:
+def as_targets(y: Input) -> Array:
     """`as_vector`, or a dense numeric matrix for a y of two dimensions."""
     if sparse.issparse(y):
         raise ValueError("y is sparse; pass a dense array.")
-    if (y.ndim if hasattr(y, "ndim") else np.asarray(y, object).ndim) != 2:
+    if frames.is_frame(y):
+        n_dimensions = 1 if frames.is_series(y) else 2
+    else:
+        n_dimensions = y.ndim if hasattr(y, "ndim") else np.asarray(y, object).ndim
+    if n_dimensions != 2:
         return as_vector(y, "y")
-    frames.check_fixed_order(y, "y")
+    series.check_fixed_order(y, "y")
     return as_table(y, "y").array
 
 
-def _unwrap(X: Any, name: str) -> tuple[Any, np.ndarray | None]:
+def _unwrap(X: Input, name: str) -> tuple[Input, np.ndarray | None]:
     """The array inside a Zarr or xarray object, and the names of its columns."""
     xarray = sys.modules.get("xarray")
     if isinstance(X, str | os.PathLike | zarr.Group):
@@ -115,7 +144,7 @@ def _unwrap(X: Any, name: str) -> tuple[Any, np.ndarray | None]:
     if xarray and isinstance(X, xarray.Dataset):
         raise TypeError(f"{name} is an xarray Dataset; pass one of its variables.")
     if xarray and isinstance(X, xarray.DataArray):
-        names = frames.string_names(X.indexes.get(X.dims[1], ())) if X.ndim == 2 else None
+        names = string_names(X.indexes.get(X.dims[1], ())) if X.ndim == 2 else None
         on_disk = X.chunks is None and not is_loaded(X)
         return (X.chunk("auto") if on_disk else X).data, names
     if isinstance(X, zarr.Array):
@@ -123,7 +152,7 @@ def _unwrap(X: Any, name: str) -> tuple[Any, np.ndarray | None]:
     return X, getattr(X, "feature_names", None) if isinstance(X, da.Array) else None
 
 
-def _from_sequence(rows: Any, name: str) -> np.ndarray:
+def _from_sequence(rows: Input, name: str) -> np.ndarray:
     if isinstance(rows, tuple) and len(rows) == 2 and np.ndim(rows[0]) == 2:
         raise TypeError(f"{name} must be an array, not a pair; for a store, read_zarr(path)[0].")
     try:
@@ -154,11 +183,10 @@ def _check_two_dimensions(shape: tuple, name: str) -> None:
 def _check_one_column(shape: tuple, name: str) -> None:
     if len(shape) != 2 or shape[1] != 1:
         raise ValueError(f"{name} should be a 1d array, got an array of shape {shape} instead.")
-    warnings.warn(
+    warn(
         f"A column-vector {name} was passed when a 1d array was expected. "
         f"Change the shape of {name} to (n_samples,), for example with ravel().",
         DataConversionWarning,
-        stacklevel=4,
     )
 
 
@@ -190,7 +218,7 @@ def _lazy_matrix(X: da.Array, name: str, sized: bool) -> da.Array:
     )
 
 
-def _join_columns(blocks: list, what: str) -> Any:
+def _join_columns(blocks: list, what: str) -> Matrix:
     starts = np.cumsum([0] + [block.shape[1] for block in blocks])
     blocks = [
         plain_matrix(block, what, first_column=start)

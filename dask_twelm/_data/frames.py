@@ -1,189 +1,264 @@
-"""Features and labels from pandas and Dask frames, neither of which is imported here."""
+"""Features from pandas, Dask, Polars and Arrow frames, none of which is imported here."""
 
 from __future__ import annotations
 
+import re
 import sys
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import chain, groupby
+from typing import TypeVar
 
-import dask.array as da
+import dask
+import narwhals as nw
 import numpy as np
+from narwhals import dependencies
 
-from .._compat import has_shuffle_step, has_shuffle_task, meta_of
-from .plain import check_real, object_numbers, refuse_text, with_gaps
+from .._compat import meta_of
+from .._passes.cluster import active_client, watching
+from .._types import Input
+from .columns import Field, as_text, describe, distinct_values
+from .plain import none_for_gaps
+from .table import Kind, Table, find_columns, string_names, text_key
 
+Result = TypeVar("Result")
 
-@dataclass(frozen=True)
-class _Column:
-    label: Any
-    dtype: np.dtype
-    width: int | None = None  # The length of each list in a column of embeddings.
-
-    @property
-    def names(self) -> list:
-        if self.width is None:
-            return [self.label]
-        return [f"{self.label}[{index}]" for index in range(self.width)]
-
-
-def is_frame(data: Any) -> bool:
-    """Whether `data` is a DataFrame or a Series, of pandas or of Dask."""
-    return _is_from("pandas", data) or _is_from("dask.dataframe", data)
+# Up to this many rows, Python's objects are quicker to read than typed columns.
+_FEW_ROWS = 16
+_MOST_PARTITIONS_AT_ONCE = 64
+_LIST_ELEMENT = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 
 
-def _is_from(library: str, data: Any) -> bool:
-    module = sys.modules.get(library)
+def is_frame(data: object) -> bool:
+    """Whether `data` is a table or a single column of one of the four libraries."""
+    if dependencies.is_polars_lazyframe(data):
+        raise TypeError(
+            "A Polars LazyFrame cannot be read in parts. Call collect() on it, or open its "
+            "files with dask.dataframe."
+        )
+    return is_lazy(data) or dependencies.is_into_series(data) or _is_table(data)
+
+
+def is_lazy(data: object) -> bool:
+    module = sys.modules.get("dask.dataframe")
     return module is not None and isinstance(data, (module.DataFrame, module.Series))
 
 
-def string_names(labels: Any) -> np.ndarray | None:
-    """Feature names by scikit-learn's rule: they count only if all of them are strings."""
-    if len(labels) and all(isinstance(label, str) for label in labels):
-        return np.array(list(labels), dtype=object)
-    return None
+def is_series(frame: Input) -> bool:
+    return frame.ndim == 1 if is_lazy(frame) else not _is_table(frame)
 
 
-def frame_matrix(frame: Any, name: str) -> tuple[Any, np.ndarray | None]:
-    """The values of a frame as an array, lazy for a Dask frame, and the names of its features."""
-    lazy = _is_from("dask.dataframe", frame)
-    if frame.ndim == 1:
-        if _describe(frame.to_frame(), 0, frame.dtype, name).width is None:
-            return frame.values if lazy else frame.to_numpy(), None
-        frame = frame.to_frame()
-    dtypes = list(frame.dtypes)
-    if not lazy:
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes):
-            return frame.to_numpy(), string_names(frame.columns)
-        if all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
-            return frame.sparse.to_coo(), string_names(frame.columns)
-
-    columns = [_describe(frame, index, dtype, name) for index, dtype in enumerate(dtypes)]
-    features = [feature for column in columns for feature in column.names]
-    names = None if string_names(frame.columns) is None else string_names(features)
-    dtype = np.result_type(np.float32, *{column.dtype for column in columns})
-    convert = _ToMatrix(columns, len(features), dtype, name)
-    if lazy:
-        meta = np.empty((0, len(features)), dtype)
-        return frame.map_partitions(convert, meta=meta, enforce_metadata=False), names
-    return convert(frame), names
+def _is_table(data: object) -> bool:
+    arrow = sys.modules.get("pyarrow")
+    return dependencies.is_into_dataframe(data) or bool(
+        arrow and isinstance(data, arrow.RecordBatch)
+    )
 
 
-def _describe(frame: Any, index: int, dtype: Any, name: str) -> _Column:
-    label = frame.columns[index]
-    values = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
-    if isinstance(values, np.dtype) and values.kind not in "OUS":
-        check_real(values, f"Column {label!r} of {name}")
-        return _Column(label, values)
-
-    # Objects, categories and Arrow lists: only a value can tell what the column holds.
-    value = _first_value(frame.iloc[:, index])
-    if isinstance(value, str | bytes):
-        refuse_text(label, name, value)
-    if not isinstance(value, list | tuple | np.ndarray):
-        return _Column(label, np.dtype(np.float64))
-    is_single = getattr(value, "dtype", None) == np.float32
-    return _Column(label, np.dtype(np.float32 if is_single else np.float64), len(value))
+def column_labels(frame: Input) -> list[Hashable]:
+    labels = frame.column_names if _is_arrow(frame) else frame.columns
+    # To iterate over a pandas index takes many times as long.
+    return labels if isinstance(labels, list) else labels.tolist()
 
 
-def _first_value(series: Any) -> Any:
-    if _is_from("dask.dataframe", series):
-        # One partition nearly always settles it; the others are read only if it does not.
-        for part in (series.partitions[0], series):
-            head = part.map_partitions(_first_present, meta=meta_of(series)).compute()
-            if len(head):
-                break
+def column_at(frame: Input, position: int) -> Input:
+    """A column in its own library's type. narwhals would refuse a frame with repeated labels."""
+    if _is_arrow(frame):
+        return frame.column(position)
+    return frame.iloc[:, position] if hasattr(frame, "iloc") else frame.to_series(position)
+
+
+def _is_arrow(frame: Input) -> bool:
+    return type(frame).__module__.startswith("pyarrow")
+
+
+def _series_at(frame: Input, position: int) -> nw.Series:
+    return nw.from_native(column_at(frame, position), series_only=True)
+
+
+def _cells(frame: Input) -> np.ndarray:
+    """The whole frame as Python objects."""
+    if dependencies.is_pandas_dataframe(frame):
+        return frame.to_numpy(object)
+    rows = nw.from_native(frame, eager_only=True).rows()
+    return np.fromiter(chain.from_iterable(rows), object).reshape(frame.shape)
+
+
+def read_frame(
+    frame: Input, name: str, names: np.ndarray | None = None, kinds: Sequence[Kind] | None = None
+) -> Table:
+    """A frame as a table, lazy for a Dask frame. A column that holds no lists stays 1-D.
+
+    A fitted model passes the `names` and `kinds` of its features. Only these are then read, in
+    that order, and as those kinds.
+    """
+    alone = is_series(frame)
+    if alone:
+        frame = sys.modules["pyarrow"].table({"": frame}) if _is_arrow(frame) else frame.to_frame()
+    elif _is_arrow(frame):  # narwhals takes no RecordBatch
+        frame = sys.modules["pyarrow"].table(frame)
+    labels = column_labels(frame)
+    named = string_names(labels) is not None and labels != [""]
+
+    if kinds is not None and names is not None and named:
+        fields = _fields_by_name(labels, names, kinds, name)
+    elif kinds is not None and len(kinds) == len(labels) and not alone:
+        fields = [Field(label, name, kind) for label, kind in zip(labels, kinds, strict=True)]
     else:
-        head = _first_present(series)
-    return head.iloc[0] if len(head) else None
+        fields = _describe(frame, name)
+    reader = _Reader(tuple(fields))
+    features = [feature for field in fields for feature in field.features]
+    if is_lazy(frame):
+        meta = np.empty((0, len(features)), reader.dtype)
+        with keeping_partitions():
+            array = frame.map_partitions(reader, meta=meta, enforce_metadata=False)
+    elif (array := reader.plain_numbers(frame)) is None:
+        array = reader(frame)
+    return Table(
+        array[:, 0] if alone and fields[0].width is None else array,
+        string_names(features) if named else None,
+        tuple(field.kind for field in fields for _ in field.features),
+        partial(_find_text, frame, reader),
+    )
 
 
-def _first_present(series: Any) -> Any:
-    return series.dropna().iloc[:1]
+def keeping_partitions() -> dask.config.set:
+    """Stop Dask from joining files when it reads few columns, so that results match their frame."""
+    return dask.config.set({"optimization.tune.active": False})
+
+
+def _fields_by_name(
+    labels: list[Hashable], names: np.ndarray, kinds: Sequence[Kind], name: str
+) -> list[Field]:
+    """The fields that give the features `names`; "e[0]" and "e[1]" may be one column of lists."""
+    present = set(labels)
+
+    def list_column(feature: tuple[str, Kind]) -> str | None:
+        return None if feature[0] in present else list_of(feature[0])
+
+    fields = []
+    for label, features in groupby(zip(names, kinds, strict=True), list_column):
+        if label is None:
+            fields += [Field(feature, name, kind) for feature, kind in features]
+        else:
+            fields.append(Field(label, name, width=len(list(features))))
+    find_columns([field.label for field in fields], labels)
+    return fields
+
+
+def list_of(feature: str) -> str | None:
+    """The column of lists that a feature such as "e[0]" is an element of."""
+    match = _LIST_ELEMENT.fullmatch(feature)
+    return match[1] if match else None
+
+
+def _describe(frame: Input, name: str) -> list[Field]:
+    labels = column_labels(frame)
+    if is_lazy(frame):
+        fields = _describe_columns(labels, range(len(labels)), name, meta_of(frame))
+        # Objects, categories and lists: only a value can tell what such a column holds.
+        if unknown := [column for column, field in fields.items() if field is None]:
+            for found in _each_partition(frame, partial(_describe_columns, labels, unknown, name)):
+                fields |= {column: fields[column] or field for column, field in found.items()}
+                if all(fields.values()):
+                    break
+    elif _has_plain_numbers(frame):
+        return [Field(label, name) for label in labels]
+    else:
+        fields = _describe_columns(labels, range(len(labels)), name, frame)
+    return [field or Field(labels[column], name) for column, field in fields.items()]
+
+
+def _describe_columns(
+    labels: list[Hashable], columns: Sequence[int], name: str, frame: Input
+) -> dict[int, Field | None]:
+    positions = find_columns(labels, column_labels(frame))
+    return {c: describe(_series_at(frame, positions[c]), labels[c], name) for c in columns}
+
+
+def _has_plain_numbers(frame: Input) -> bool:
+    """Whether pandas can hand over its own array, or a sparse one."""
+    if not dependencies.is_pandas_dataframe(frame):
+        return False
+    dtypes = set(frame.dtypes)
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes) or all(
+        getattr(dtype, "fill_value", None) == 0 for dtype in dtypes
+    )
 
 
 @dataclass(frozen=True)
-class _ToMatrix:
-    columns: list[_Column]
-    n_features: int
-    dtype: np.dtype
-    name: str
+class _Reader:
+    """Turns a frame in memory, or a partition of a lazy one, into a matrix."""
 
-    def __call__(self, frame: Any) -> np.ndarray:
-        matrix = np.empty((len(frame), self.n_features), self.dtype)
-        start = 0
-        for column, (_, series) in zip(self.columns, frame.items(), strict=True):
-            if column.width is None:
-                matrix[:, start] = self._numbers(series, column)
-            else:
-                self._fill_embeddings(matrix[:, start : start + column.width], series, column)
-            start += 1 if column.width is None else column.width
+    fields: tuple[Field, ...]
+
+    @property
+    def dtype(self) -> type[np.floating]:
+        return np.float32 if all(field.fits_float32 for field in self.fields) else np.float64
+
+    def __call__(self, frame: Input) -> np.ndarray:
+        positions = self._positions(frame)
+        if len(frame) <= _FEW_ROWS:
+            cells = none_for_gaps(_cells(frame)[:, positions])
+            columns = map(Field.read_objects, self.fields, cells.T)
+        else:
+            columns = map(Field.read, self.fields, (_series_at(frame, p) for p in positions))
+        widths = [len(field.features) for field in self.fields]
+        matrix, start = np.empty((len(frame), sum(widths)), self.dtype), 0
+        for width, column in zip(widths, columns, strict=True):
+            matrix[:, start : start + width] = column.reshape(len(frame), width)
+            start += width
         return matrix
 
-    def _numbers(self, series: Any, column: _Column) -> np.ndarray:
-        if series.dtype.kind in "biuf":
-            return series.to_numpy(dtype=self.dtype, na_value=np.nan)
-        return object_numbers(series.to_numpy(dtype=object), column.label, self.name)
+    def plain_numbers(self, frame: Input) -> Input | None:
+        """The values of a frame in memory, uncopied and in their own type, if it has only those."""
+        if any(f.kind not in ("number", "category") or f.width is not None for f in self.fields):
+            return None
+        if not dependencies.is_pandas_dataframe(frame) or not self.fields:
+            return None
+        if (positions := self._positions(frame)) != list(range(frame.shape[1])):
+            frame = frame.take(positions, axis=1)
+        if not _has_plain_numbers(frame):
+            return None
+        return frame.sparse.to_coo() if hasattr(frame, "sparse") else frame.to_numpy()
 
-    def _fill_embeddings(self, out: np.ndarray, series: Any, column: _Column) -> None:
-        present = series.notna().to_numpy()
-        out[~present] = np.nan
-        lists = series[present].tolist()
-        if any(not hasattr(row, "__len__") or len(row) != column.width for row in lists):
-            raise ValueError(
-                f"Column {column.label!r} of {self.name} must hold lists of one length, "
-                f"but only some have {column.width} values."
-            )
-        try:
-            out[present] = np.array(lists, self.dtype).reshape(len(lists), out.shape[1])
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"Column {column.label!r} of {self.name} holds lists that are not numeric: {error}"
-            ) from error
+    def find_text(self, keys: Mapping[int, np.ndarray], frame: Input) -> dict[int, dict]:
+        """`Table.find_text`, for the keys that are in this frame."""
+        widths = [len(field.features) for field in self.fields]
+        positions = np.repeat(self._positions(frame), widths).tolist()
+        found = {}
+        for column, wanted in keys.items():
+            values = distinct_values(_series_at(frame, positions[column]))[0]
+            texts, sought = {as_text(v) for v in values if v is not None}, set(wanted.tolist())
+            found[column] = {key: text for text in texts if (key := text_key(text)) in sought}
+        return found
 
-
-def check_fixed_order(column: Any, name: str) -> None:
-    """Refuse a lazy column whose rows may come in another order than those of X.
-
-    Dask computes X and y apart, each with a shuffle of its own, even if they are columns of one
-    frame. The order of rows then depends on when they arrive, or on how partitions were merged.
-    """
-    if _is_shuffled(column):
-        raise ValueError(
-            f"{name} comes from a shuffled, sorted or merged Dask frame, whose row order changes "
-            "between passes, so it would not match X. Call persist() on the frame, or write it "
-            "to Parquet, before you take its columns."
-        )
+    def _positions(self, frame: Input) -> list[int]:
+        # Files of one data set need not have their columns in one order.
+        return find_columns([field.label for field in self.fields], column_labels(frame))
 
 
-def _is_shuffled(column: Any) -> bool:
-    if _is_from("dask.dataframe", column):
-        return has_shuffle_step(column)
-    return isinstance(column, da.Array) and has_shuffle_task(column)
+def _find_text(
+    frame: Input, reader: _Reader, keys: Mapping[int, np.ndarray]
+) -> dict[int, dict[float, str]]:
+    texts: dict[int, dict[float, str]] = {column: {} for column in keys}
+    search = partial(reader.find_text, keys)
+    for found in _each_partition(frame, search) if is_lazy(frame) else [search(frame)]:
+        for column, more in found.items():
+            texts[column] |= more
+        if all(len(texts[column]) == len(keys[column]) for column in keys):
+            break
+    return texts
 
 
-def series_labels(series: Any) -> Any:
-    """The values of a Series in a NumPy type. For Dask, each block takes the type it needs."""
-    if _is_from("dask.dataframe", series):
-        return series.map_partitions(
-            series_labels, meta=np.empty(0, object), enforce_metadata=False
-        )
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
-        return series.to_numpy()
-    missing = series.isna().to_numpy()
-    present = np.asarray(series[~missing].infer_objects())
-    values = np.zeros(len(series), present.dtype)
-    values[~missing] = present
-    return with_gaps(values, missing)
-
-
-def sequence_labels(values: Any) -> np.ndarray:
-    """A list, or any other array-like, as an array in which markers keep their type."""
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(values, (pandas.api.extensions.ExtensionArray, pandas.Index)):
-        return series_labels(pandas.Series(values))
-    array = np.asarray(values)
-    if array.dtype.kind in "US":
-        objects = np.asarray(values, dtype=object)
-        if not all(isinstance(value, str | bytes) for value in objects.flat):
-            return objects
-    return array
+def _each_partition(frame: Input, function: Callable[[Input], Result]) -> Iterator[Result]:
+    """`function` of a lazy frame's partitions, in growing batches, since few often suffice."""
+    with keeping_partitions():
+        partitions = frame.to_delayed()
+    start, size, call = 0, 1, dask.delayed(function)
+    while start < len(partitions):
+        with watching(active_client()):
+            results = dask.compute(*map(call, partitions[start : start + size]))
+        yield from results
+        start, size = start + size, min(8 * size, _MOST_PARTITIONS_AT_ONCE)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, NoReturn
 
 import numpy as np
 from scipy import sparse
+
+from .._types import Input, Matrix
+
+_USE_A_FRAME = "Estimators encode text and timestamps if you pass them in a DataFrame."
 
 
 def check_real(dtype: np.dtype, name: str) -> None:
@@ -15,18 +18,10 @@ def check_real(dtype: np.dtype, name: str) -> None:
         raise ValueError(f"Complex data not supported: {name} is {dtype}.")
     if dtype.kind not in "biufO":
         holds = "text" if dtype.kind in "UST" else f"values of type {dtype}"
-        raise ValueError(f"{name} holds {holds}, but features must be numeric; encode them first.")
+        raise ValueError(f"{name} holds {holds}, but an array must be numeric. {_USE_A_FRAME}")
 
 
-def refuse_text(column: Any, name: str, example: Any = None) -> NoReturn:
-    sample = "" if example is None else f", such as {example[:30]!r}"
-    raise ValueError(
-        f"Column {column!r} of {name} holds text{sample}, but features must be numeric. "
-        "Drop the column or encode it as numbers."
-    )
-
-
-def plain_matrix(block: Any, name: str, first_column: int = 0) -> Any:
+def plain_matrix(block: Input, name: str, first_column: int = 0) -> Matrix:
     """A 2-D block as a CSR array, or as a real NumPy array with NaN for what is missing."""
     if hasattr(block, "to_scipy_sparse"):  # An array of the `sparse` package.
         block = block.to_scipy_sparse()
@@ -43,16 +38,20 @@ def plain_matrix(block: Any, name: str, first_column: int = 0) -> Any:
         return block
     numbers = np.empty(block.shape)
     for index in range(block.shape[1]):
-        numbers[:, index] = object_numbers(block[:, index], int(first_column + index), name)
+        numbers[:, index] = _object_numbers(block[:, index], int(first_column + index), name)
     return numbers
 
 
-def object_numbers(values: np.ndarray, column: Any, name: str) -> np.ndarray:
+def _object_numbers(values: np.ndarray, column: int, name: str) -> np.ndarray:
     """A column of Python objects as float64. Text is refused even if it looks like a number."""
     if any(issubclass(kind, str | bytes) for kind in set(map(type, values))):
-        refuse_text(column, name, next(v for v in values if isinstance(v, str | bytes)))
+        example = next(v for v in values if isinstance(v, str | bytes))[:30]
+        raise ValueError(
+            f"Column {column} of {name} holds text, such as {example!r}, but an array must be "
+            f"numeric. {_USE_A_FRAME}"
+        )
     try:
-        return _without_pandas_na(values).astype(np.float64)
+        return none_for_gaps(values).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise type(error)(f"Column {column!r} of {name} is not numeric: {error}") from error
 
@@ -62,7 +61,7 @@ def plain_labels(values: np.ndarray) -> np.ndarray:
     if np.ma.isMaskedArray(values):
         return with_gaps(np.ma.getdata(values), np.ma.getmaskarray(values))
     if values.dtype.kind in "OT":
-        return _without_pandas_na(values.astype(object, copy=False))
+        return none_for_gaps(values.astype(object, copy=False))
     return values
 
 
@@ -83,9 +82,12 @@ def fits_floats(values: np.ndarray) -> bool:
     return kind == "f" or (kind in "iu" and bool((np.abs(values) < 2**53).all()))
 
 
-def _without_pandas_na(values: np.ndarray) -> np.ndarray:
-    # pandas.NA cannot be compared or converted, so it must not travel any further.
-    pandas = sys.modules.get("pandas")
-    if pandas is None or not (missing := pandas.isna(values)).any():
+def none_for_gaps(values: np.ndarray) -> np.ndarray:
+    """Objects with None for NaN, NaT and pandas.NA, which cannot be compared or converted."""
+    if pandas := sys.modules.get("pandas"):
+        missing = pandas.isna(values)
+    else:
+        missing = np.array([isinstance(v, float) and v != v for v in values.flat], bool)
+    if not missing.any():
         return values
-    return np.where(missing, np.array(None), values)
+    return np.where(missing.reshape(values.shape), np.array(None), values)

@@ -15,7 +15,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.containers import Table
+from .._data.table import Table
+from .._encoding.encoding import encoded_rows
 from .._fitting.batches import fit_batch
 from .._fitting.checkpoint import Checkpoint
 from .._fitting.fit import fit
@@ -135,7 +136,8 @@ class Model(BaseEstimator):
         tables = [self._table(X, sized=True)]
         spec = self._scoring_spec()
         with runner_for(spec, tables) as runner:
-            yield open_rows(runner, spec, tables, TrainingSet(X, y, sample_weight))
+            rows = open_rows(runner, spec, tables, TrainingSet(X, y, sample_weight))
+            yield encoded_rows(rows, self.hidden_layer_.encoding, training=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An older pickle lacks the newer parameters."""
@@ -148,5 +150,5 @@ class Model(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = self.missing != "error"
+        tags.input_tags.allow_nan = self.missing not in ("auto", "error")
         return tags

@@ -13,7 +13,7 @@ from .._fitting.spec import FitSpec, TrainingSet, Weight
 from .._fitting.tasks import ClassWeight
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
-from .._types import Input, Label, Seed
+from .._types import CategoricalFeatures, Input, Label, Seed
 from .classifier import Classifier
 
 
@@ -49,7 +49,8 @@ class ELMClassifier(Classifier):
         class_weight: ClassWeight = None,
         time_column: str | int | None = None,
         random_state: Seed = None,
-        missing: str = "error",
+        categorical_features: CategoricalFeatures = "from_dtype",
+        missing: str = "auto",
         missing_label: Label = None,
         verbose: bool | int = False,
     ) -> None:

@@ -10,7 +10,7 @@ from .._fitting.tasks import ClassWeight
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
 from .._losses.single_hinge import SingleHinge
-from .._types import Label, Place, Seed
+from .._types import CategoricalFeatures, Label, Place, Seed
 from .classifier import Classifier
 
 
@@ -42,7 +42,8 @@ class LELMClassifier(Classifier):
         class_weight: ClassWeight = None,
         time_column: str | int | None = None,
         random_state: Seed = None,
-        missing: str = "error",
+        categorical_features: CategoricalFeatures = "from_dtype",
+        missing: str = "auto",
         missing_label: Label = None,
         warm_start: bool = False,
         checkpoint: Place | None = None,

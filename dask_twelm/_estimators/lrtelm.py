@@ -10,7 +10,7 @@ from .._fitting.tasks import ClassWeight
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
 from .._losses.twin_hinge import TwinHinge
-from .._types import Label, Place, Seed
+from .._types import CategoricalFeatures, Label, Place, Seed
 from .classifier import Classifier
 
 
@@ -62,8 +62,11 @@ class LRTELMClassifier(Classifier):
         of it, so that the automatic choices and the probabilities suit the future.
     random_state : int or RandomState, default=None
         Fixes the layer and every sample, whatever the container, chunking or worker count.
-    missing : {"error", "mean", "skip"}, default="error"
-        Refuse NaN, fill in the column's mean, or leave the row out.
+    categorical_features : "from_dtype" or list of names or positions, default="from_dtype"
+        Further columns to read as categories, beside those that a frame holds as text.
+    missing : {"auto", "indicate", "mean", "skip", "error"}, default="auto"
+        Fill a gap and add an indicator of it, only fill it, leave the row out, or refuse it.
+        "auto" is "indicate" for a frame and "error" for an array.
     missing_label : label, default=None
         What `predict` gives a skipped row. None means "" for text labels, and otherwise −1, or one
         less than the lowest class if that is negative.
@@ -114,7 +117,8 @@ class LRTELMClassifier(Classifier):
         class_weight: ClassWeight = None,
         time_column: str | int | None = None,
         random_state: Seed = None,
-        missing: str = "error",
+        categorical_features: CategoricalFeatures = "from_dtype",
+        missing: str = "auto",
         missing_label: Label = None,
         warm_start: bool = False,
         checkpoint: Place | None = None,

@@ -12,7 +12,7 @@ from .._layers.activations import Activation
 from .._layers.registry import Hidden
 from .._tuning.folds import Splitter
 from .._tuning.scoring import Scoring
-from .._types import Label, Seed
+from .._types import CategoricalFeatures, Label, Seed
 from .classifier import Classifier
 from .lrtelm import LRTELMClassifier
 from .searching import best_estimator, search_spec
@@ -73,7 +73,8 @@ class LRTELMClassifierCV(Classifier):
         class_weight: ClassWeight = None,
         time_column: str | int | None = None,
         random_state: Seed = None,
-        missing: str = "error",
+        categorical_features: CategoricalFeatures = "from_dtype",
+        missing: str = "auto",
         missing_label: Label = None,
         verbose: bool | int = False,
     ) -> None:

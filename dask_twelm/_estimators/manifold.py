@@ -10,7 +10,7 @@ from .._fitting.tasks import ClassWeight
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
 from .._losses.twin_hinge import TwinHinge
-from .._types import Label, Place, Seed
+from .._types import CategoricalFeatures, Label, Place, Seed
 from .classifier import GraphClassifier
 
 
@@ -91,7 +91,8 @@ class LapLRTELMClassifier(GraphClassifier):
         class_weight: ClassWeight = None,
         time_column: str | int | None = None,
         random_state: Seed = None,
-        missing: str = "error",
+        categorical_features: CategoricalFeatures = "from_dtype",
+        missing: str = "auto",
         missing_label: Label = None,
         warm_start: bool = False,
         checkpoint: Place | None = None,

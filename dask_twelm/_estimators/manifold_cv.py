@@ -12,7 +12,7 @@ from .._layers.activations import Activation
 from .._layers.registry import Hidden
 from .._tuning.folds import Splitter
 from .._tuning.scoring import Scoring
-from .._types import Label, Seed
+from .._types import CategoricalFeatures, Label, Seed
 from .classifier import GraphClassifier
 from .manifold import LapLRTELMClassifier
 from .searching import best_estimator, candidates, search_spec
@@ -65,7 +65,8 @@ class LapLRTELMClassifierCV(GraphClassifier):
         class_weight: ClassWeight = None,
         time_column: str | int | None = None,
         random_state: Seed = None,
-        missing: str = "error",
+        categorical_features: CategoricalFeatures = "from_dtype",
+        missing: str = "auto",
         missing_label: Label = None,
         verbose: bool | int = False,
     ) -> None:

@@ -18,7 +18,7 @@ from .._layers.hidden import HiddenLayer
 from .._layers.registry import Hidden
 from .._metrics.regression import Errors, Predictor
 from .._passes.rows import Rows
-from .._types import Column, Input, Matrix, Seed
+from .._types import CategoricalFeatures, Column, Input, Matrix, Seed
 from .base import Model
 
 
@@ -89,7 +89,8 @@ class ELMRegressor(Regressor):
         dtype: DTypeLike = "auto",
         time_column: str | int | None = None,
         random_state: Seed = None,
-        missing: str = "error",
+        categorical_features: CategoricalFeatures = "from_dtype",
+        missing: str = "auto",
         verbose: bool | int = False,
     ) -> None:
         self._store(locals())

@@ -77,7 +77,10 @@ RULES: dict[str, Rule] = {
         ("a RandomState", lambda v: isinstance(v, np.random.RandomState)),
         NONE,
     ),
-    "missing": one_of("error", "mean", "skip"),
+    "categorical_features": either(
+        one_of("from_dtype"), ("a list of names or positions", lambda v: np.ndim(v) == 1)
+    ),
+    "missing": one_of("auto", "indicate", "mean", "skip", "error"),
     "missing_label": LABEL,
     "time_column": (
         "a column's name or position, or None",

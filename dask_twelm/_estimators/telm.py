@@ -9,7 +9,7 @@ from .._fitting.spec import FitSpec, Weight
 from .._fitting.tasks import ClassWeight
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
-from .._types import Label, Seed
+from .._types import CategoricalFeatures, Label, Seed
 from .classifier import Classifier
 from .settings import HINGE_RULES
 
@@ -66,7 +66,8 @@ class TELMClassifier(Classifier):
         class_weight: ClassWeight = None,
         time_column: str | int | None = None,
         random_state: Seed = None,
-        missing: str = "error",
+        categorical_features: CategoricalFeatures = "from_dtype",
+        missing: str = "auto",
         missing_label: Label = None,
         verbose: bool | int = False,
     ) -> None:

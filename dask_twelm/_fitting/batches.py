@@ -11,6 +11,7 @@ import numpy as np
 from .._data.block import Block
 from .._data.labels import factorize
 from .._data.sample import distinct
+from .._encoding.encoding import encoded_rows
 from .._solvers import packed
 from .._solvers.hidden_rows import HiddenRows, Tiles
 from .._solvers.objective import Penalty
@@ -38,6 +39,7 @@ def fit_batch(
             data = take_survey(spec, group_by_time(spec, rows, tables[0]), tables)
             so_far = _without_rows(spec, data, classes, to_codes)
         assert so_far.equations is not None
+        rows = encoded_rows(rows, so_far.layer.encoding)
         if classes is None:
             require_outputs(rows, len(so_far.equations.cross))
         # A batch cannot be read again if float32 turns out too coarse for the sum of them all.

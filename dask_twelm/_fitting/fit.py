@@ -23,6 +23,7 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
         rows = open_rows(runner, spec, tables, training_set)
         rows = group_by_time(spec, rows, tables[0])
         # The first pass gives the columns' moments, the labels' counts and a bounded sample.
+        # Text, timestamps and gaps get an encoding here, so later steps see plain numbers.
         data = take_survey(spec, rows, tables)
         # Labels become class codes, and unlabelled rows are set apart.
         data, targets = relabel(spec, data)

@@ -37,6 +37,7 @@ class Graph:
         self._require_the_same()
         if self.given is not None and self.spec.max_unlabeled is not None:
             raise ValueError("A given graph covers every row. Drop graph or max_unlabeled.")
+        as_given = self.data.survey.n_rows == self.data.rows.n_rows and not self.data.encoding
         return attach_graph(
             self.data.rows,
             neighbor_space(self.spec.metric, self.scaling),
@@ -45,7 +46,7 @@ class Graph:
             max_cell_rows=self.spec.max_cell_rows,
             seed=self.data.seed,
             n_kept=self.data.survey.n_rows,
-            whole=partial(_every_row, self.data.rows),
+            whole=None if as_given else partial(_every_row, self.data.rows),
         )
 
     def term(self, layer: HiddenLayer, n_neighbors: int) -> np.ndarray:
@@ -89,7 +90,7 @@ def spread_labels(
 
 
 def _every_row(rows: Rows) -> Rows:
-    """X and `X_unlabeled` as given, before weights or missing values dropped any row."""
+    """X and `X_unlabeled` as given, before any row was dropped or encoded."""
     arrays = rows.source.arrays
     opened = [Rows.open(rows.runner, arrays[n]) for n in ("X", "X_unlabeled") if n in arrays]
     return opened[0] if len(opened) == 1 else with_unlabeled(*opened)

@@ -52,13 +52,19 @@ def choose_layer(
 
 
 def for_this_fit(spec: FitSpec, data: Surveyed, layer: HiddenLayer, n_rows: int) -> HiddenLayer:
-    """The layer with this fit's precision, rule for missing values and feature names."""
+    """The layer with this fit's precision, rule for missing values, names and encoding."""
     dtype = spec.dtype
     if spec.may_widen:
         cheap = n_rows * layer.n_hidden**2 < _WORTH_FLOAT32
         dtype = "float64" if cheap or spec.method.tol < 1e-6 else "float32"
     names = layer.feature_names if data.feature_names is None else data.feature_names
-    return replace(layer, dtype=np.dtype(dtype).name, missing=spec.missing, feature_names=names)
+    return replace(
+        layer,
+        dtype=np.dtype(dtype).name,
+        missing=spec.missing,
+        feature_names=names,
+        encoding=data.encoding,
+    )
 
 
 def by_labels(
@@ -173,5 +179,5 @@ def _learning_set(spec: FitSpec, data: Surveyed, targets: Targets | None = None)
         data.seed,
         spec.activation,
         spec.unit_length,
-        data.feature_names,
+        data.encoded_names,
     )

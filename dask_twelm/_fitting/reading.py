@@ -11,8 +11,9 @@ from distributed import futures_of
 
 from .._data.block import Block
 from .._data.cleaning import clean
-from .._data.containers import Table, as_table, as_vector
-from .._passes.mapping import table_like
+from .._data.containers import as_vector, read_table, table_like
+from .._data.series import check_indexes
+from .._data.table import Table
 from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._progress import Progress
@@ -29,12 +30,12 @@ _FEWEST_CLUSTER_ROWS = 5_000
 def read_tables(spec: FitSpec, given: TrainingSet) -> list[Table]:
     """X, and `X_unlabeled` if it has rows. With a given layer, they need that layer's columns."""
     layer = spec.given_layer
-    table = layer.table(given.X, spec.estimator, sized=True) if layer else as_table(given.X)
+    table = layer.table(given.X, spec.estimator, sized=True) if layer else read_table(given.X)
     n_more = getattr(given.X_unlabeled, "shape", (None,))[0]  # lazy for a Dask frame
     if given.X_unlabeled is None or (isinstance(n_more, int) and n_more == 0):
         return [table]
     try:
-        columns = table.array.shape[1], table.names
+        columns = table.names, table.column_kinds
         return [table, table_like(given.X_unlabeled, *columns, spec.estimator, sized=True)]
     except ValueError as error:
         raise ValueError(f"X_unlabeled must have the columns of X. {error}") from None
@@ -68,13 +69,16 @@ def open_rows(runner: Runner, spec: FitSpec, tables: Sequence[Table], given: Tra
             for name, column in columns.items()
             if isinstance(column, da.Array) and futures_of(column)
         }
+    check_indexes(given.X, y=given.y, sample_weight=given.sample_weight, groups=given.groups)
     folds = splitter_folds(spec, columns["y"], columns["groups"])
-    rows = Rows.open(runner, X, resumable=spec.checkpoint is not None, **columns, folds=folds)
-    rows = spec.task.checked(rows.map(partial(clean, missing=spec.missing)))
+    resumable, growth = spec.checkpoint is not None, spec.encoding.growth(tables[0])
+    rows = Rows.open(runner, X, resumable=resumable, growth=growth, **columns, folds=folds)
+    rows = spec.task.checked(rows.map(partial(clean, missing=tables[0].rule_for(spec.missing))))
     if len(tables) == 1:
         return rows
-    more = Rows.open(runner, tables[1].array).map(partial(_clean_unlabeled, spec.missing))
-    return with_unlabeled(rows, more)
+    more = Rows.open(runner, tables[1].array, growth=growth)
+    missing = tables[1].rule_for(spec.missing)
+    return with_unlabeled(rows, more.map(partial(_clean_unlabeled, missing)))
 
 
 def _clean_unlabeled(missing: str, block: Block) -> Block:

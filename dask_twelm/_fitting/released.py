@@ -4,6 +4,8 @@ from __future__ import annotations
 
 AS_RELEASED: dict[str, object] = {
     "time_column": None,
+    "categorical_features": "from_dtype",
+    "missing": "error",
 }
 """For each parameter that version 0.1 lacked or had another default for, the value that gives that
 version's behaviour. Whatever was stored without the parameter gets this value."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from .._data.table import Table
 from .._layers.foreign import ForeignLayer
 from .._layers.hidden import HiddenLayer
 from .._layers.registry import LEARNERS, Hidden, own_layer
@@ -29,7 +30,7 @@ def require_room(
     )
 
 
-def require_agreement(spec: FitSpec) -> None:
+def require_agreement(spec: FitSpec, table: Table) -> None:
     """A layer that is kept or given would silently overrule settings that ask for another."""
     if (layer := spec.given_layer) is None:
         return
@@ -40,6 +41,7 @@ def require_agreement(spec: FitSpec) -> None:
         or (spec.scaling is None and not by_name),
         "activation": spec.activation in ("sigmoid", activation),
         "metric": layer.scaling.unit_length or not spec.unit_length,
+        "categorical_features": spec.encoding.agrees_with(layer.encoding, table),
     }
     if spec.warm and not by_name:
         agrees["hidden"] = _comes_from(layer, spec.hidden)

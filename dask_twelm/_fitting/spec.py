@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
+from sklearn.frozen import FrozenEstimator
 
+from .._encoding.learning import EncodingSpec
 from .._layers.activations import Activation
 from .._layers.hidden import HiddenLayer
 from .._layers.registry import Hidden, own_layer
-from .._types import Input, Label, Place, Seed
+from .._types import CategoricalFeatures, Input, Label, Place, Seed
 
 if TYPE_CHECKING:
     from .._graph.neighbors import NeighborGraph
@@ -86,6 +88,7 @@ class FitSpec:
     random_state: Seed
     verbose: bool | int
     time_column: str | int | None = None
+    categorical_features: CategoricalFeatures = "from_dtype"
     checkpoint: Place | None = None
     graph: GraphSpec | None = None
     search: SearchSpec | None = None
@@ -102,6 +105,19 @@ class FitSpec:
         if self.C1 == "auto":
             return self.warm.C1 if self.warm else None
         return float(self.C1)
+
+    @property
+    def encoding(self) -> EncodingSpec:
+        """A foreign transformer may count on the columns it is given, so none is added unasked."""
+        frozen = isinstance(self.hidden, FrozenEstimator) and self.given_layer is None
+        targets: Literal["classes", "values"] = "classes" if self.task.has_classes else "values"
+        return EncodingSpec(
+            self.categorical_features,
+            "mean" if frozen and self.missing == "auto" else self.missing,
+            automatic=self.scaling == "auto" and isinstance(self.hidden, str),
+            # The labels of a graph's rows are few, and a search holds each of them out.
+            targets=None if self.graph or self.search else targets,
+        )
 
     @property
     def unit_length(self) -> bool:

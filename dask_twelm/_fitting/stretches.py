@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 
 from .._data.block import Block, dense
-from .._data.containers import Table
 from .._data.hashing import mix, value_hashes
+from .._data.table import Table
 from .._passes.rows import Rows
 from .spec import FitSpec
 
@@ -27,6 +27,10 @@ def group_by_time(spec: FitSpec, rows: Rows, table: Table) -> Rows:
     if "groups" in rows.source.arrays:
         raise ValueError("time_column and groups both say what to hold out together. Give one.")
     column = _position(spec.time_column, table)
+    if table.column_kinds[column] == "text":
+        raise ValueError(
+            f"time_column={spec.time_column!r} holds text. Convert it to timestamps or numbers."
+        )
     times = np.sort(rows.reduce("time", _times, column, combine=_sampled))
     if len(times) < 2:
         raise ValueError(f"time_column={spec.time_column!r} has a single value. Omit it.")

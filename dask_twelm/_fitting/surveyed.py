@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from .._data.block import Block
-from .._data.containers import Table
 from .._data.hashing import seed_from
 from .._data.sample import distinct
+from .._data.table import Table
+from .._encoding.encoding import Encoding, encoded_rows
+from .._encoding.learning import learn_encoding
 from .._passes.rows import Rows
 from .._passes.survey import Survey, survey
 from .._progress import Progress
@@ -22,19 +25,28 @@ from .spec import FitSpec
 
 @dataclass(frozen=True)
 class Surveyed:
-    """`rows` are cleaned, and still have the user's labels; `markers` are those that mean none."""
+    """`rows` are cleaned and encoded. They have the user's labels; `markers` mean no label.
+
+    `feature_names` are those of the input, before any `encoding`.
+    """
 
     rows: Rows
     survey: Survey
     seed: int
     checkpoint: Checkpoint
     feature_names: np.ndarray | None
+    encoding: Encoding | None = None
     markers: list[Label] = field(default_factory=list)
     n_unlabeled: int = 0
 
     @property
     def progress(self) -> Progress:
         return self.rows.runner.progress
+
+    @property
+    def encoded_names(self) -> np.ndarray | None:
+        names = self.feature_names
+        return self.encoding.names(names) if self.encoding and names is not None else names
 
     def with_rows(self, rows: Rows, unit_length: bool) -> Surveyed:
         """Other labelled rows in the place of these, at the price of a pass."""
@@ -49,14 +61,27 @@ class Surveyed:
 
 
 def take_survey(spec: FitSpec, rows: Rows, tables: Sequence[Table]) -> Surveyed:
-    """Make the first pass. A resumed fit makes it too, to see that its data is the same."""
-    require_agreement(spec)
+    """Make the first pass. A resumed fit makes it too, to see that its data is the same.
+
+    If that pass shows that the table needs an encoding, it is made again on the encoded rows.
+    """
+    require_agreement(spec, tables[0])
+    encoding = spec.given_layer.encoding if spec.given_layer else None
+    rows = encoded_rows(rows, encoding)
     require_room(spec, rows)
     checkpoint = Checkpoint(spec.checkpoint)
     checkpoint.require_settings(spec.estimator, spec.parameters)
     seed = checkpoint.read("seed") or seed_from(spec.random_state)
-    found = survey(rows, seed, labeled=spec.task.has_classes, unit_length=spec.unit_length)
+    take = partial(survey, seed=seed, labeled=spec.task.has_classes, unit_length=spec.unit_length)
+    found = take(rows)
     # Only now: input that the survey refuses must leave the user free to change the settings.
     checkpoint.begin(seed)
     checkpoint.require_data([rows.source.fingerprint])
-    return Surveyed(rows, found, seed, checkpoint, tables[0].names)
+    if checkpoint.has("encoding") or not (spec.given_layer or checkpoint.has("layer")):
+        learn = partial(learn_encoding, spec.encoding, tables, rows, found, seed)
+        encoding = checkpoint.phase("encoding", learn)
+        if encoding:
+            rows = encoded_rows(rows, encoding)
+            require_room(spec, rows)
+            found = take(rows)
+    return Surveyed(rows, found, seed, checkpoint, tables[0].names, encoding)

@@ -159,7 +159,7 @@ def _can_hold(rows: Rows, n_rows: int) -> bool:
     """Workers spill what they cannot keep in memory. Local threads do not."""
     X = rows.source.arrays["X"]
     return bool(rows.runner.client) or rows.runner.has_room_for(
-        table_bytes(X) * n_rows / X.shape[0]
+        table_bytes(X) * (n_rows / X.shape[0]) * (rows.n_features / X.shape[1])
     )
 
 

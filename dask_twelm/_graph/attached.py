@@ -68,7 +68,8 @@ def attach_graph(
 ) -> AttachedGraph:
     """Build the graph of `rows`, or check and distribute the `graph` that the user gave.
 
-    If rows were left out, `n_kept` is about how many remain, and `whole` opens them all again.
+    If rows were left out, `n_kept` is about how many remain. `whole` then opens them all again as
+    they were given, as it does if they were encoded.
     """
     if not (graph is None or isinstance(graph, NeighborGraph)):
         upper = _directed(graph, rows.n_rows)
@@ -81,8 +82,8 @@ def attach_graph(
         parts, recall = build_lists(rows, space, survey, n_neighbors, max_cell_rows, seed)
         return AttachedGraph(rows, space, survey, parts, space.metric, n_neighbors, recall)
 
-    if whole is not None and survey.n_rows < rows.n_rows:
-        graph._check_rows(take_survey(whole(), space, seed))
+    if whole is not None:
+        graph._check_rows(take_survey(whole(), Space(graph.metric), seed))
     else:
         graph._check_rows(survey)
     k = min(n_neighbors, graph.indices.shape[1])

@@ -124,7 +124,7 @@ def nearest_neighbors(
     Parameters
     ----------
     X : array-like of shape (n_rows, n_features)
-        Anything that `fit` accepts. It is not scaled.
+        Numbers, in any container that `fit` accepts. It is not scaled.
     n_neighbors : int, default=7
     metric : {"euclidean", "cosine"}, default="euclidean"
     max_cell_rows : int, optional

@@ -44,7 +44,7 @@ def graph_term(
     Parameters
     ----------
     X : array-like of shape (n_rows, n_features)
-        Anything that `fit` accepts.
+        Numbers, in any container that `fit` accepts.
     hidden_layer : fitted transformer or callable
         Turns a block of rows of X into rows of H: a model's `hidden_layer_`, for example.
     graph : NeighborGraph or symmetric SciPy sparse matrix, optional
@@ -72,7 +72,7 @@ def graph_term(
         raise TypeError("hidden_layer must be a fitted transformer, or a function of rows.")
     hidden = partial(_floating, transform)
     if isinstance(hidden_layer, HiddenLayer):
-        table = hidden_layer.table(X, "hidden_layer", sized=True)
+        table = as_table(hidden_layer.table(X, "hidden_layer"))
     else:
         table = as_table(X)
     with runner_for(table) as runner:

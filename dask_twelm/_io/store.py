@@ -37,7 +37,7 @@ def write_zarr(
     path : path or URL
         Where to write. On a cluster, every worker must see the same place.
     X : array-like of shape (n_rows, n_features)
-        Anything that `fit` accepts. The names of a frame's columns are kept.
+        Numbers, in any container that `fit` accepts. The names of a frame's columns are kept.
     y : array-like of shape (n_rows,) or (n_rows, n_outputs), optional
         Labels or targets.
     chunk_rows : int, optional

@@ -10,9 +10,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from .._data.block import spans
-from .._data.containers import Table
+from .._data.containers import table_like
+from .._data.table import Table, all_numbers
+from .._encoding.encoding import Encoding
 from .._io.codec import Codec, NeedsNewerFormat, register, stored
-from .._passes.mapping import map_rows, table_like
+from .._passes.mapping import map_rows
 from .._threads import local_cores, map_threads
 from .._types import Column, Input, Matrix
 from .affine import AffineLayer
@@ -33,9 +35,10 @@ def tile_rows(width: int) -> int:
 @stored("layer")
 @dataclass(eq=False, repr=False)
 class HiddenLayer(TransformerMixin, BaseEstimator):
-    """The map from X to H, a scaling and then `units`; a fitted model has one as `hidden_layer_`.
+    """The map from X to H, which a fitted model has as `hidden_layer_`.
 
-    Only its methods as a scikit-learn transformer are public.
+    It is the `encoding` of a raw table, if there is one, then a scaling, then `units`. Only its
+    methods as a scikit-learn transformer are public; the others take rows that are encoded.
     """
 
     kind: str
@@ -44,6 +47,7 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
     dtype: str = "float64"
     missing: str = "error"
     feature_names: np.ndarray | None = None
+    encoding: Encoding | None = None
 
     @property
     def n_hidden(self) -> int:
@@ -51,7 +55,7 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self.scaling.scale)
+        return len(self.encoding.kinds if self.encoding else self.scaling.scale)
 
     def fit(self, X: Input = None, y: Input = None) -> Self:
         """Do nothing: the layer was learnt with its model."""
@@ -68,8 +72,14 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
         return np.array([f"hidden{unit}" for unit in range(self.n_hidden)], object)
 
     def table(self, X: Input, owner: str, *, sized: bool = False) -> Table:
-        """X, which must have the columns that the layer was learnt from."""
-        return table_like(X, self.n_features_in_, self.feature_names, owner, sized=sized)
+        """The columns of X that the layer was learnt from, and how they are to be encoded."""
+        encoding = self.encoding
+        kinds = encoding.kinds if encoding else all_numbers(self.n_features_in_)
+        table = table_like(X, self.feature_names, kinds, owner, sized=sized)
+        if encoding is None:
+            return table
+        # A model that has learnt from gaps expects them, in an array too.
+        return replace(table, kinds=kinds if len(encoding.gaps) else table.kinds, encode=encoding)
 
     def matrix(self, X: Matrix) -> np.ndarray:
         """All of H for some rows in memory."""
@@ -122,7 +132,7 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
         self.__dict__.update(state if "units" in state else vars(_from_format_1(**state)))
 
     def __sizeof__(self) -> int:
-        return self.units.nbytes
+        return self.units.nbytes + (self.encoding.__sizeof__() if self.encoding else 0)
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
@@ -137,7 +147,7 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
 def _to_format_1(layer: HiddenLayer) -> dict[str, object]:
     """Format 1 lists the fields of affine units among those of the layer, in this order."""
     units = layer.units
-    if not isinstance(units, AffineLayer | IdentityLayer | ForeignLayer):
+    if layer.encoding or not isinstance(units, AffineLayer | IdentityLayer | ForeignLayer):
         raise NeedsNewerFormat
     absent = {"weights": None, "biases": None, "curvature": 0.0, "activation": "sigmoid"}
     return {

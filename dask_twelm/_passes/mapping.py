@@ -14,46 +14,18 @@ from numpy.typing import DTypeLike
 
 from .._data.block import spans
 from .._data.cleaning import rows_with_nan
-from .._data.containers import Table, as_table
+from .._data.table import Table
 from .._threads import local_cores, map_threads, one_core
 from .._types import Column, Input, Matrix
 from .parts import plain
 from .runner import Graph, task_name
 
 _THREAD_ROWS = (2_000, 50_000)
+_ENCODED_ROWS = 16_384
 _CHUNK_BYTES = 32 * 2**20
 _LARGE_BYTES = 2**20
 
 _Apply = Callable[[Matrix, int | None], np.ndarray]
-
-
-def table_like(
-    X: Input, n_features: int, names: np.ndarray | None, owner: str, *, sized: bool = False
-) -> Table:
-    """`as_table`, for rows that must have the columns of the training data."""
-    table = as_table(X, sized=sized)
-    if names is not None and table.names is not None and list(names) != list(table.names):
-        raise ValueError(_describe_mismatch(list(names), list(table.names)))
-    if table.array.shape[1] != n_features:
-        raise ValueError(
-            f"X has {table.array.shape[1]} features, but {owner} is expecting {n_features} "
-            "features as input. Pass the columns that it was fitted on."
-        )
-    return table
-
-
-def _describe_mismatch(fitted: list[str], given: list[str]) -> str:
-    """In the words that scikit-learn's users know, and that its checks expect."""
-    lines = ["The feature names should match those that were passed during fit."]
-    for heading, names in [
-        ("Feature names unseen at fit time:", set(given) - set(fitted)),
-        ("Feature names seen at fit time, yet now missing:", set(fitted) - set(given)),
-    ]:
-        if names:
-            lines += [heading, *(f"- {name}" for name in sorted(names)[:5])]
-    if len(lines) == 1:
-        lines.append("Feature names must be in the same order as they were in fit.")
-    return "\n".join(lines) + "\n"
 
 
 def map_rows(
@@ -67,13 +39,15 @@ def map_rows(
     fill: object = np.nan,
     carries: int = 0,
 ) -> Column:
-    """`function` of the rows, with `width` values a row or one; skipped rows get `fill`.
+    """`function` of the encoded rows, with `width` values a row or one; skipped rows get `fill`.
 
     `carries` is about how many bytes `function` takes with it to a worker.
     """
-    apply = partial(_apply, function, missing, np.dtype(dtype), fill)
+    if table.encode:
+        function = partial(_of_encoded, function, table.encode)
+    apply = partial(_apply, function, table.rule_for(missing), np.dtype(dtype), fill)
     X = table.array
-    if table.lazy:
+    if isinstance(X, da.Array):
         return _map_lazily(name, X, apply, np.dtype(dtype), width, carries)
     if X.shape[0] <= _THREAD_ROWS[0]:
         return apply(X, 0)
@@ -85,6 +59,13 @@ def map_rows(
     size = int(np.clip(-(-X.shape[0] // (4 * local_cores())), *_THREAD_ROWS))
     map_threads(fill_in, list(spans(X.shape[0], size)))
     return result
+
+
+def _of_encoded(
+    function: Callable[[Matrix], np.ndarray], encode: Callable[[Matrix], Matrix], X: Matrix
+) -> np.ndarray:
+    pieces = list(spans(X.shape[0], _ENCODED_ROWS)) or [slice(0)]
+    return np.concatenate([function(encode(X[piece])) for piece in pieces])
 
 
 def _apply(

@@ -113,9 +113,9 @@ def table_bytes(X: Array) -> float:
     return X.shape[0] * width * X.dtype.itemsize
 
 
-def cut(columns: dict[str, Array], threads: int) -> tuple[list[Part], Graph]:
+def cut(columns: dict[str, Array], threads: int, growth: float = 1) -> tuple[list[Part], Graph]:
     """The parts of a data set, and the tasks that they leave to the scheduler."""
-    edges = _part_edges(columns["X"], threads)
+    edges = _part_edges(columns["X"], threads, growth)
     pieces = {name: _pieces(column, edges) for name, column in columns.items()}
     parts = [
         Part(start, stop, {name: column[i] for name, column in pieces.items()}, {})
@@ -125,10 +125,10 @@ def cut(columns: dict[str, Array], threads: int) -> tuple[list[Part], Graph]:
     return _absorb_tasks(parts, lazy) if lazy else (parts, {})
 
 
-def _part_edges(X: Array, threads: int) -> list[int]:
+def _part_edges(X: Array, threads: int, growth: float) -> list[int]:
     """Equal parts, as many for each thread, and few but within the limits on their size."""
     n_rows = X.shape[0]
-    fewest = max(table_bytes(X) / PART_BYTES, n_rows / _PART_ROWS)
+    fewest = max(growth * table_bytes(X) / PART_BYTES, n_rows / _PART_ROWS)
     count = threads * math.ceil(fewest / threads)
     count = min(count, max(math.ceil(fewest), n_rows // _FEWEST_ROWS, 1))
     edges = np.linspace(0, n_rows, count + 1).round().astype(np.int64)

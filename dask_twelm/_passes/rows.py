@@ -67,11 +67,18 @@ class Rows:
 
     @classmethod
     def open(
-        cls, runner: Runner, X: Array, *, resumable: bool = False, **columns: Array | None
+        cls,
+        runner: Runner,
+        X: Array,
+        *,
+        resumable: bool = False,
+        growth: float = 1,
+        **columns: Array | None,
     ) -> Rows:
         """From the arrays of `as_table` and `as_vector`, named as the fields of `Block`.
 
         With `resumable`, the fingerprint is the same in another container or on another cluster.
+        `growth` is about how many times as wide a later `map` will make X; parts get fewer rows.
         """
         arrays = {"X": X} | {name: c for name, c in columns.items() if c is not None}
         for name, column in arrays.items():
@@ -80,7 +87,7 @@ class Rows:
                     f"X has {X.shape[0]} rows but {name.replace('weight', 'sample_weight')} has "
                     f"{column.shape[0]}: inconsistent numbers of samples. Give one for each row."
                 )
-        parts, graph = cut(arrays, runner.threads)
+        parts, graph = cut(arrays, runner.threads, growth)
         runner.keep_annotations(arrays.values())
         may_change = any(isinstance(c, da.Array | np.memmap) for c in arrays.values())
         source = Source(arrays, may_change, fingerprint if resumable else checksum)

@@ -6,6 +6,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import xarray as xr
@@ -54,6 +55,12 @@ TABLES = {
     "frame": lambda: FRAME,
     "nullable": lambda: FRAME.astype({"a": "Int64", "b": "Float32", "c": "category"}),
     "arrow": lambda: FRAME.astype("double[pyarrow]"),
+    "polars": lambda: pl.from_pandas(FRAME),
+    "arrow table": lambda: pa.table(FRAME),
+    "arrow batch": lambda: pa.record_batch(FRAME),
+    "polars embeddings": lambda: pl.Series(X),
+    "arrow column of embeddings": lambda: pa.chunked_array([X[:5].tolist(), X[5:].tolist()]),
+    "repeated names": lambda: FRAME.astype({"a": "Int64"}).set_axis(["a", "a", "b"], axis=1),
     "sparse frame": lambda: FRAME.astype(pd.SparseDtype(float, 0)),
     "lazy frame": lambda: lazy_frame(FRAME.astype({"a": "Int64", "b": object})),
     "embeddings": lambda: pd.Series(list(X)),
@@ -134,7 +141,7 @@ def test_embeddings_are_found_behind_a_partition_without_any():
         (FRAME.assign(city=pd.Categorical(["Oslo"] * 12)), "Column 'city' of X holds text"),
         (dd.from_pandas(FRAME.assign(city="7"), 2), "Column 'city' of X holds text"),
         (FRAME.assign(odd=[1] * 11 + ["x"]), "Column 'odd' of X holds text"),
-        (FRAME.assign(day=pd.Timestamp("2020")), "Column 'day' of X holds values of type"),
+        (FRAME.assign(day=pd.Timestamp("2020")), "Column 'day' of X holds timestamps"),
         ([[1, "a"], [2, "b"]], "Column 1 of X holds text"),
         (pd.DataFrame({"e": [[1, 2], [3]]}), "lists of one length"),
         ([[1, 2], [3]], "same length"),
@@ -182,6 +189,16 @@ def test_pandas_labels_become_plain(values, dtype, kind, wrap):
     labels = as_vector(wrap(pd.Series(values, dtype=dtype)), "y")
     assert (labels.shape, labels.dtype.kind) == ((4,), kind)
     assert [None if pd.isna(label) else label for label in np.asarray(labels)] == values
+
+
+@pytest.mark.parametrize("wrap", [pl.Series, lambda v: pa.chunked_array([pa.array(v)])])
+@pytest.mark.parametrize(
+    "values", [[1, 2], [1, None], [2**60 + 1, None], [True, False], [True, None], ["a", None]]
+)
+def test_polars_and_arrow_labels_become_plain(values, wrap):
+    labels = as_vector(wrap(values), "y")
+    assert labels.dtype == as_vector(pd.Series(pd.array(values)), "y").dtype
+    assert [None if pd.isna(label) else label for label in labels] == values
 
 
 def test_unknown_categories_keep_their_type():

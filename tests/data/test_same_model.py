@@ -191,7 +191,7 @@ def test_columns_near_a_billion_lose_nothing(dtype):
 
 
 @pytest.mark.parametrize("source", ["pandas", "dask", "store"])
-def test_feature_names_are_kept_and_checked(source, tmp_path):
+def test_feature_names_are_kept_and_matched(source, tmp_path):
     def wrap(frame):
         if source == "store":
             write_zarr(tmp_path / "s", frame, overwrite=True)
@@ -200,8 +200,9 @@ def test_feature_names_are_kept_and_checked(source, tmp_path):
 
     model = fit(wrap(FRAME), Y)
     assert model.feature_names_in_.tolist() == NAMES
-    with pytest.raises(ValueError, match="same order"):
-        model.predict(wrap(FRAME[NAMES[::-1]]))
+    assert_array_equal(model.predict(wrap(FRAME[NAMES[::-1]].assign(z=1))), model.predict(X))
+    with pytest.raises(ValueError, match="missing:\n- a\n"):
+        model.predict(wrap(FRAME[NAMES[1:]]))
 
 
 def peak_bytes(function):

@@ -1,0 +1,201 @@
+"""One column of a frame in memory, of any library and type, as numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from functools import cache
+from importlib.util import find_spec
+from numbers import Real
+
+import narwhals as nw
+import numpy as np
+
+from .plain import none_for_gaps
+from .table import HOLDS, Kind, refuse_kind, text_key
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_FIT_FLOAT32 = (nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16, nw.Float32)
+_CATEGORICAL = (nw.Categorical, nw.Enum)
+_LISTS = (list, tuple, np.ndarray)
+_DURATIONS = (timedelta, np.timedelta64, time)
+
+
+@dataclass(frozen=True)
+class Field:
+    """How one column of a frame is read. `name` is what messages call the frame."""
+
+    label: Hashable
+    name: str
+    kind: Kind = "number"
+    width: int | None = None  # the length of each list in a column of embeddings
+    fits_float32: bool = False
+
+    @property
+    def features(self) -> list[Hashable]:
+        if self.width is None:
+            return [self.label]
+        return [f"{self.label}[{index}]" for index in range(self.width)]
+
+    def read(self, series: nw.Series) -> np.ndarray:
+        """The column's numbers, of shape (rows,) or (rows, width), with NaN for gaps."""
+        dtype = series.dtype
+        if self.width is not None:
+            return self._lists(series.to_numpy())
+        if self.kind == "time" and dtype in (nw.Datetime, nw.Date):
+            return _floats(series.dt.timestamp("us")) / 1e6
+        if self.kind in ("number", "category") and _is_plain_number(dtype):
+            return _floats(series)
+        values, positions = distinct_values(series)
+        return np.append(self.read_objects(values), np.nan)[positions]
+
+    def read_objects(self, values: np.ndarray) -> np.ndarray:
+        """`read`, for Python objects with None for gaps."""
+        if self.width is not None:
+            return self._lists(values)
+        if self.kind == "text":
+            return np.array([np.nan if v is None else text_key(as_text(v)) for v in values])
+        types = set(map(type, values)) - {type(None)}
+        for found in map(_kind_of, types):
+            if found != ("time" if self.kind == "time" else "number"):
+                refuse_kind(self.label, self.name, HOLDS.get(found, found), self.kind)
+        if self.kind == "time" or any(issubclass(t, _DURATIONS) for t in types):
+            return np.array([np.nan if v is None else _seconds(v) for v in values])
+        return values.astype(float)
+
+    def _lists(self, values: np.ndarray) -> np.ndarray:
+        assert self.width is not None
+        if values.shape[1:] == (self.width,) and values.dtype.kind in "biuf":
+            return values
+        rows = none_for_gaps(_objects(values))
+        present = np.array([row is not None for row in rows], bool)
+        lists = rows[present].tolist()
+        where = f"Column {self.label!r} of {self.name}"
+        if any(not isinstance(row, _LISTS) or len(row) != self.width for row in lists):
+            raise ValueError(f"{where} must hold lists of one length, with {self.width} values.")
+        out = np.full((len(rows), self.width), np.nan, np.float32 if self.fits_float32 else float)
+        try:
+            out[present] = np.array(lists, out.dtype).reshape(len(lists), self.width)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{where} holds lists that are not numeric: {error}. Drop it, or join each list "
+                "into one text."
+            ) from error
+        return out
+
+
+def describe(series: nw.Series, label: Hashable, name: str) -> Field | None:
+    """How to read a column; None if only a value could tell, and it has none."""
+    dtype = series.dtype
+    if _is_plain_number(dtype) or dtype in (nw.Decimal, nw.Duration, nw.Time):
+        return Field(label, name, fits_float32=dtype in _FIT_FLOAT32)
+    if dtype in (nw.Datetime, nw.Date):
+        return Field(label, name, "time")
+    # narwhals calls a column of Python objects text after a look at its first values, if any.
+    is_objects = getattr(series.to_native(), "dtype", None) is np.dtype(object)
+    if dtype == nw.String and not is_objects:
+        return Field(label, name, "text")
+
+    if dtype in (nw.List, nw.Array):
+        values = _objects(series.drop_nulls().head(1).to_numpy())
+    elif dtype in _CATEGORICAL:
+        values = distinct_values(series)[0]
+    else:
+        values = none_for_gaps(_objects(series.to_list()))
+    kinds = set(map(_kind_of, set(map(type, values)) - {type(None)}))
+    if not kinds:
+        return None
+    if unusable := kinds - {"number", "time", "text", "lists"}:
+        lead = "Complex data not supported. " if "complex numbers" in unusable else ""
+        raise ValueError(
+            f"{lead}Column {label!r} of {name} holds {min(unusable)}. "
+            "Drop it, or split it into columns of numbers, text or timestamps."
+        )
+    if "lists" in kinds:
+        first = next(value for value in values if isinstance(value, _LISTS))
+        is_single = getattr(first, "dtype", None) == np.float32
+        return Field(label, name, width=len(first), fits_float32=is_single)
+    if "text" in kinds:
+        return Field(label, name, "text")
+    if "time" in kinds:
+        return Field(label, name, "time")
+    return Field(label, name, "category" if dtype in _CATEGORICAL else "number")
+
+
+def distinct_values(series: nw.Series) -> tuple[np.ndarray, np.ndarray]:
+    """A column's values as Python objects, and each row's position among them, or -1 for a gap.
+
+    Text and categories come once each. narwhals has no such function, and it saves most of the
+    time that they take to read.
+    """
+    dtype = series.dtype
+    if dtype in (nw.String, *_CATEGORICAL) and series.implementation.is_pandas():
+        positions, distinct = series.to_native().factorize()
+        return _objects(distinct.tolist()), positions
+    if dtype in (nw.String, *_CATEGORICAL) and find_spec("pyarrow"):
+        coded = series.to_arrow().dictionary_encode()
+        positions = coded.indices.cast("int64").fill_null(-1).to_numpy()
+        return none_for_gaps(_objects(coded.dictionary.to_pylist())), positions
+    return none_for_gaps(_objects(series.to_list())), np.arange(len(series))
+
+
+def as_text(value: object) -> str:
+    """A value as a level of a text column. 7 and 7.0 are both "7", whichever a reader made."""
+    if type(value) is str:
+        return value
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    if hasattr(value, "left") and hasattr(value, "right"):
+        # A bin of `pandas.cut`, whose ends turn into floats if the column has a gap.
+        return f"{as_text(value.left)} to {as_text(value.right)}"
+    return str(value)
+
+
+@cache
+def _kind_of(cls: type) -> str:
+    """The kind of column that values of a Python type make, or else what to call them."""
+    if issubclass(cls, (Real, Decimal, np.bool_, *_DURATIONS)):
+        return "number"
+    if issubclass(cls, date | np.datetime64) or hasattr(cls, "to_timestamp"):
+        return "time"
+    if issubclass(cls, _LISTS):
+        return "lists"
+    if issubclass(cls, complex | np.complexfloating):
+        return "complex numbers"
+    # The text of an object that defines none is its address, which differs from run to run.
+    has_text = cls.__str__ is not object.__str__
+    return "text" if has_text else f"values of type {cls.__name__}"
+
+
+def _seconds(value: object) -> float:
+    """Whole microseconds, as `Field.read` gives them; a time of day counts from midnight."""
+    if hasattr(value, "to_timestamp"):  # a pandas Period
+        value = value.to_timestamp()
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return int(value.astype(f"{value.dtype.kind}8[us]").astype(np.int64)) / 1e6
+    if isinstance(value, time):
+        value = datetime.combine(_EPOCH, value)
+    elif isinstance(value, date) and not isinstance(value, datetime):
+        value = datetime.combine(value, time())
+    if isinstance(value, datetime):
+        value = (value if value.tzinfo else value.replace(tzinfo=UTC)) - _EPOCH
+    return value // _MICROSECOND / 1e6 if isinstance(value, timedelta) else float(str(value))
+
+
+def _is_plain_number(dtype: nw.dtypes.DType) -> bool:
+    return dtype.is_float() or dtype.is_integer() or dtype.is_boolean()
+
+
+def _floats(series: nw.Series) -> np.ndarray:
+    values = series.to_numpy()
+    return values if values.dtype.kind in "biuf" else none_for_gaps(values).astype(float)
+
+
+def _objects(values: list | np.ndarray) -> np.ndarray:
+    """A 1-D array of objects, even if they are lists."""
+    return np.fromiter(values, object, len(values))

@@ -1,0 +1,108 @@
+"""Features as every later step sees them: a matrix, and what is known of its columns."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NoReturn, TypeAlias
+
+import dask.array as da
+import numpy as np
+
+from .._types import Array, Matrix
+
+Kind: TypeAlias = Literal["number", "category", "time", "text"]
+"""What a column holds. A "category" is a number that its frame declared to be one."""
+
+TextFinder: TypeAlias = Callable[[Mapping[int, np.ndarray]], dict[int, dict[float, str]]]
+"""Given some keys for each of some text columns, finds the text behind those that occur."""
+
+HOLDS = {"number": "numbers", "category": "numbers", "time": "timestamps", "text": "text"}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A numeric matrix: a NumPy array, a CSR array, or a Dask array of either, cut by rows only.
+
+    One that was read from a frame has the `kinds` of its columns. Timestamps are then seconds
+    since 1970 in UTC, text is its `text_key`, and gaps are NaN. `array` may be replaced by a copy
+    that is quicker to read, and the result passed as X.
+
+    `encode` is set where a fitted model must encode the rows before it uses them. That is left to
+    whoever walks over the rows, since all of them at once can be many times as large as `array`.
+    """
+
+    array: Array
+    names: np.ndarray | None = None
+    kinds: tuple[Kind, ...] | None = None
+    find_text: TextFinder | None = field(default=None, repr=False)
+    encode: Callable[[Matrix], Matrix] | None = field(default=None, repr=False)
+
+    @property
+    def lazy(self) -> bool:
+        return isinstance(self.array, da.Array)
+
+    @property
+    def column_kinds(self) -> tuple[Kind, ...]:
+        """`kinds`, also for an array."""
+        return self.kinds or all_numbers(self.array.shape[1])
+
+    def rule_for(self, missing: str) -> str:
+        """What the setting `missing` means here: in an array, NaN is more often damage."""
+        if missing == "auto":
+            return "error" if self.kinds is None else "indicate"
+        return missing
+
+    def label(self, column: int) -> str | int:
+        """What a message calls a column."""
+        return int(column) if self.names is None else self.names[column]
+
+
+def all_numbers(n_columns: int) -> tuple[Kind, ...]:
+    return ("number",) * n_columns
+
+
+def text_key(text: str) -> float:
+    """A hash of 52 bits, which a float64 holds exactly, and which is the same in every process."""
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=7).digest()
+    return float(int.from_bytes(digest, "little") >> 4)
+
+
+def string_names(labels: Sequence[object]) -> np.ndarray | None:
+    """Feature names by scikit-learn's rule: they count only if all of them are strings."""
+    if len(labels) and all(isinstance(label, str) for label in labels):
+        return np.array(list(labels), dtype=object)
+    return None
+
+
+def find_columns(wanted: Sequence[object], labels: Sequence[object]) -> list[int]:
+    """The position of each wanted column among `labels`."""
+    if list(wanted) == list(labels):
+        return list(range(len(labels)))
+    positions = {label: position for position, label in enumerate(labels)}
+    if absent := [label for label in wanted if label not in positions]:
+        _refuse_absent(absent)
+    if len(positions) < len(labels) or len(set(wanted)) < len(wanted):
+        for label in wanted:
+            if max(list(labels).count(label), list(wanted).count(label)) > 1:
+                raise ValueError(f"Several columns are named {label!r}. Give each its own name.")
+    return [positions[label] for label in wanted]
+
+
+def refuse_kind(label: object, name: str, found: str, expected: Kind) -> NoReturn:
+    raise ValueError(
+        f"Column {label!r} of {name} holds {found}, where {HOLDS[expected]} must be. "
+        "Give a column one type in all of its rows, at fit and at prediction."
+    )
+
+
+def _refuse_absent(labels: Iterable[object]) -> NoReturn:
+    # In the words that scikit-learn's users know.
+    names = sorted(map(str, labels))
+    raise ValueError(
+        "The feature names should match those that were passed during fit.\n"
+        "Feature names seen at fit time, yet now missing:\n"
+        + "".join(f"- {name}\n" for name in names[:5])
+        + (f"- and {len(names) - 5} more\n" if len(names) > 5 else "")
+    )

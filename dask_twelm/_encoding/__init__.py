@@ -1,0 +1,1 @@
+"""Encoding raw tables: text, categories, timestamps and gaps become plain numbers."""
