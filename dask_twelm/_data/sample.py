@@ -17,6 +17,7 @@ _CLASS_ROWS = 8_000
 # A row seen so often, as with categorical features, will be among new rows too. Fewer copies are
 # more likely an accident, which must not let a held-out row be fitted.
 RECURRING = 5
+_FEWEST_TO_READ = 40
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,15 @@ def learning_share(block: Block) -> np.ndarray:
     The others are left to judge it. No seed has a say, so that they can also judge a layer that
     comes from another fit to the same rows.
     """
+    read = draw(row_hashes(block.X), 0) < 0.75
     if block.groups is not None:
         keys, group_of = np.unique(value_hashes(block.groups.astype(object)), return_inverse=True)
-        if len(keys) >= 4:
-            return group_of >= max(len(keys) // 4, 2)
-    return draw(row_hashes(block.X), 0) < 0.75
+        read = group_of >= max(len(keys) // 4, 2) if len(keys) >= 4 else read
+    if block.y.ndim == 1:
+        # A few rows of a rare class can teach a layer little, and its calibration needs them all.
+        counts = np.bincount(block.y)
+        read &= (counts >= min(_FEWEST_TO_READ, 0.1 * counts.mean()))[block.y]
+    return read
 
 
 def held_out_share(rows: Block) -> np.ndarray:

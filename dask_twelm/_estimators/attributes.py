@@ -6,7 +6,7 @@ import numpy as np
 
 from .._fitting.result import FitResult, SearchResult
 
-SOMETIMES_ABSENT = ("feature_names_in_", "class_offsets_")
+SOMETIMES_ABSENT = ("feature_names_in_", "class_offsets_", "feature_importances_")
 """Attributes that one fit of an estimator may give and the next may not."""
 
 OF_A_SEARCH = ("cv_results_", "best_index_", "best_params_", "best_score_", "n_splits_")
@@ -16,6 +16,7 @@ def fitted_attributes(result: FitResult) -> dict[str, object]:
     layer = result.layer
     optional = {
         "feature_names_in_": layer.feature_names,
+        "feature_importances_": layer.feature_importances,
         "classes_": result.classes,
         "history_": result.history,
         "n_iter_": None if result.history is None else len(result.history),

@@ -31,8 +31,10 @@ class LRTELMClassifier(Classifier):
     hidden : str or transformer, default="auto"
         "uniform" (the paper's), "gaussian" (weights scaled to the data), "rbf" (bumps on sampled
         rows), "anchor" (a softmax over k-means centres), "soft-anchor" (the same, with more
-        overlap) or "identity". A transformer is fitted to a scaled sample, unless it is frozen.
-        "auto" tries "gaussian" and "rbf".
+        overlap), "laplace" (whitened cusps on sampled rows), "learned" (the same in a metric that
+        is learnt from labels, with thresholds and their products) or "identity". A transformer is
+        fitted to a scaled sample, unless it is frozen. "auto" tries "gaussian", "rbf" and
+        "learned", or with under 2,000 labels "laplace".
     activation : {"sigmoid", "tanh", "relu", "sine"} or callable, default="sigmoid"
         For the "uniform" and "gaussian" layers.
     scaling : {"auto", "minmax", "standard", "robust", None}, default="auto"
@@ -86,6 +88,8 @@ class LRTELMClassifier(Classifier):
         Its `transform` takes unscaled X to H.
     hidden_, scaling_, C1_
         The kind of layer, the scaling and the ridge that were used.
+    feature_importances_ : array of shape (n_features_in_,)
+        Only with a "learned" layer: each column's share in what it has learnt.
     calibration_ : dict
         For each decision rule, the factor on the scores in the softmax of `predict_proba`.
     class_offsets_ : dict

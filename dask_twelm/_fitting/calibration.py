@@ -26,11 +26,14 @@ def calibrate(spec: FitSpec, solved: Solved, progress: Progress) -> Calibration 
     if solved.to_calibrate is None:
         return None
     problem, solution = solved.to_calibrate
-    data = unread(problem.data) if solved.layer.units.reads_labels else problem.data
+    data, read = problem.data, None
+    if solved.layer.units.reads_labels:
+        data = unread(problem.data)
+        read = problem.data.sample.take(~np.isin(problem.data.sample.index, data.sample.index))
     factors, offsets = {}, {}
     with progress.phase("calibration"):
         rows, margins = cross_fitted_margins(
-            replace(problem, data=data, layer=solved.layer), solution
+            replace(problem, data=data, layer=solved.layer), solution, read
         )
         rules = {rule: plane_scales(solved.coef, rule) for rule in ("raw", "normalized")}
         for rule, scales in rules.items():

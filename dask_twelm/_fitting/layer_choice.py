@@ -9,12 +9,14 @@ from itertools import product
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
+from .._data.block import Block
 from .._data.sample import learning_share
 from .._layers.anchors import ANCHOR_KINDS
 from .._layers.hidden import HiddenLayer
 from .._layers.layer import LearningSet
 from .._layers.registry import LEARNERS, Hidden, learner_of, make_layer
 from .._layers.robust import tail_weight
+from .._solvers.solve import Labeled
 from .._tuning import choice, graph_choice
 from .requirements import require_room
 from .spec import FitSpec, GraphSpec
@@ -29,6 +31,12 @@ _WORTH_FLOAT32 = 1e10
 _HEAVY, _SWAMPED = 1.3, 100.0
 # Sorting more columns than this, as of sparse counts of words, costs more than the choice.
 _WIDEST_ROBUST = 5_000
+# Fewer distinct labelled rows do not repay the learning of a layer.
+_ROWS_TO_LEARN = 2_000
+# In more columns, such as pixels or spectra, plain Laplace units lose to the smooth layers.
+_COLUMNS_FOR_LAPLACE = 200
+# A weaker ridge on a learned layer gains nothing, and costs passes or the use of float32.
+_LEAST_RIDGE_A_ROW = 5e-7
 
 
 def choose_layer(
@@ -71,28 +79,50 @@ def by_labels(
     spec: FitSpec, data: Surveyed, targets: Targets, C1: float | None
 ) -> tuple[HiddenLayer, float]:
     """The layer, and C1 if it is None, with the least held-out loss on the labelled sample."""
-    if given := spec.given_layer:
-        trials = [given]
-    else:
+    trials = [spec.given_layer] if spec.given_layer else []
+    if not trials:
         source = _learning_set(spec, data, targets)
-        options = list(product(_kinds(spec), _scalings(spec, source)))
-        width = min(spec.n_hidden, choice.TRIAL_WIDTH) if len(options) > 1 else spec.n_hidden
-        trials = [make_layer(source, hidden, scaling, width) for hidden, scaling in options]
-    layer = trials[0]
+        options = _options(spec, source, len(targets.labeled.sample))
+        # Learning is done once, at the full width. The other layers are cheap to make again.
+        narrow = min(spec.n_hidden, choice.TRIAL_WIDTH) if len(options) > 1 else spec.n_hidden
+        widths = [spec.n_hidden if learner_of(kind).reads_labels else narrow for kind, _ in options]
+        trials = [make_layer(source, *o, width) for o, width in zip(options, widths, strict=True)]
     if len(trials) == 1 and C1 is not None:
-        return layer, C1
-    narrow = [trial.narrowed(choice.TRIAL_WIDTH) for trial in trials]
-    rows, values, judge = fair_to(trials, targets).trial()
-    best = choice.best_trial(narrow, rows, values, judge)
-    if len(trials) > 1:
-        winner = narrow.index(best.layer)
-        layer, (hidden, scaling) = trials[winner], options[winner]
-        if width < spec.n_hidden:
-            layer = make_layer(source, hidden, scaling, spec.n_hidden)
+        return trials[0], C1
+    winner, ridge, rows = _contest(trials, targets)
+    layer = trials[winner]
+    if len(trials) > 1 and widths[winner] < spec.n_hidden:
+        layer = make_layer(source, *options[winner], spec.n_hidden)
     if C1 is None:
-        H = replace(layer, dtype="float64").matrix(rows.X[:500])
-        C1 = float(f"{best.ridge * choice.ridge_unit(H, rows):.3g}")
+        C1 = _ridge_for_all_rows(layer, ridge, rows, targets.labeled)
     return layer, C1
+
+
+def _ridge_for_all_rows(layer: HiddenLayer, ridge: float, rows: Block, labeled: Labeled) -> float:
+    """C1, from the relative `ridge` that did best on the trial's `rows`."""
+    C1 = ridge * choice.ridge_unit(replace(layer, dtype="float64").matrix(rows.X[:500]), rows)
+    if layer.units.reads_labels:
+        # Its finer units come into their own only with more rows than a trial has.
+        C1 *= (len(rows) / len(labeled.sample)) ** 0.5
+        C1 = max(C1, _LEAST_RIDGE_A_ROW * labeled.class_totals.sum())
+    return float(f"{C1:.3g}")
+
+
+def _contest(layers: list[HiddenLayer], targets: Targets) -> tuple[int, float, Block]:
+    """The position of the best layer, its ridge, and the rows that the layers were tried on."""
+    if any(layer.units.reads_labels for layer in layers):
+        # Rows that were read may fill up the trial, as they do the fit, but they do not judge it.
+        sample, read = targets.labeled.sample, learning_share(targets.labeled.sample)
+        labeled = replace(targets.labeled, sample=sample.take(np.argsort(read, kind="stable")))
+        rows, values, judge = replace(targets, labeled=labeled).trial()
+        counted = np.isin(rows.index, unread(targets.labeled).sample.index)
+        fair = targets.judge(rows, counted)
+    else:
+        rows, values, judge = targets.trial()
+        fair = judge
+    narrow = [layer.narrowed(choice.TRIAL_WIDTH) for layer in layers]
+    best = choice.best_trial(narrow, rows, values, judge, fair)
+    return narrow.index(best.layer), best.ridge, rows
 
 
 def fair_to(layers: list[HiddenLayer], targets: Targets) -> Targets:
@@ -144,6 +174,23 @@ def _without_labels(spec: FitSpec, data: Surveyed) -> HiddenLayer:
     return make_layer(source, kind, scalings[at], spec.n_hidden)
 
 
+def _options(spec: FitSpec, source: LearningSet, n_labels: int) -> list[tuple[Hidden, str | None]]:
+    """The layers to try by their labels. Those of Laplace units get one scaling, chosen by X."""
+    kinds, scalings, n_columns = _kinds(spec), _scalings(spec, source), len(source.moments.mean)
+    scaling = scalings[0]
+    if spec.scaling == "auto" and scaling is not None:
+        as_pixels = choice.columns_are_alike(source.moments) or n_columns > _WIDEST_ROBUST
+        scaling = "minmax" if as_pixels else "robust"
+    if spec.hidden == "learned":
+        return [("learned", scaling)]
+    options = list(product(kinds, scalings))
+    if len(kinds) > 1 and n_labels >= _ROWS_TO_LEARN:
+        options.append(("learned", scaling))
+    elif len(kinds) > 1 and n_columns <= _COLUMNS_FOR_LAPLACE:
+        options.append(("laplace", scaling))
+    return options
+
+
 def _kinds(spec: FitSpec) -> list[Hidden]:
     """The kinds of layer that the settings leave open."""
     kinds = [spec.hidden]
@@ -172,10 +219,12 @@ def _scalings(spec: FitSpec, source: LearningSet) -> list[str | None]:
 def _learning_set(spec: FitSpec, data: Surveyed, targets: Targets | None = None) -> LearningSet:
     """Without `targets`, a layer cannot read labels."""
     sample = targets.labeled.sample if targets else None
+    if sample is not None and (read := learning_share(sample)).any():
+        sample = sample.take(read)
     return LearningSet(
         data.survey.moments,
         data.label_free_sample(),
-        None if sample is None else sample.take(learning_share(sample)),
+        sample,
         data.seed,
         spec.activation,
         spec.unit_length,

@@ -62,6 +62,13 @@ class Targets:
         rows = standing_for(rows, totals.clip(_LEAST_SAY * totals.mean()))
         return rows, *choice.class_targets(rows, self.count)
 
+    def judge(self, rows: Block, counted: np.ndarray) -> choice.Judge:
+        """Like the judge of a `trial`, for the `counted` ones among its rows."""
+        some = rows.take(counted)
+        by_class = self.classes is not None
+        judge = choice.class_targets(some, self.count)[1] if by_class else choice.unexplained(some)
+        return lambda scores: judge(scores[counted])
+
 
 @dataclass(frozen=True)
 class Classification:

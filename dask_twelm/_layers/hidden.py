@@ -21,6 +21,7 @@ from .affine import AffineLayer
 from .foreign import ForeignLayer
 from .identity import IdentityLayer
 from .layer import Layer
+from .learned import LearnedLayer
 from .products import products
 from .scaling import Scaling
 
@@ -56,6 +57,15 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
     @property
     def n_features_in_(self) -> int:
         return len(self.encoding.kinds if self.encoding else self.scaling.scale)
+
+    @property
+    def feature_importances(self) -> np.ndarray | None:
+        """Each input column's share in what the units have learnt, if they have read labels."""
+        if not isinstance(self.units, LearnedLayer):
+            return None
+        if self.encoding is None:
+            return self.units.importances
+        return np.bincount(self.encoding.sources, self.units.importances, self.n_features_in_)
 
     def fit(self, X: Input = None, y: Input = None) -> Self:
         """Do nothing: the layer was learnt with its model."""
@@ -96,8 +106,9 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
 
     def product(self, X: Matrix, coef: np.ndarray) -> np.ndarray:
         """H·coefᵀ in float64 for some rows in memory, a tile at a time."""
+        units, coef = self.units.folded(coef)
         values, planes = np.empty((X.shape[0], len(coef))), coef.astype(self.dtype)
-        for span, tile in self.tiles(X):
+        for span, tile in replace(self, units=units).tiles(X):
             values[span] = products(planes, tile).T
         return values
 

@@ -53,6 +53,10 @@ class Layer(ABC):
         """A layer of about so many units, if this one is wider and has units to choose from."""
         return self
 
+    def folded(self, coef: np.ndarray) -> tuple[Layer, np.ndarray]:
+        """Units and planes that give the same H·coefᵀ, with less work if that can be."""
+        return self, coef
+
     @property
     def is_costly(self) -> bool:
         """Whether H is better kept between passes than made again, where there is room."""

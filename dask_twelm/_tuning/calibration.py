@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from .._data.block import Block
+from .._data.hashing import value_hashes
 from .._data.sample import held_out_share, standing_for, thin
 from .._solvers import newton
 from .._solvers.held_out import held_out_margins
@@ -19,15 +20,25 @@ _MOST_WORK = 8e10  # planes × rows × n_hidden²
 _REFIT_TOL = 1e-4
 
 
-def cross_fitted_margins(problem: Problem, solution: Solution) -> tuple[Block, np.ndarray]:
-    """Sample rows, weighted to stand for all, and their margins under planes fitted without."""
+def cross_fitted_margins(
+    problem: Problem, solution: Solution, read: Block | None = None
+) -> tuple[Block, np.ndarray]:
+    """Sample rows, weighted to stand for all, and their margins under planes fitted without.
+
+    Rows that the layer has `read` join any refit, which is otherwise unlike the real planes.
+    """
     data = problem.data
     affordable = _MOST_WORK / (len(solution.planes) * problem.layer.n_hidden**2)
     rows = thin(data.sample, int(np.clip(affordable, _ROWS / 2, _ROWS)))
     groups_are_whole = rows.groups is None or (data.complete and len(rows) == len(data.sample))
     if not groups_are_whole or solution.planes[0].active_gram is None:
         # The planes' Hessians are missing, or hold rows that would have to be left out too.
-        smaller = replace(problem, data=Labeled.of(rows, len(data.class_totals)))
+        fitted = rows
+        if read is not None:
+            if rows.groups is not None:
+                read = read.take(~np.isin(value_hashes(read.groups), value_hashes(rows.groups)))
+            fitted = Block.join([rows, thin(read, 3 * len(rows))])
+        smaller = replace(problem, data=Labeled.of(fitted, len(data.class_totals)))
         solution = solve(smaller, newton.newton, Monitor(_REFIT_TOL, newton.MAX_ITER))
     return standing_for(rows, data.class_totals), held_out_margins(solution, rows)
 

@@ -31,22 +31,37 @@ _VALUES_AT_ONCE = 2**20
 
 @dataclass(frozen=True)
 class Trial:
-    """How well a layer did at its best ridge, which is given relative to `ridge_unit`."""
+    """How well a layer did at its best ridge, which is given relative to `ridge_unit`.
+
+    `scores` are the rows' held-out predictions at that ridge.
+    """
 
     layer: HiddenLayer
     ridge: float
     loss: float
+    scores: np.ndarray
 
 
 Judge = Callable[[np.ndarray], float]
 
 
 def best_trial(
-    layers: Sequence[HiddenLayer], rows: Block, targets: np.ndarray, judge: Judge
+    layers: Sequence[HiddenLayer], rows: Block, targets: np.ndarray, judge: Judge, fair: Judge
 ) -> Trial:
-    """The best of some layers for ridge regression on `targets`; `judge` gives the loss."""
-    trials = map_threads(lambda layer: _try(layer, rows, targets, judge), layers)
-    return min(trials, key=lambda trial: round(trial.loss, 6))
+    """The best of some layers for ridge regression on `targets`; `judge` gives the loss.
+
+    A layer that has read labels meets the best of the others before the `fair` judge, which only
+    looks at rows that it has not read.
+    """
+
+    def trial_of(layer: HiddenLayer) -> Trial:
+        return _try(layer, rows, targets, fair if layer.units.reads_labels else judge)
+
+    trials = map_threads(trial_of, layers)
+    finalists = [trial for trial in trials if trial.layer.units.reads_labels]
+    if others := [trial for trial in trials if not trial.layer.units.reads_labels]:
+        finalists.insert(0, min(others, key=lambda trial: round(trial.loss, 6)))
+    return min(finalists, key=lambda trial: round(fair(trial.scores), 6))
 
 
 def class_targets(rows: Block, n_classes: int) -> tuple[np.ndarray, Judge]:
@@ -87,9 +102,11 @@ def ridge_unit(H: np.ndarray, rows: Block) -> float:
 def _try(layer: HiddenLayer, rows: Block, targets: np.ndarray, judge: Judge) -> Trial:
     H = replace(layer, dtype="float64").matrix(rows.X)
     ridges = RIDGES * ridge_unit(H, rows)
-    losses = np.array([judge(scores) for scores in held_out_ridge(H, rows, targets, ridges)])
-    best = int(losses.round(6).argmin())
-    return Trial(layer, float(RIDGES[best]), float(losses[best]))
+    trials = (
+        Trial(layer, float(ridge), judge(scores), scores)
+        for ridge, scores in zip(RIDGES, held_out_ridge(H, rows, targets, ridges), strict=True)
+    )
+    return min(trials, key=lambda trial: round(trial.loss, 6))
 
 
 def held_out_ridge(

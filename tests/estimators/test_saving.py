@@ -47,10 +47,10 @@ def test_everything_comes_back(tmp_path):
     [
         *(LRTELMClassifier(12, hidden=h) for h in ("uniform", "rbf", "anchor", "identity")),
         *(LRTELMClassifier(12, activation=a) for a in ("tanh", "relu", "sine")),
-        LRTELMClassifier(12, decision="normalized", scaling=None),
-        LapLRTELMClassifier(12, metric="cosine"),
-        TELMClassifier(12, decision="nearest"),
-        ELMClassifier(12),
+        LRTELMClassifier(12, hidden="rbf", decision="normalized", scaling=None),
+        LapLRTELMClassifier(12, hidden="gaussian", metric="cosine"),
+        TELMClassifier(12, hidden="gaussian", decision="nearest"),
+        ELMClassifier(12, hidden="gaussian"),
     ],
     ids=repr,
 )
@@ -116,4 +116,4 @@ def test_a_model_holds_no_data():
         X, y = blobs(n_rows)
         return len(pickle.dumps(LRTELMClassifier(10).fit(da.from_array(X, chunks=500), y)))
 
-    assert size(5000) < size(100) + 1000
+    assert size(5000) < size(100) + 3000

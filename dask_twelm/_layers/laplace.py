@@ -1,0 +1,121 @@
+"""Laplace units, exp(−‖p − c‖), between points p and centres c."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cholesky, lapack
+
+from .._data.block import spans
+from .._io.codec import stored
+from .._jit import compiled
+from .activations import activate
+from .products import read_only
+
+# ‖p‖² + ‖c‖² − 2p·c cancels for near pairs, and the root magnifies what is lost. Below this share
+# of the first two terms, the squared distance is summed from the differences instead.
+_NEAR = 1e-3
+# Units that the others reproduce to within this variance would only magnify rounding.
+_JITTER = 1e-4
+# The whitener is triangular, so a product in strips of this width skips most of its zeros.
+_STRIP = 128
+
+
+@stored("laplace_units")
+@dataclass(frozen=True, eq=False)
+class LaplaceUnits:
+    """`laplace(points, centers) @ whitening`, or without a `whitening` the plain units."""
+
+    centers: np.ndarray
+    whitening: np.ndarray | None
+
+    @classmethod
+    def around(cls, centers: np.ndarray) -> LaplaceUnits:
+        centers = centers.astype(np.float32)
+        return cls(centers, np.ascontiguousarray(whitener(centers), np.float32))
+
+    def __len__(self) -> int:
+        return len(self.centers)
+
+    def first(self, count: int) -> LaplaceUnits:
+        assert self.whitening is not None
+        return LaplaceUnits(self.centers[:count], self.whitening[:count, :count].copy())
+
+    def write(self, points: np.ndarray, tile: np.ndarray) -> None:
+        """Put the units into the first columns of a tile, of the same dtype as the points."""
+        self.write_whitened(laplace(points, self.centers.astype(tile.dtype, copy=False)), tile)
+
+    def write_whitened(self, plain: np.ndarray, tile: np.ndarray) -> None:
+        if self.whitening is None:
+            tile[:, : len(self)] = plain
+            return
+        for strip in spans(len(self), _STRIP):
+            whitening = self.whitening[: strip.stop, strip].astype(tile.dtype, copy=False)
+            np.matmul(plain[:, : strip.stop], whitening, out=tile[:, strip])
+
+    def folded(self, coef: np.ndarray) -> tuple[LaplaceUnits, np.ndarray]:
+        """The plain units, and planes with the whitening taken into their first coefficients."""
+        assert self.whitening is not None
+        ours, others = np.hsplit(coef, [len(self)])
+        return LaplaceUnits(self.centers, None), np.hstack([ours @ self.whitening.T, others])
+
+
+def distances(points: np.ndarray, centers: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """‖p − c‖ for each point and centre, in the dtype that they share; `out` is C-ordered.
+
+    It is fastest when the origin lies among the points.
+    """
+    out = np.matmul(points, centers.T, out=out)
+    _products_to_distances(read_only(points), read_only(centers), out)
+    return out
+
+
+def laplace(points: np.ndarray, centers: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """exp(−‖p − c‖), with the arguments of `distances`."""
+    out = distances(points, centers, out)
+    activate(np.negative(out, out=out), "exp")
+    return out
+
+
+def typical_distance(points: np.ndarray) -> float:
+    """The median distance between unequal points among the first few hundred, or else one."""
+    some = points[:500] - points[0]
+    apart = distances(some, some)
+    return float(np.median(apart[apart > 0])) if apart.any() else 1.0
+
+
+def whitener(centers: np.ndarray) -> np.ndarray:
+    """The upper triangular W for which `laplace(points, centers) @ W` are whitened units.
+
+    A ridge on their coefficients is the kernel's own norm. Each unit depends only on the centres up
+    to its own, so the first few are the whitened units of the first few centres.
+    """
+    centers = centers.astype(float)
+    kernel = laplace(centers, centers) + _JITTER * np.eye(len(centers))
+    return lapack.dtrtri(cholesky(kernel, check_finite=False))[0]
+
+
+@compiled(error_model="numpy", fastmath={"contract", "nnan", "reassoc"})
+def _products_to_distances(points: np.ndarray, centers: np.ndarray, out: np.ndarray) -> None:
+    real = out.dtype.type
+    lengths = np.zeros(len(centers), out.dtype)
+    for j in range(len(centers)):
+        for k in range(centers.shape[1]):
+            lengths[j] += centers[j, k] * centers[j, k]
+    for i in range(len(points)):
+        row, point, length, n_near = out[i], points[i], real(0), np.int32(0)
+        for k in range(len(point)):
+            length += point[k] * point[k]
+        for j in range(len(row)):
+            both = length + lengths[j]
+            square = both - real(2) * row[j]
+            near = square < real(_NEAR) * both
+            row[j] = real(-1) if near else np.sqrt(max(square, real(0)))
+            n_near += np.int32(near)
+        for j in range(len(row) if n_near else 0):
+            if row[j] < 0:
+                square = real(0)
+                for k in range(len(point)):
+                    square += (point[k] - centers[j, k]) * (point[k] - centers[j, k])
+                row[j] = np.sqrt(square)

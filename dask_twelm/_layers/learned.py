@@ -1,0 +1,115 @@
+"""The layer that reads labels: Laplace units in a learned metric, a constant, and chosen ramps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from .._io.codec import stored
+from .._threads import map_threads, one_core
+from .._types import Matrix
+from .examples import examples, rounded, scaled_columns
+from .laplace import LaplaceUnits
+from .layer import Layer, LayerLearner, LearningSet, TileWriter
+from .metric import Metric, learn_metric
+from .ramp_search import search_ramps
+from .ramps import Ramps
+from .scaling import Scaling
+
+_RAMP_SHARE = 0.5
+# More ramps than the rows can place would only fit their noise.
+_ROWS_A_RAMP = 10
+
+
+@stored("learned")
+@dataclass(frozen=True, eq=False)
+class LearnedLayer(Layer):
+    """The `laplace` units, a one, and the `ramps`. All of them read only these `columns` of z.
+
+    `importances` has a share for each column of z, and sums to one unless no column varies.
+    """
+
+    columns: np.ndarray
+    metric: Metric
+    laplace: LaplaceUnits
+    ramps: Ramps
+    importances: np.ndarray
+
+    @property
+    def n_hidden(self) -> int:
+        return len(self.laplace) + 1 + len(self.ramps)
+
+    @property
+    def reads_labels(self) -> bool:
+        return True
+
+    @property
+    def nbytes(self) -> int:
+        parts = (self, self.metric, self.laplace, self.ramps)
+        return sum(getattr(value, "nbytes", 0) for part in parts for value in vars(part).values())
+
+    def __call__(self, z: np.ndarray) -> np.ndarray:
+        H = np.empty((len(z), self.n_hidden))
+        self._write(z[:, self.columns], H)
+        return H
+
+    def points(self, scaling: Scaling, X: Matrix) -> np.ndarray:
+        """Where some unscaled rows lie in the metric, in float32."""
+        return self.metric(scaled_columns(scaling, X, self.columns))
+
+    def writer(self, scaling: Scaling, X: Matrix, dtype: str) -> TileWriter:
+        return lambda rows, tile: self._write(scaled_columns(scaling, rows, self.columns), tile)
+
+    def keeps_sparse(self, X: Matrix) -> bool:
+        return sparse.issparse(X)
+
+    def narrowed(self, n_hidden: int) -> LearnedLayer:
+        if n_hidden >= self.n_hidden:
+            return self
+        ramps = self.ramps.first(int(_RAMP_SHARE * (n_hidden - 1)))
+        return replace(self, laplace=self.laplace.first(n_hidden - 1 - len(ramps)), ramps=ramps)
+
+    def folded(self, coef: np.ndarray) -> tuple[Layer, np.ndarray]:
+        laplace, coef = self.laplace.folded(coef)
+        return replace(self, laplace=laplace), coef
+
+    def _write(self, z: np.ndarray, tile: np.ndarray) -> None:
+        z = z.astype(tile.dtype, copy=False)
+        self.laplace.write(self.metric(z, tile.dtype), tile)
+        tile[:, len(self.laplace)] = 1
+        self.ramps.write(z, tile)
+
+
+def _learn(data: LearningSet, scaling: Scaling, n_hidden: int) -> LearnedLayer:
+    assert data.labeled is not None
+    with one_core():
+        columns, rows = examples(data.labeled, scaling, data.seed)
+    jobs: list[partial[tuple]] = [
+        partial(learn_metric, rows, data.seed),
+        partial(
+            search_ramps, rows, min(int(_RAMP_SHARE * (n_hidden - 1)), len(rows) // _ROWS_A_RAMP)
+        ),
+    ]
+    (metric, relevance), (ramps, gains) = map_threads(_on_one_core, jobs)
+    centers = scaled_columns(scaling, data.rows.X[: max(n_hidden - 1 - len(ramps), 1)], columns)
+    with one_core():
+        laplace = LaplaceUnits.around(metric(rounded(centers))).first(n_hidden - 1 - len(ramps))
+    importances = np.zeros(len(data.moments.mean))
+    importances[columns] = _shares(_shares(relevance) + _shares(gains))
+    return LearnedLayer(columns, metric, laplace, ramps, importances)
+
+
+def _on_one_core(job: partial[tuple]) -> tuple:
+    """The number of BLAS threads changes the rounding, which the learning would magnify."""
+    with one_core():
+        return job()
+
+
+def _shares(values: np.ndarray) -> np.ndarray:
+    return values / (values.sum() or 1.0)
+
+
+LEARNED = LayerLearner(_learn, reads_labels=True)
