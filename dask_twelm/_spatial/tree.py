@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from .._data.hashing import mix, row_hashes
+from .._io.codec import stored
+from .._jit import compiled
 
 # A rough direction is enough, and lets trees with different seeds cut in different places.
 _SAMPLE_ROWS, _POWER_STEPS = 256, 3
 _FASTMATH = {"contract", "reassoc"}
 
 
+@stored("tree")
 @dataclass(frozen=True, eq=False)
 class Tree:
     """Node k sends a point z to `children[k, 1]` if z·`directions[k]` > `thresholds[k]`.
@@ -39,7 +41,31 @@ class Tree:
         """
         points = _plain(points)
         order = np.argsort(mix(row_hashes(points) if keys is None else keys, seed))
-        return cls(*_grow(points, order, leaf_rows))
+        directions: list[np.ndarray] = []
+        thresholds: list[float] = []
+        # The first entry takes the root; node k's children follow at 2k + 1 and 2k + 2.
+        children, n_leaves, pending = [0], 0, [(order, 0)]
+        while pending:
+            rows, place = pending.pop()
+            direction, threshold = np.empty((1, points.shape[1]), np.float32), np.inf
+            if len(rows) > leaf_rows and _leading_direction(points, rows, direction[0]):
+                values = _projections(points, rows, direction)
+                # Each side gets whole leaves, so that all leaves end up about as large.
+                parts = -(-len(rows) // leaf_rows)
+                threshold = _cut(values, len(rows) * (parts // 2) // parts)
+            if threshold == np.inf:
+                children[place], n_leaves = ~n_leaves, n_leaves + 1
+                continue
+            children[place], above = len(directions), values > threshold
+            pending += [(rows[above], len(children) + 1), (rows[~above], len(children))]
+            directions.append(direction[0])
+            thresholds.append(threshold)
+            children += [0, 0]
+        return cls(
+            np.array(directions, np.float32).reshape(-1, points.shape[1]),
+            np.array(thresholds, float),
+            np.array(children[1:], np.int32).reshape(-1, 2),
+        )
 
     @property
     def n_leaves(self) -> int:
@@ -80,7 +106,7 @@ def _plain(points: np.ndarray) -> np.ndarray:
     return np.require(points, np.float32, ["C", "W"])
 
 
-@numba.njit(nogil=True, cache=True, fastmath=_FASTMATH)
+@compiled(fastmath=_FASTMATH)
 def _project(points: np.ndarray, i: int, directions: np.ndarray, node: int) -> float:
     # Products of float32 values are exact in float64, so the order of the sum hardly matters.
     total = 0.0
@@ -89,7 +115,15 @@ def _project(points: np.ndarray, i: int, directions: np.ndarray, node: int) -> f
     return total
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
+def _projections(points: np.ndarray, rows: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    values = np.empty(len(rows))
+    for i in range(len(rows)):
+        values[i] = _project(points, rows[i], direction, 0)
+    return values
+
+
+@compiled()
 def _route(
     points: np.ndarray, directions: np.ndarray, thresholds: np.ndarray, children: np.ndarray
 ) -> np.ndarray:
@@ -102,7 +136,7 @@ def _route(
     return leaves
 
 
-@numba.njit(nogil=True, cache=True, fastmath=_FASTMATH)
+@compiled(fastmath=_FASTMATH)
 def _leading_direction(points: np.ndarray, rows: np.ndarray, out: np.ndarray) -> bool:
     """Power steps on the first rows, from the line between two. False if all rows are equal."""
     n_columns, size = points.shape[1], min(len(rows), _SAMPLE_ROWS)
@@ -119,7 +153,8 @@ def _leading_direction(points: np.ndarray, rows: np.ndarray, out: np.ndarray) ->
     for row in rows[:size]:
         for j in range(n_columns):
             mean[j] += points[row, j]
-    mean /= size
+    for j in range(n_columns):
+        mean[j] /= size
     for _ in range(_POWER_STEPS):
         image, square = np.zeros(n_columns), 0.0
         for row in rows[:size]:
@@ -132,62 +167,21 @@ def _leading_direction(points: np.ndarray, rows: np.ndarray, out: np.ndarray) ->
             square += image[j] ** 2
         if square == 0:
             break
-        direction, length = image, square
-        direction /= np.sqrt(length)
-        length = 1.0
+        for j in range(n_columns):
+            direction[j], length = image[j] / np.sqrt(square), 1.0
     for j in range(n_columns):
         out[j] = direction[j] / np.sqrt(length)
     return True
 
 
-@numba.njit(nogil=True, cache=True)
 def _cut(values: np.ndarray, n_below: int) -> float:
     """The middle of the gap between values that leaves nearest `n_below` of them below it.
 
     It is infinite if there is no gap.
     """
     pivot = np.partition(values, n_below)[n_below]
-    smaller, larger, n_smaller, n_larger = -np.inf, np.inf, 0, 0
-    for value in values:
-        if value < pivot:
-            smaller, n_smaller = max(smaller, value), n_smaller + 1
-        elif value > pivot:
-            larger, n_larger = min(larger, value), n_larger + 1
-    below_is_nearer = n_below - n_smaller <= len(values) - n_larger - n_below
-    return (pivot + (smaller if n_smaller and (below_is_nearer or not n_larger) else larger)) / 2
-
-
-@numba.njit(nogil=True, cache=True)
-def _grow(
-    points: np.ndarray, order: np.ndarray, leaf_rows: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    room = 2 * len(points) // leaf_rows + 1
-    directions = np.empty((room, points.shape[1]), np.float32)
-    thresholds, children = np.empty(room), np.empty((room, 2), np.int32)
-    n_nodes = n_leaves = 0
-    # A span of `order`, then the node and the side that it hangs from.
-    pending = [(0, len(points), -1, 0)]
-    while pending:
-        start, stop, parent, side = pending.pop()
-        if n_nodes == len(children):
-            directions = np.concatenate((directions, directions))
-            thresholds = np.concatenate((thresholds, thresholds))
-            children = np.concatenate((children, children))
-        rows, child = order[start:stop], ~n_leaves
-        if len(rows) > leaf_rows and _leading_direction(points, rows, directions[n_nodes]):
-            values = np.array([_project(points, row, directions, n_nodes) for row in rows])
-            # Each side gets whole leaves, so that all leaves end up about as large.
-            parts = -(-len(rows) // leaf_rows)
-            thresholds[n_nodes] = _cut(values, len(rows) * (parts // 2) // parts)
-            below, above = rows[values <= thresholds[n_nodes]], rows[values > thresholds[n_nodes]]
-            if len(above):
-                for k, row in enumerate(np.concatenate((below, above))):
-                    rows[k] = row
-                child, middle = n_nodes, start + len(below)
-                pending.append((middle, stop, child, 1))
-                pending.append((start, middle, child, 0))
-                n_nodes += 1
-        n_leaves += child < 0
-        if parent >= 0:
-            children[parent, side] = child
-    return directions[:n_nodes].copy(), thresholds[:n_nodes].copy(), children[:n_nodes].copy()
+    smaller, larger = values[values < pivot], values[values > pivot]
+    below_is_nearer = n_below - len(smaller) <= len(values) - len(larger) - n_below
+    if len(smaller) and (below_is_nearer or not len(larger)):
+        return (pivot + smaller.max()) / 2
+    return (pivot + larger.min(initial=np.inf)) / 2
