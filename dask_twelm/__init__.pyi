@@ -5,6 +5,7 @@ from ._estimators.graph_family import LapLELMClassifier as LapLELMClassifier
 from ._estimators.graph_family import LapTELMClassifier as LapTELMClassifier
 from ._estimators.graph_family import SSELMClassifier as SSELMClassifier
 from ._estimators.lelm import LELMClassifier as LELMClassifier
+from ._estimators.local import LocalLRTELMClassifier as LocalLRTELMClassifier
 from ._estimators.lrtelm import LRTELMClassifier as LRTELMClassifier
 from ._estimators.lrtelm_cv import LRTELMClassifierCV as LRTELMClassifierCV
 from ._estimators.manifold import LapLRTELMClassifier as LapLRTELMClassifier

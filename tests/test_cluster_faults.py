@@ -23,6 +23,7 @@ import dask_twelm
 from dask_twelm import LRTELMClassifier, read_zarr, write_zarr
 from dask_twelm._passes.runner import Runner
 
+from .cells.problems import chessboard, local
 from .conftest import loopback_cluster
 
 X = np.random.default_rng(0).normal(size=(4000, 5))
@@ -155,6 +156,17 @@ def test_a_worker_killed_in_any_phase_changes_nothing(
     assert (tmp_path / "killed").exists()
     assert_undisturbed(model, y)
     eventually(lambda: not expendable.cluster.scheduler.tasks)
+
+
+@pytest.mark.parametrize("phase", ["group", "cells"])
+def test_a_worker_killed_among_the_cells_changes_nothing(expendable, tmp_path, monkeypatch, phase):
+    monkeypatch.setattr("dask_twelm._cells.growth._BRANCH_ROWS", 500)
+    rows, labels = chessboard(3000)
+    expendable.register_plugin(Crash(phase, 2, tmp_path / "killed"))
+    model = local().fit(da.from_array(rows, 500), labels)
+    assert (tmp_path / "killed").exists()
+    expected = local().fit(rows, labels).decision_function(rows)
+    assert_allclose(model.decision_function(rows), expected, atol=1e-4)
 
 
 def test_a_task_that_kills_every_worker_is_explained(expendable, monkeypatch):

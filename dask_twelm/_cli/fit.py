@@ -18,6 +18,7 @@ from .info import describe_model
 
 _ESTIMATORS = {
     "lrtelm": "LRTELMClassifier",
+    "local-lrtelm": "LocalLRTELMClassifier",
     "lrtelm-cv": "LRTELMClassifierCV",
     "lap-lrtelm": "LapLRTELMClassifier",
     "lap-lrtelm-cv": "LapLRTELMClassifierCV",

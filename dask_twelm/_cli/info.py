@@ -22,6 +22,8 @@ _FITTED = (
     "n_iter_",
     "n_passes_",
     "graph_recall_",
+    "n_cells_",
+    "shrinkage_",
 )
 
 
@@ -50,7 +52,7 @@ def describe_model(model: BaseEstimator) -> dict[str, object]:
     }
     return {
         "estimator": type(model).__name__,
-        "n_hidden": model.coef_.shape[-1],
+        "n_hidden": model.hidden_layer_.n_hidden,
         **{name: value for name, value in fitted.items() if value is not None},
         "parameters": changed,
     }

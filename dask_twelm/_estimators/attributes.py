@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._fitting.result import FitResult, SearchResult
 
 SOMETIMES_ABSENT = ("feature_names_in_", "class_offsets_", "feature_importances_")
 """Attributes that one fit of an estimator may give and the next may not."""
+
+_OF_A_WHOLE_MODEL = (
+    *("classes_", "n_features_in_", "n_iter_", "n_passes_", "calibration_", *SOMETIMES_ABSENT),
+)
 
 OF_A_SEARCH = ("cv_results_", "best_index_", "best_params_", "best_score_", "n_splits_")
 
@@ -39,6 +45,20 @@ def fitted_attributes(result: FitResult) -> dict[str, object]:
         found |= {"C3_": graph.C3, "graph_recall_": graph.recall}
         found |= {"n_unlabeled_": graph.n_unlabeled, "unlabeled_": graph.markers}
     return found | (_of_a_search(result.search) if result.search else {})
+
+
+def local_attributes(result: FitResult) -> dict[str, object]:
+    """Those of a model with cells, which leaves the layer and the planes to its global model."""
+    local = result.local
+    assert local is not None
+    whole = fitted_attributes(replace(result, calibration=local.calibration or result.calibration))
+    return {name: whole[name] for name in _OF_A_WHOLE_MODEL if name in whole} | {
+        "cell_rows_": local.cell_rows,
+        "n_partitions_": local.n_partitions,
+        "corrector_": local.corrector,
+        "shrinkage_": local.corrector.shrinkage if local.corrector else 0.0,
+        "n_cells_": local.corrector.cells.count if local.corrector else 0,
+    }
 
 
 def _of_a_search(search: SearchResult) -> dict[str, object]:

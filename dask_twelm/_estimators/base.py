@@ -125,11 +125,15 @@ class Model(BaseEstimator):
         fill: object = np.nan,
     ) -> Column:
         """`function` of the rows, lazily for lazy ones."""
-        size = self.hidden_layer_.__sizeof__()
+        size = self._nbytes()
         return map_rows(name, table, function, self.missing, dtype, width, fill=fill, carries=size)
 
     def _scoring_spec(self) -> FitSpec:
         return replace(self._spec(), search=None, checkpoint=None)
+
+    def _nbytes(self) -> int:
+        """About how much travels to a worker that predicts."""
+        return self.hidden_layer_.__sizeof__()
 
     @contextmanager
     def _rows_to_score(self, X: Input, y: Input, sample_weight: Input) -> Iterator[Rows]:

@@ -10,7 +10,7 @@ import dask_twelm
 
 from .._fitting.released import AS_RELEASED
 from .._io.archive import read_archive, write_archive
-from .._io.codec import NEWEST_FORMAT, decode, encode
+from .._io.codec import NEWEST_FORMAT, Codec, decode, encode, register
 from .._types import Place, StorageOptions
 from .attributes import OF_A_SEARCH
 
@@ -29,7 +29,7 @@ def save(model: BaseEstimator, path: Place, storage_options: StorageOptions) -> 
         raise ValueError(f"{name} is not one of this library's classes. Save it with pickle.")
     # A checkpoint's URL may hold credentials, and has done its job.
     settings = {k: None if k == "checkpoint" else v for k, v in model.get_params(False).items()}
-    fitted = {k: v for k, v in vars(model).items() if k.endswith("_") and not k.startswith("_")}
+    fitted = _fitted(model)
     oldest = 1 if fitted.keys() <= _IN_FORMAT_1 else 2
     version, values, arrays = encode(settings | fitted, oldest)
     header = {
@@ -57,3 +57,21 @@ def load(path: Place, *, storage_options: StorageOptions = None) -> Any:
             f"This {header['class']} file is damaged, or needs a newer dask-twelm: {error!r}"
         ) from None
     return model
+
+
+def store_as_part(tag: str, estimator: type[BaseEstimator]) -> None:
+    """Let a fitted model of this class be an attribute of another that is saved."""
+
+    def describe(model: BaseEstimator) -> dict[str, object]:
+        return {"params": model.get_params(deep=False), "fitted": _fitted(model)}
+
+    def restore(params: dict[str, object], fitted: dict[str, object]) -> BaseEstimator:
+        model = estimator(**params)
+        vars(model).update(fitted)
+        return model
+
+    register(Codec(tag, estimator, describe, restore))
+
+
+def _fitted(model: BaseEstimator) -> dict[str, object]:
+    return {k: v for k, v in vars(model).items() if k.endswith("_") and not k.startswith("_")}

@@ -9,6 +9,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from dask.utils import parse_bytes
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer_names
 
@@ -42,6 +43,20 @@ def several(rule: Rule) -> Rule:
 
 def _is_number(value: Any, kind: Any = Real) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _within(low: int, high: int) -> Rule:
+    return (
+        f"an integer from {low} to {high}",
+        lambda v: _is_number(v, Integral) and low <= v <= high,
+    )
+
+
+def _is_size(value: object) -> bool:
+    try:
+        return (isinstance(value, str) or _is_number(value)) and parse_bytes(str(value)) > 0
+    except (ValueError, OverflowError):
+        return False
 
 
 POSITIVE: Rule = "a positive number", lambda v: _is_number(v) and v > 0
@@ -89,6 +104,9 @@ RULES: dict[str, Rule] = {
     "warm_start": FLAG,
     "checkpoint": either(("a path", lambda v: isinstance(v, str | os.PathLike)), NONE),
     "verbose": ("a flag", lambda v: isinstance(v, Integral | np.bool_)),
+    "cell_rows": either(AUTO, _within(2, 4_096)),
+    "n_partitions": either(AUTO, _within(1, 64)),
+    "max_model_size": ('a positive number of bytes, or a size such as "256MB"', _is_size),
     "C3": either(AUTO, NOT_NEGATIVE),
     "n_neighbors": COUNT,
     "metric": one_of(*METRICS),

@@ -25,33 +25,45 @@ _MOST_SCORES = 2**19
 def calibrate(spec: FitSpec, solved: Solved, progress: Progress) -> Calibration | None:
     if solved.to_calibrate is None:
         return None
-    problem, solution = solved.to_calibrate
-    data, read = problem.data, None
-    if solved.layer.units.reads_labels:
-        data = unread(problem.data)
-        read = problem.data.sample.take(~np.isin(problem.data.sample.index, data.sample.index))
     factors, offsets = {}, {}
     with progress.phase("calibration"):
-        rows, margins = cross_fitted_margins(
-            replace(problem, data=data, layer=solved.layer), solution, read
-        )
+        data, rows, margins = held_out_rows(solved, solved.layer.units.reads_labels)
         rules = {rule: plane_scales(solved.coef, rule) for rule in ("raw", "normalized")}
         for rule, scales in rules.items():
             factors[rule] = sharpness(class_scores(margins * scales), rows)[0]
         # Offsets change what is predicted, so a model with explicit settings stays the paper's.
         if spec.hidden != "auto" and spec.C1 != "auto":
             return Calibration(factors)
-        rows, margins = _with_more_common_rows(solved, data, rows, margins)
-        n_distinct = len(data.sample) * data.class_totals.sum() / data.sample.weight.sum()
+        rows, margins = with_more_common_rows(solved, data, rows, margins)
         for rule, scales in rules.items():
-            scores = class_scores(margins * scales)
-            if (free := classes_to_offset(scores, rows, factors[rule])).any():
-                found = fit_offsets(scores, rows, n_distinct, factors[rule], free)
+            if found := with_offsets(class_scores(margins * scales), rows, data, factors[rule]):
                 factors[rule], offsets[rule] = found
     return Calibration(factors, offsets or None)
 
 
-def _with_more_common_rows(
+def held_out_rows(solved: Solved, only_unread: bool) -> tuple[Labeled, Block, np.ndarray]:
+    """The data that may judge the planes, some of its rows, and their cross-fitted margins."""
+    assert solved.to_calibrate is not None
+    problem, solution = solved.to_calibrate
+    data, read = problem.data, None
+    if only_unread:
+        data = unread(problem.data)
+        read = problem.data.sample.take(~np.isin(problem.data.sample.index, data.sample.index))
+    problem = replace(problem, data=data, layer=solved.layer)
+    return data, *cross_fitted_margins(problem, solution, read)
+
+
+def with_offsets(
+    scores: np.ndarray, rows: Block, data: Labeled, factor: float
+) -> tuple[float, np.ndarray] | None:
+    """Another factor, and offsets, if some classes need them."""
+    if not (free := classes_to_offset(scores, rows, factor)).any():
+        return None
+    n_distinct = len(data.sample) * data.class_totals.sum() / data.sample.weight.sum()
+    return fit_offsets(scores, rows, n_distinct, factor, free)
+
+
+def with_more_common_rows(
     solved: Solved, data: Labeled, rows: Block, margins: np.ndarray
 ) -> tuple[Block, np.ndarray]:
     """A rare class competes with the tails of the common ones, which only many rows can show."""

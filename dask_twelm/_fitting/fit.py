@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .calibration import calibrate
+from .cells import correct_in_cells, for_global_planes
 from .design import choose_design
 from .graph import Graph, spread_labels
 from .layer_choice import choose_layer
@@ -39,8 +40,11 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
             design = search_design(spec, spec.search, data, targets, layer, graph)
         else:
             design = choose_design(spec, targets, layer, C1, graph)
-        solved = design.method.solve(spec, data, targets, design)
+        fitted_to = for_global_planes(spec, data, targets, layer) if spec.cells else targets
+        solved = design.method.solve(spec, data, fitted_to, design)
         calibration = calibrate(spec, solved, runner.progress)
+        # The local models go on: one regroup of the rows, and a small fit in every cell.
+        local = correct_in_cells(spec, data, targets, solved) if spec.cells else None
 
     penalty, recall = design.penalty, design.graph_recall
     return FitResult(
@@ -54,4 +58,5 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
         calibration=calibration,
         graph=GraphResult(penalty.C3, recall, data.n_unlabeled, data.markers) if graph else None,
         search=design.search,
+        local=local,
     )

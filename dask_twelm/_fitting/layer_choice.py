@@ -125,6 +125,17 @@ def _contest(layers: list[HiddenLayer], targets: Targets) -> tuple[int, float, B
     return narrow.index(best.layer), best.ridge, rows
 
 
+def layer_with_metric(
+    spec: FitSpec, data: Surveyed, targets: Targets, layer: HiddenLayer
+) -> HiddenLayer:
+    """This layer if it is a learned one, or else a learned one with next to no units."""
+    if layer.kind == "learned":
+        return layer
+    spec = replace(spec, hidden="learned", activation="sigmoid")
+    source = _learning_set(spec, data, targets)
+    return make_layer(source, *_options(spec, source, len(targets.labeled.sample))[0], 2)
+
+
 def fair_to(layers: list[HiddenLayer], targets: Targets) -> Targets:
     """The targets, with a sample that none of the layers has learnt from."""
     if not any(layer.units.reads_labels for layer in layers):

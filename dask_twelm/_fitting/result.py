@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._cells.corrector import Corrector
+from .._io.codec import stored
 from .._layers.hidden import HiddenLayer
 from .._solvers.objective import Penalty
 from .._solvers.ridge import NormalEquations
@@ -53,6 +55,7 @@ class Solved:
     to_calibrate: tuple[Problem, Solution] | None = None
 
 
+@stored("calibration")
 @dataclass(frozen=True)
 class Calibration:
     """Probabilities are softmax(factor·(scores + offsets)). Both are given by decision rule."""
@@ -69,9 +72,20 @@ class GraphResult:
     markers: list[Label]
 
 
+@stored("local")
+@dataclass(frozen=True)
+class LocalResult:
+    """Where cells do not help there is no `corrector`, and the global calibration holds."""
+
+    cell_rows: int
+    n_partitions: int
+    corrector: Corrector | None = None
+    calibration: Calibration | None = None
+
+
 @dataclass(frozen=True)
 class FitResult:
-    """A fitted model. It holds nothing that grows with the rows; what does not apply is None."""
+    """A fitted model. Its size is bounded, however many the rows; what does not apply is None."""
 
     layer: HiddenLayer
     coef: np.ndarray
@@ -83,3 +97,4 @@ class FitResult:
     calibration: Calibration | None = None
     graph: GraphResult | None = None
     search: SearchResult | None = None
+    local: LocalResult | None = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
+from .._cells.corrector import Corrector
 from .._layers.hidden import HiddenLayer
 from .._types import Matrix
 
@@ -19,6 +20,7 @@ class Scorer:
     planes: np.ndarray
     nearest: bool = False
     offsets: np.ndarray | float = 0.0
+    corrector: Corrector | None = None
 
     @classmethod
     def of(
@@ -29,6 +31,8 @@ class Scorer:
 
     def scores(self, X: Matrix) -> np.ndarray:
         scores = class_scores(self.layer.product(X, self.planes)) + self.offsets
+        if self.corrector:
+            scores += self.corrector(X)
         return -abs(scores) if self.nearest else scores
 
     def codes(self, X: Matrix) -> np.ndarray:
@@ -46,7 +50,7 @@ class Scorer:
         return softmax(factor * scores, axis=1) if len(scores) else scores
 
     def __sizeof__(self) -> int:
-        return self.layer.__sizeof__()
+        return self.layer.__sizeof__() + (self.corrector.__sizeof__() if self.corrector else 0)
 
 
 def class_scores(margins: np.ndarray) -> np.ndarray:

@@ -57,6 +57,15 @@ class GraphSpec:
 
 
 @dataclass(frozen=True)
+class CellSpec:
+    """The cells in which the planes are corrected."""
+
+    cell_rows: int | Literal["auto"]
+    n_partitions: int | Literal["auto"]
+    max_model_size: int | str
+
+
+@dataclass(frozen=True)
 class WarmStart:
     """What is kept of an earlier fit."""
 
@@ -92,6 +101,7 @@ class FitSpec:
     checkpoint: Place | None = None
     graph: GraphSpec | None = None
     search: SearchSpec | None = None
+    cells: CellSpec | None = None
     warm: WarmStart | None = None
 
     @property

@@ -72,7 +72,7 @@ def _tanh32(values: np.ndarray) -> None:
 
 
 @compiled(**_OPTIONS)
-def _exp32(values: np.ndarray) -> None:
+def exp32(values: np.ndarray) -> None:
     for i in range(len(values)):
         values[i] = _exp(values[i])
 
@@ -93,7 +93,7 @@ def _tanh(tile: np.ndarray) -> None:
 
 def _exponential(tile: np.ndarray) -> None:
     if tile.dtype == f32:
-        _exp32(tile.reshape(-1))
+        exp32(tile.reshape(-1))
     else:
         np.exp(np.clip(tile, -_CUTOFF, _CUTOFF, out=tile), out=tile)
 

@@ -1,0 +1,144 @@
+"""Twin machines that are corrected in cells."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal, Self
+
+from numpy.typing import DTypeLike
+
+from .._cells.corrector import Corrector
+from .._fitting.result import FitResult
+from .._fitting.scores import Scorer
+from .._fitting.spec import CellSpec, FitSpec, Weight
+from .._fitting.tasks import ClassWeight
+from .._layers.activations import Activation
+from .._layers.hidden import HiddenLayer
+from .._layers.registry import Hidden
+from .._types import CategoricalFeatures, Label, Place, Seed
+from .attributes import SOMETIMES_ABSENT, local_attributes
+from .classifier import Classifier
+from .lrtelm import LRTELMClassifier
+from .saving import store_as_part
+
+store_as_part("lrtelm_classifier", LRTELMClassifier)
+
+
+class LocalLRTELMClassifier(Classifier):
+    """A global `LRTELMClassifier`, corrected by a small twin machine in each cell of rows.
+
+    Its capacity grows with the rows, at a cost that stays linear in them. The rows are cut into
+    cells in a learned metric. In each cell, every plane's global score g gets a correction φ·b,
+    in Laplace units on the cell's own rows, that minimises
+
+        ½ Σ_own (g + φ·b)² + (C2/2) Σ_other (1 + g + φ·b)₊² + (λ/2)‖b‖²
+
+    The corrections of a few partitions are averaged, and shrunk as far as held-out rows ask. The
+    fitted model holds the training rows in that metric, so treat it as you treat the data.
+
+    Parameters
+    ----------
+    n_hidden : int, default=1000
+        The number of the global model's units.
+    cell_rows : int or "auto", default="auto"
+        The most distinct rows in a cell, from 2 to 4,096. "auto" takes a few hundred, and more
+        where `max_model_size` cannot give each row a unit.
+    n_partitions : int or "auto", default="auto"
+        In how many ways the rows are cut into cells, at most 64. "auto" takes from one to four.
+    max_model_size : int or str, default="256MB"
+        A bound on the fitted model, in bytes. To keep it, cells get fewer units than rows.
+    hidden, activation, scaling, C1, tol, max_iter, dtype
+        For the global model; see `LRTELMClassifier`. The cells use its metric if its layer is
+        "learned", and otherwise learn their own.
+    C2, class_weight, time_column, categorical_features, missing, missing_label
+        As in `LRTELMClassifier`, for the cells too.
+    random_state, checkpoint, verbose
+        Likewise.
+
+    Attributes
+    ----------
+    global_model_ : LRTELMClassifier
+        The fitted model without the corrections. Of more than 100,000 rows it is fitted to a
+        sample of that size, or of 100 rows a unit if that is more; the cells see all rows.
+    shrinkage_ : float
+        The factor on the corrections, from 0 to 1. At 0 they did not help, and none is kept.
+    cell_rows_, n_partitions_ : int
+        The values that were used.
+    n_cells_ : int
+        The number of cells that are kept, in all partitions together.
+    calibration_, class_offsets_ : dict
+        As in `LRTELMClassifier`, for the corrected scores and the rule "raw".
+    classes_, n_features_in_, feature_names_in_, feature_importances_, n_iter_, n_passes_
+        As in `LRTELMClassifier`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dask_twelm import LocalLRTELMClassifier
+    >>> X = np.random.default_rng(0).random((6000, 2))
+    >>> y = (12 * X).astype(int).sum(axis=1) % 2  # a chessboard
+    >>> model = LocalLRTELMClassifier(50, random_state=0).fit(X[:5000], y[:5000])
+    >>> model.score(X[5000:], y[5000:]) > 0.85 > model.global_model_.score(X[5000:], y[5000:])
+    True
+    """
+
+    global_model_: LRTELMClassifier
+    corrector_: Corrector | None
+
+    def __init__(
+        self,
+        n_hidden: int = 1000,
+        *,
+        cell_rows: int | Literal["auto"] = "auto",
+        n_partitions: int | Literal["auto"] = "auto",
+        max_model_size: int | str = "256MB",
+        hidden: Hidden = "auto",
+        activation: Activation = "sigmoid",
+        scaling: str | None = "auto",
+        C1: Weight = "auto",
+        C2: float = 1.0,
+        tol: float = 1e-4,
+        max_iter: int | None = None,
+        dtype: DTypeLike = "auto",
+        class_weight: ClassWeight = None,
+        time_column: str | int | None = None,
+        random_state: Seed = None,
+        categorical_features: CategoricalFeatures = "from_dtype",
+        missing: str = "auto",
+        missing_label: Label = None,
+        checkpoint: Place | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._store(locals())
+
+    @property
+    def hidden_layer_(self) -> HiddenLayer:  # type: ignore[override]
+        """The global model's. There is no `coef_`, since planes alone do not give the scores."""
+        return self.global_model_.hidden_layer_
+
+    def _global(self) -> LRTELMClassifier:
+        """An unfitted global model, with those of the parameters that it knows."""
+        known = LRTELMClassifier._defaults().keys() & vars(self).keys()
+        return LRTELMClassifier(**{name: vars(self)[name] for name in known})
+
+    def _spec(self) -> FitSpec:
+        identity = {"estimator": type(self).__name__, "parameters": self.get_params(deep=False)}
+        return replace(self._global()._spec(), cells=self._make(CellSpec), **identity)
+
+    def _keep(self, result: FitResult) -> Self:
+        for name in SOMETIMES_ABSENT:
+            self.__dict__.pop(name, None)
+        # A checkpoint's URL may hold credentials, and belongs to this model's fit.
+        self.global_model_ = self._global().set_params(checkpoint=None)._keep(result)
+        self.__dict__.update(local_attributes(result))
+        return self
+
+    def _scorer(self) -> Scorer:
+        offsets = getattr(self, "class_offsets_", {}).get("raw", 0.0)
+        return replace(self.global_model_._scorer(), offsets=offsets, corrector=self.corrector_)
+
+    def _nbytes(self) -> int:
+        return self._scorer().__sizeof__()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "global_model_")

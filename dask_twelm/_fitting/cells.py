@@ -1,0 +1,144 @@
+"""Correct the global planes in cells, as far as held-out rows bear the corrections out."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from dask.utils import format_bytes, parse_bytes
+
+from .._cells.branch import Recipe
+from .._cells.corrector import Corrector, Space
+from .._cells.growth import grow_cells
+from .._data.block import Block
+from .._data.hashing import draw
+from .._layers.hidden import HiddenLayer
+from .._layers.learned import LearnedLayer
+from .._solvers.solve import Labeled
+from .._tuning.calibration import sharpness
+from .calibration import held_out_rows, with_more_common_rows, with_offsets
+from .layer_choice import layer_with_metric
+from .result import Calibration, LocalResult, Solved
+from .spec import CellSpec, FitSpec
+from .surveyed import Surveyed
+from .tasks import Targets
+
+_GLOBAL_ROWS, _ROWS_PER_UNIT = 100_000, 100
+# Units a cell, and partitions. On few rows, more of both are worth their few seconds.
+_FEW_ROWS, _FOR_FEW, _FOR_MANY = 150_000, (400, 4), (160, 2)
+_MOST_AUTO_ROWS = 2_000
+_SHRINKAGES = np.arange(21) / 20
+# A model file's settings, history, and the headers of its arrays.
+_FILE_BYTES = 2**16
+
+
+def for_global_planes(
+    spec: FitSpec, data: Surveyed, targets: Targets, layer: HiddenLayer
+) -> Targets:
+    """The rows that the global planes are fitted to: of very many, a weighted sample.
+
+    Planes of a fixed width gain little from more rows, which would cost more than all the cells.
+    """
+    assert spec.cells is not None
+    # A bound that is too small is refused now, not after the fit.
+    _room(spec.cells, layer, targets.count)
+    labeled, size = targets.labeled, max(_GLOBAL_ROWS, _ROWS_PER_UNIT * layer.n_hidden)
+    if labeled.n_rows <= size:
+        return targets
+    sample, n_classes = labeled.sample, len(labeled.class_totals)
+    copies, weight = (np.bincount(sample.y, v, n_classes) for v in (sample.copies, sample.weight))
+    counts = labeled.class_totals * copies / np.where(weight > 0, weight, 1)
+    # Small classes keep more of their rows. The survey's sample has the same draws, so is kept too.
+    shares = np.clip(size / (4 * n_classes * np.maximum(counts, 1)), size / labeled.n_rows, 1)
+    rows = labeled.rows.map(partial(_subsample, shares, data.seed)).hold("subsample")
+    sample = replace(sample, weight=sample.weight / shares[sample.y])
+    fewer = replace(labeled, rows=rows, n_rows=int(shares @ counts), sample=sample)
+    return replace(targets, labeled=fewer)
+
+
+def correct_in_cells(
+    spec: FitSpec, data: Surveyed, targets: Targets, solved: Solved
+) -> LocalResult:
+    assert spec.cells is not None
+    return data.checkpoint.phase("cells", partial(_fit, spec, spec.cells, data, targets, solved))
+
+
+def _fit(
+    spec: FitSpec, cells: CellSpec, data: Surveyed, targets: Targets, solved: Solved
+) -> LocalResult:
+    labeled = targets.labeled
+    nothing = LocalResult(*_shape(cells, labeled.n_rows, 1.0))
+    if len(labeled.sample) <= nothing.cell_rows and labeled.complete:
+        # The one cell would be a second global model.
+        return nothing
+    with data.progress.phase("metric"):
+        layer = layer_with_metric(spec, data, targets, solved.layer)
+    assert isinstance(layer.units, LearnedLayer)
+    space = Space(layer.scaling, layer.units.columns, layer.units.metric)
+    recipe = _recipe(cells, labeled, solved, space, data.seed)
+
+    # The metric has read the sample's other rows, so they cannot judge the cells.
+    unread, rows, margins = held_out_rows(solved, only_unread=True)
+    rows, margins = with_more_common_rows(solved, unread, rows, margins)
+    scores = partial(solved.layer.product, coef=solved.coef)
+    grown, corrections = grow_cells(labeled, rows, space, scores, recipe)
+    shrinkage, calibration = _judge(margins, corrections, rows, unread)
+    data.progress.say(f"{grown.count} cells, shrinkage = {shrinkage:g}")
+    shape = recipe.cell_rows, recipe.n_partitions
+    if shrinkage == 0:
+        return LocalResult(*shape)
+    return LocalResult(*shape, Corrector(space, grown, shrinkage, len(solved.coef)), calibration)
+
+
+def _judge(
+    margins: np.ndarray, corrections: np.ndarray, rows: Block, data: Labeled
+) -> tuple[float, Calibration]:
+    """The shrinkage that gives the held-out rows the least log loss, and its calibration."""
+    trials = [sharpness(margins + share * corrections, rows) for share in _SHRINKAGES]
+    best = int(np.argmin([round(loss, 6) for _, loss in trials]))
+    shrinkage, factor = float(_SHRINKAGES[best]), trials[best][0]
+    if found := with_offsets(margins + shrinkage * corrections, rows, data, factor):
+        return shrinkage, Calibration({"raw": found[0]}, {"raw": found[1]})
+    return shrinkage, Calibration({"raw": factor})
+
+
+def _recipe(spec: CellSpec, labeled: Labeled, solved: Solved, space: Space, seed: int) -> Recipe:
+    assert solved.to_calibrate is not None
+    problem, n_planes = solved.to_calibrate[0], len(solved.coef)
+    bytes_per_row = (_room(spec, solved.layer, n_planes) - space.nbytes) / labeled.n_rows
+    # A unit's point, its place in a cell, and its coefficients in the few planes that act there.
+    n_partitions = _shape(spec, labeled.n_rows, 1.0)[1]
+    unit_bytes = 2 * space.width + 4 * n_partitions * (1 + min(n_planes, 4))
+    shape = _shape(spec, labeled.n_rows, bytes_per_row / unit_bytes)
+    # The metric's ridge suits rows of weight one.
+    ridge = space.metric.ridge * float(np.median(labeled.sample.weight))
+    return Recipe(problem.loss, np.array(problem.labels), ridge, *shape, bytes_per_row, seed)
+
+
+def _shape(spec: CellSpec, n_rows: int, units_per_row: float) -> tuple[int, int]:
+    """`cell_rows` and `n_partitions`. Where units are scarce, few large cells use them best."""
+    units, n_partitions = _FOR_FEW if n_rows <= _FEW_ROWS else _FOR_MANY
+    cell_rows = int(units / np.clip(units_per_row, units / _MOST_AUTO_ROWS, 1))
+    n_partitions = n_partitions if units_per_row > 0.5 else 1
+    return (
+        cell_rows if spec.cell_rows == "auto" else int(spec.cell_rows),
+        n_partitions if spec.n_partitions == "auto" else int(spec.n_partitions),
+    )
+
+
+def _room(spec: CellSpec, layer: HiddenLayer, n_planes: int) -> int:
+    """The bytes that the global model leaves of `max_model_size`."""
+    allowed, per_column = parse_bytes(str(spec.max_model_size)), 128 * len(layer.scaling.scale)
+    taken = _FILE_BYTES + per_column + layer.__sizeof__() + 8 * n_planes * layer.n_hidden
+    if taken > allowed:
+        raise ValueError(
+            f"max_model_size={spec.max_model_size!r} is less than the global model's "
+            f"{format_bytes(taken)}. Raise it, or lower n_hidden."
+        )
+    return allowed - taken
+
+
+def _subsample(shares: np.ndarray, seed: int, block: Block) -> Block:
+    block = block.take(draw(block.index, seed) < shares[block.y])
+    return replace(block, weight=block.weight / shares[block.y])
