@@ -54,6 +54,8 @@ def _fetch(name: str) -> Pair:
     if name == "wdbc":
         X, benign = load_breast_cancer(return_X_y=True)
         return X, 1 - benign
+    if name == "covertype":
+        return fetch_covtype(return_X_y=True)
     if name == "covertype_93k":
         X, y = fetch_covtype(return_X_y=True, shuffle=True, random_state=0)
         return X[:92_962].astype(np.float32), y[:92_962].astype(np.int64)
@@ -62,7 +64,7 @@ def _fetch(name: str) -> Pair:
         how = {"as_frame": False, "parser": "liac-arff"}
         X, y = fetch_openml(data_id=_OPENML[name], return_X_y=True, **how)
         return X.astype(np.float32), np.unique(y, return_inverse=True)[1]
-    known = ", ".join(sorted([*_OPENML, "covertype_93k", "wdbc"]))
+    known = ", ".join(sorted([*_OPENML, "covertype", "covertype_93k", "wdbc"]))
     raise ValueError(f"{name!r} needs a folder of .npz files; only {known} can be fetched.")
 
 
@@ -87,6 +89,32 @@ def resampled_covertype(folder: str | Path | None = None) -> tuple[BlockMaker, P
         return block, y[drawn]
 
     return make, (X_test, y_test)
+
+
+def real_covertype(folder: str | Path | None = None) -> tuple[Pair, Pair]:
+    """All of Covertype in random order: the training rows, and 40,000 test rows."""
+    X, y = load("covertype", folder)
+    test, train = np.split(np.random.default_rng(7).permutation(len(y)), [40_000])
+    X, y = X.astype(np.float32), (y - 1).astype(np.int8)
+    return (X[train], y[train]), (X[test], y[test])
+
+
+def field() -> tuple[BlockMaker, Pair]:
+    """Two classes whose border has detail at every scale: a maker of blocks, and the test rows.
+
+    The label is the sign of a sum of 64 waves in a cube of six dimensions. Their frequencies run
+    from 2 to 100, so there is always more to learn from more rows.
+    """
+    world, frequencies = np.random.default_rng(2**31), np.geomspace(2, 100, 64)
+    waves = (world.standard_normal((6, 64)) * frequencies / np.sqrt(6)).astype(np.float32)
+    phases = world.uniform(0, 2 * np.pi, 64).astype(np.float32)
+    heights = (frequencies**-0.5).astype(np.float32)
+
+    def make(n_rows: int, seed: int) -> Pair:
+        X = np.random.default_rng(seed).random((n_rows, 6), dtype=np.float32)
+        return X, (np.sin(X @ waves + phases) @ heights > 0).astype(np.int8)
+
+    return make, make(100_000, 2**31 + 1)
 
 
 def synthetic_mixture(n_features: int = 28, n_classes: int = 2) -> tuple[BlockMaker, Pair]:

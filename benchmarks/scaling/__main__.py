@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from .. import datasets
-from . import scale, speed
+from . import local, scale, speed
 from .bench import Bench, Skipped
 from .report import machine, write_json
 from .session import ROOT
@@ -24,8 +24,9 @@ CASES = {
         speed.dense,
         speed.mnist,
         speed.linear,
-        speed.boosting,
         speed.predict,
+        local.boosting,
+        local.field,
         scale.workers,
         scale.rows,
         scale.chunks,

@@ -17,7 +17,13 @@ from dask_twelm import write_zarr
 from .plan import Data, Record, Session
 from .session import connect, run_fresh
 
-_SHAPES = {"covertype": (54, 2), "mnist": (784, 10), "synthetic": (28, 2)}
+_SHAPES = {
+    "covertype": (54, 2),
+    "real-covertype": (54, 7),
+    "field": (6, 2),
+    "mnist": (784, 10),
+    "synthetic": (28, 2),
+}
 _DESCRIBED = ("kind", "n_rows", "n_features", "n_classes")
 _REPEATS = 3
 _QUICK_SHARE, _QUICK_FEWEST_ROWS, _QUICK_MOST_ROWS = 0.025, 6_000, 200_000

@@ -113,20 +113,6 @@ def scikit_elm(data: Data, n_hidden: int) -> Record:
     return record | {"accuracy": np.mean(elm.predict(X_test) == y_test)}
 
 
-def xgboost(data: Data, rounds: int, max_depth: int) -> Record:
-    """xgboost's Dask interface with histograms."""
-    from xgboost.dask import DaskXGBClassifier
-
-    X, y, X_test, y_test = _scaled(data)
-    model = DaskXGBClassifier(n_estimators=1, max_depth=max_depth, tree_method="hist")
-    model.fit(*_spread(X[:_WARM_ROWS], y[:_WARM_ROWS]))
-    held = _spread(X, y)
-    with measured(default_client()) as record:
-        model.set_params(n_estimators=rounds).fit(*held)
-    predicted = model.get_booster().inplace_predict(X_test) > 0.5
-    return record | {"accuracy": np.mean(predicted == y_test)}
-
-
 def _features(data: Data, n_hidden: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Our hidden layer's output, centred, which helps iterative solvers. Making it is not timed."""
     with dask.config.set(scheduler="threads"):

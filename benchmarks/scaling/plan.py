@@ -19,7 +19,7 @@ _GENERATED_BYTES = 8 * 2**20
 
 @dataclass(frozen=True)
 class Data:
-    """Training rows of the kind "covertype", "mnist" or "synthetic", and their Zarr store."""
+    """Training rows of one of the kinds in `datasets`, and their Zarr store."""
 
     kind: str
     n_rows: int
@@ -42,6 +42,9 @@ class Data:
         if self.kind == "mnist":
             X, y = datasets.load("mnist", self.folder)
             return X[: self.n_rows], y[: self.n_rows]
+        if self.kind == "real-covertype":
+            X, y = datasets.real_covertype(self.folder)[0]
+            return X[: self.n_rows], y[: self.n_rows]
         make, _ = self._maker()
         return datasets.lazy_rows(make, self.n_rows, _GENERATED_BYTES // (4 * self.n_features))
 
@@ -49,11 +52,15 @@ class Data:
         if self.kind == "mnist":
             X, y = datasets.load("mnist", self.folder)
             return X[60_000:], y[60_000:]
+        if self.kind == "real-covertype":
+            return datasets.real_covertype(self.folder)[1]
         return self._maker()[1]
 
     def _maker(self) -> tuple[datasets.BlockMaker, datasets.Pair]:
         if self.kind == "covertype":
             return datasets.resampled_covertype(self.folder)
+        if self.kind == "field":
+            return datasets.field()
         return datasets.synthetic_mixture(self.n_features, self.n_classes)
 
 

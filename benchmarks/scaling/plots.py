@@ -24,7 +24,7 @@ _AXES = {"n_rows": "rows", "n_hidden": "L", "n_features": "features", "n_classes
 
 
 def draw(case: str, results: dict[str, Record], path: Path, quick: bool) -> None:
-    figure = {"sweeps": _sweeps, "boosting": _time_against_accuracy}.get(case, _bars)(results)
+    figure = {"sweeps": _sweeps, "boosting": _accuracy_curves}.get(case, _bars)(results)
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     if quick:
@@ -91,16 +91,17 @@ def _sweeps(results: dict[str, Record]) -> Figure:
     return figure
 
 
-def _time_against_accuracy(results: dict[str, Record]) -> Figure:
-    figure = Figure((8, 3), layout="constrained")
-    axes, curves = figure.subplots(), defaultdict(list)
+def _accuracy_curves(results: dict[str, Record]) -> Figure:
+    """A curve for each model through its fits to more and more rows."""
+    figure, curves = Figure((9, 3.8), layout="constrained"), defaultdict(list)
     for label, result in results.items():
-        library, setting = label.split(", ")
-        curves[library].append(point := (result["seconds"], 100 * result["accuracy"]))
-        axes.annotate(setting, point, xytext=(5, -11), textcoords="offset points")
-    for library, points in curves.items():
-        axes.plot(*zip(*points, strict=True), "o-", label=library)
-    axes.set(xlabel="seconds to fit", ylabel="test accuracy, %")
-    axes.margins(0.12)
+        curves[label.partition(", ")[0]].append(result)
+    titles = {"n_rows": "training rows", "seconds": "seconds to fit"}
+    for axes, (x, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
+        for model, fits in curves.items():
+            style = "o-" if "LRTELM" in model else ".--"
+            axes.plot([f[x] for f in fits], [100 * f["accuracy"] for f in fits], style, label=model)
+        axes.set(xlabel=title, xscale="log")
+    figure.axes[0].set_ylabel("test accuracy on Covertype, %")
     _legend(figure)
     return figure

@@ -109,19 +109,6 @@ def linear(bench: Bench) -> Iterator[Target]:
             yield Target(name, max(short, default=result["seconds"]) / fit["seconds"], at_least=10)
 
 
-def boosting(bench: Bench) -> Iterator[Target]:
-    """400,000 × 54: time against accuracy, beside xgboost's Dask interface."""
-    data = bench.data("covertype", 400_000)
-    fits = [Job(f"dask_twelm, L = {L}", ours.fit, data, {"n_hidden": L}) for L in (250, 1000, 2000)]
-    trees = [
-        Job(f"xgboost, {rounds} trees", peers.xgboost, data, {"rounds": rounds, "max_depth": 10})
-        for rounds in (10, 30, 100)
-    ]
-    bench.run(Session(fits, slow=True), Session(trees, slow=True, needs="xgboost"))
-    for label, result in bench.results.items():
-        yield Target(f"accuracy of {label} after {result['seconds']:.1f} s", result["accuracy"])
-
-
 def predict(bench: Bench) -> Iterator[Target]:
     """`predict` on 2,000,000 × 54, L = 1,000, against XW alone; and on one row."""
     data, layer = bench.data("covertype", 2_000_000), {"n_hidden": 1000}
