@@ -74,16 +74,20 @@ def ours(X, y, X_test, y_test, **settings):
     return {name: points(each, X_test, y_test) for name, each in found.items()}
 
 
-def for_trees(X, X_test):
-    """Both frames with times as numbers, and text as categories; then with text as codes."""
+def for_trees(X, X_test, time_column=None):
+    """Both frames with times as numbers, in each of the forms that trees may do best with.
+
+    Text comes as categories and as codes. A column that orders the rows comes or is left out.
+    """
     both = pd.concat([X, X_test], ignore_index=True)
     both = both.astype(dict.fromkeys(both.select_dtypes("datetime"), "int64"))
     text = both.select_dtypes(exclude=["number", "bool"]).columns
-    both = both.astype(dict.fromkeys(text, "category"))
-    yield both[: len(X)], both[len(X) :]
+    forms = [both.astype(dict.fromkeys(text, "category"))]
     if len(text):
-        both = both.assign(**{name: both[name].cat.codes for name in text})
-        yield both[: len(X)], both[len(X) :]
+        forms.append(both.assign(**{name: forms[0][name].cat.codes for name in text}))
+    if time_column:
+        forms += [form.drop(columns=time_column) for form in forms]
+    return [(form[: len(X)], form[len(X) :]) for form in forms]
 
 
 def xgboost(X, y, stopped=False):
@@ -117,7 +121,7 @@ def compare(options, problems):
             row = ours(X, y, X_test, y_test, **settings)
             row["our CPU s"] = time.process_time() - started
         for peer in filter(options.models.__contains__, PEERS):
-            encodings = for_trees(X, X_test)
+            encodings = for_trees(X, X_test, **settings)
             row[peer] = max(points(PEERS[peer](a, y), b, y_test) for a, b in encodings)
         table[name] = row
         print(name, *(f"{key} {value:.2f}" for key, value in row.items()), sep=", ", flush=True)

@@ -6,6 +6,7 @@ from ._estimators.graph_family import LapTELMClassifier as LapTELMClassifier
 from ._estimators.graph_family import SSELMClassifier as SSELMClassifier
 from ._estimators.lelm import LELMClassifier as LELMClassifier
 from ._estimators.local import LocalLRTELMClassifier as LocalLRTELMClassifier
+from ._estimators.local_regressor import LocalLRTELMRegressor as LocalLRTELMRegressor
 from ._estimators.lrtelm import LRTELMClassifier as LRTELMClassifier
 from ._estimators.lrtelm_cv import LRTELMClassifierCV as LRTELMClassifierCV
 from ._estimators.manifold import LapLRTELMClassifier as LapLRTELMClassifier
@@ -13,6 +14,8 @@ from ._estimators.manifold_cv import LapLRTELMClassifierCV as LapLRTELMClassifie
 from ._estimators.regressor import ELMRegressor as ELMRegressor
 from ._estimators.saving import load as load
 from ._estimators.telm import TELMClassifier as TELMClassifier
+from ._estimators.twin_regressors import LapLRTELMRegressor as LapLRTELMRegressor
+from ._estimators.twin_regressors import LRTELMRegressor as LRTELMRegressor
 from ._graph.neighbors import NeighborGraph as NeighborGraph
 from ._graph.neighbors import nearest_neighbors as nearest_neighbors
 from ._graph.term import graph_term as graph_term

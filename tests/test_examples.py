@@ -70,3 +70,10 @@ def test_few_labels_gains_from_the_unlabelled_store():
     alone, helped = numbers_after("accuracy", run_example("few_labels.py", "--rows", 5000))
     assert alone < 0.8
     assert helped > 0.95
+
+
+def test_regression_covers_new_rows_despite_wild_targets(tmp_path):
+    output = run_example("regression.py", tmp_path / "plot.png")
+    assert numbers_after("R² on new rows:", output)[0] > 0.9
+    assert 87 < numbers_after("interval:", output)[0] < 94
+    assert (tmp_path / "plot.png").exists()

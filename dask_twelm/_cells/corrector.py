@@ -46,15 +46,20 @@ class Space:
 @stored("corrector")
 @dataclass(frozen=True, eq=False)
 class Corrector:
-    """Gives what is added to the global planes' scores: `shrinkage` times what the cells say."""
+    """Gives what is added to the global planes' scores: `shrinkage` times what the cells say.
+
+    Cells correct a regression's targets in units of their spread, which `scales` undoes.
+    """
 
     space: Space
     cells: Cells
     shrinkage: float
     n_planes: int
+    scales: np.ndarray | float = 1.0
 
     def __call__(self, X: Matrix) -> np.ndarray:
-        return self.shrinkage * self.cells.corrections(self.space.points(X), self.n_planes)
+        corrections = self.cells.corrections(self.space.points(X), self.n_planes)
+        return self.shrinkage * self.scales * corrections
 
     def __sizeof__(self) -> int:
         return self.space.nbytes + self.cells.nbytes

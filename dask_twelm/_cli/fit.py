@@ -28,6 +28,9 @@ _ESTIMATORS = {
     "lap-lelm": "LapLELMClassifier",
     "elm": "ELMClassifier",
     "ss-elm": "SSELMClassifier",
+    "lrtelm-regressor": "LRTELMRegressor",
+    "lap-lrtelm-regressor": "LapLRTELMRegressor",
+    "local-lrtelm-regressor": "LocalLRTELMRegressor",
     "elm-regressor": "ELMRegressor",
 }
 

@@ -36,6 +36,11 @@ def factorize(labels: np.ndarray) -> tuple[list[Label], np.ndarray]:
     return list(merged), np.array(places, np.intp)[positions]
 
 
+def strata(y: np.ndarray) -> np.ndarray:
+    """Labels as they are. Rows of real targets count as one label, or as none if they are NaN."""
+    return y if y.ndim == 1 else np.where(np.isnan(y).all(axis=1), np.nan, 0.0)
+
+
 def encode(labels: np.ndarray, codes: dict[Label, int], default: int = UNLABELED) -> np.ndarray:
     """Look each label up in `codes`."""
     values, positions = factorize(labels)

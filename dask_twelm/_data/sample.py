@@ -8,7 +8,7 @@ import numpy as np
 
 from .block import Block
 from .hashing import draw, mix, row_hashes, value_hashes
-from .labels import factorize
+from .labels import factorize, strata
 
 _MOST_ROWS, _FEWEST_ROWS = 50_000, 2_000
 _MOST_VALUES = 2**24
@@ -41,11 +41,11 @@ class Sampler:
         """The part of a sample that was drawn without a look at the labels."""
         return block.take(draw(block.index, self.seed) < self.fraction)
 
-    def __call__(self, block: Block, labeled: bool) -> Block:
-        if self.fraction >= 1 or not labeled:
+    def __call__(self, block: Block) -> Block:
+        if self.fraction >= 1:
             return self.uniform(block)
         draws = draw(block.index, self.seed)
-        values, labels = factorize(block.y)
+        values, labels = factorize(strata(block.y))
         keep = draws < self.fraction
         quota = max(self.class_rows // max(len(values), 1), 2)
         for label in np.flatnonzero(np.bincount(labels[keep], minlength=len(values)) < quota):

@@ -8,10 +8,14 @@ import numpy as np
 
 from .._fitting.result import FitResult, SearchResult
 
-SOMETIMES_ABSENT = ("feature_names_in_", "class_offsets_", "feature_importances_")
+SOMETIMES_ABSENT = (
+    *("feature_names_in_", "feature_importances_", "class_offsets_"),
+    *("intercept_", "huber_threshold_"),
+)
 """Attributes that one fit of an estimator may give and the next may not."""
 
 _OF_A_WHOLE_MODEL = (
+    *("epsilon_", "huber_threshold_", "intervals_"),
     *("classes_", "n_features_in_", "n_iter_", "n_passes_", "calibration_", *SOMETIMES_ABSENT),
 )
 
@@ -19,15 +23,19 @@ OF_A_SEARCH = ("cv_results_", "best_index_", "best_params_", "best_score_", "n_s
 
 
 def fitted_attributes(result: FitResult) -> dict[str, object]:
-    layer = result.layer
+    layer, by_class = result.layer, result.classes is not None
     optional = {
         "feature_names_in_": layer.feature_names,
         "feature_importances_": layer.feature_importances,
         "classes_": result.classes,
         "history_": result.history,
         "n_iter_": None if result.history is None else len(result.history),
-        "calibration_": result.calibration and result.calibration.factors,
-        "class_offsets_": result.calibration and result.calibration.offsets,
+        "intercept_": result.intercept,
+        "epsilon_": getattr(result.loss, "epsilon", None),
+        "huber_threshold_": getattr(result.loss, "threshold", None),
+        "calibration_": getattr(result.calibration, "factors", None) if by_class else None,
+        "class_offsets_": getattr(result.calibration, "offsets", None),
+        "intervals_": None if by_class else result.calibration,
     }
     found: dict[str, object] = {
         "hidden_layer_": layer,
@@ -43,7 +51,8 @@ def fitted_attributes(result: FitResult) -> dict[str, object]:
         found |= {"gram_": equations.gram, "cross_": equations.cross}
     if graph := result.graph:
         found |= {"C3_": graph.C3, "graph_recall_": graph.recall}
-        found |= {"n_unlabeled_": graph.n_unlabeled, "unlabeled_": graph.markers}
+        found |= {"n_unlabeled_": graph.n_unlabeled}
+        found |= {"unlabeled_": graph.markers} if by_class else {}
     return found | (_of_a_search(result.search) if result.search else {})
 
 

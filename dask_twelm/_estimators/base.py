@@ -71,7 +71,13 @@ class Model(BaseEstimator):
     def _make_spec(self, **given: object) -> FitSpec:
         warm = None
         if getattr(self, "warm_start", False) and self.__sklearn_is_fitted__():
-            warm = WarmStart(self.hidden_layer_, self.C1_, vars(self).get("classes_"), self.coef_)
+            warm = WarmStart(
+                self.hidden_layer_,
+                self.C1_,
+                vars(self).get("classes_"),
+                self.coef_,
+                vars(self).get("intercept_", 0.0),
+            )
         identity = {"estimator": type(self).__name__, "parameters": self.get_params(deep=False)}
         return self._make(FitSpec, warm=warm, **identity, **given)
 
@@ -133,7 +139,7 @@ class Model(BaseEstimator):
 
     def _nbytes(self) -> int:
         """About how much travels to a worker that predicts."""
-        return self.hidden_layer_.__sizeof__()
+        return self.hidden_layer_.__sizeof__() + vars(self).get("corrector_").__sizeof__()
 
     @contextmanager
     def _rows_to_score(self, X: Input, y: Input, sample_weight: Input) -> Iterator[Rows]:
@@ -149,7 +155,7 @@ class Model(BaseEstimator):
         super().__setstate__(lacking | state)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
+        return hasattr(self, "hidden_layer_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

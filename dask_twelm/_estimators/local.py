@@ -10,14 +10,14 @@ from numpy.typing import DTypeLike
 from .._cells.corrector import Corrector
 from .._fitting.result import FitResult
 from .._fitting.scores import Scorer
-from .._fitting.spec import CellSpec, FitSpec, Weight
+from .._fitting.spec import FitSpec, Weight
 from .._fitting.tasks import ClassWeight
 from .._layers.activations import Activation
 from .._layers.hidden import HiddenLayer
 from .._layers.registry import Hidden
 from .._types import CategoricalFeatures, Label, Place, Seed
-from .attributes import SOMETIMES_ABSENT, local_attributes
 from .classifier import Classifier
+from .localizing import keep_local, local_spec
 from .lrtelm import LRTELMClassifier
 from .saving import store_as_part
 
@@ -50,7 +50,7 @@ class LocalLRTELMClassifier(Classifier):
     hidden, activation, scaling, C1, tol, max_iter, dtype
         For the global model; see `LRTELMClassifier`. The cells use its metric if its layer is
         "learned", and otherwise learn their own.
-    C2, class_weight, time_column, categorical_features, missing, missing_label
+    C2, loss, class_weight, time_column, categorical_features, missing, missing_label
         As in `LRTELMClassifier`, for the cells too.
     random_state, checkpoint, verbose
         Likewise.
@@ -97,6 +97,7 @@ class LocalLRTELMClassifier(Classifier):
         scaling: str | None = "auto",
         C1: Weight = "auto",
         C2: float = 1.0,
+        loss: str = "squared",
         tol: float = 1e-4,
         max_iter: int | None = None,
         dtype: DTypeLike = "auto",
@@ -116,29 +117,12 @@ class LocalLRTELMClassifier(Classifier):
         """The global model's. There is no `coef_`, since planes alone do not give the scores."""
         return self.global_model_.hidden_layer_
 
-    def _global(self) -> LRTELMClassifier:
-        """An unfitted global model, with those of the parameters that it knows."""
-        known = LRTELMClassifier._defaults().keys() & vars(self).keys()
-        return LRTELMClassifier(**{name: vars(self)[name] for name in known})
-
     def _spec(self) -> FitSpec:
-        identity = {"estimator": type(self).__name__, "parameters": self.get_params(deep=False)}
-        return replace(self._global()._spec(), cells=self._make(CellSpec), **identity)
+        return local_spec(self, LRTELMClassifier)
 
     def _keep(self, result: FitResult) -> Self:
-        for name in SOMETIMES_ABSENT:
-            self.__dict__.pop(name, None)
-        # A checkpoint's URL may hold credentials, and belongs to this model's fit.
-        self.global_model_ = self._global().set_params(checkpoint=None)._keep(result)
-        self.__dict__.update(local_attributes(result))
-        return self
+        return keep_local(self, LRTELMClassifier, result)
 
     def _scorer(self) -> Scorer:
         offsets = getattr(self, "class_offsets_", {}).get("raw", 0.0)
         return replace(self.global_model_._scorer(), offsets=offsets, corrector=self.corrector_)
-
-    def _nbytes(self) -> int:
-        return self._scorer().__sizeof__()
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "global_model_")

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
-from .._fitting.methods import PiecewiseQuadratic
 from .._fitting.spec import FitSpec, Weight
 from .._fitting.tasks import ClassWeight
+from .._fitting.twin import TwinPlanes
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
-from .._losses.twin_hinge import TwinHinge
 from .._types import CategoricalFeatures, Label, Place, Seed
 from .classifier import Classifier
 
@@ -44,6 +43,9 @@ class LRTELMClassifier(Classifier):
         The ridge.
     C2 : float, default=1.0
         The cost of another class's row that is above −1.
+    loss : {"squared", "huber"}, default="squared"
+        With "huber" each square goes on linearly past a threshold that follows the noise, so that
+        wrong labels far from the border pull less. It needs Newton's method.
     solver : {"auto", "newton", "fixed-point"}, default="auto"
         Both reach the same optimum. "fixed-point" is the paper's iteration; "auto" is Newton's
         method, which needs far fewer passes.
@@ -112,6 +114,7 @@ class LRTELMClassifier(Classifier):
         scaling: str | None = "auto",
         C1: Weight = "auto",
         C2: float = 1.0,
+        loss: str = "squared",
         solver: str = "auto",
         accelerate: bool = True,
         decision: str = "raw",
@@ -131,5 +134,4 @@ class LRTELMClassifier(Classifier):
         self._store(locals())
 
     def _spec(self) -> FitSpec:
-        method = self._make(PiecewiseQuadratic, loss=TwinHinge(self.C2))
-        return self._make_spec(method=method)
+        return self._make_spec(method=self._make(TwinPlanes))

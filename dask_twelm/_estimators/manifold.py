@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
-from .._fitting.methods import PiecewiseQuadratic
 from .._fitting.spec import FitSpec, Weight
 from .._fitting.tasks import ClassWeight
+from .._fitting.twin import TwinPlanes
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
-from .._losses.twin_hinge import TwinHinge
 from .._types import CategoricalFeatures, Label, Place, Seed
 from .classifier import GraphClassifier
 
@@ -73,6 +72,7 @@ class LapLRTELMClassifier(GraphClassifier):
         scaling: str | None = "auto",
         C1: Weight = "auto",
         C2: float = 1.0,
+        loss: str = "squared",
         C3: Weight = "auto",
         n_neighbors: int = 7,
         metric: str = "euclidean",
@@ -101,5 +101,4 @@ class LapLRTELMClassifier(GraphClassifier):
         self._store(locals())
 
     def _spec(self) -> FitSpec:
-        method = self._make(PiecewiseQuadratic, loss=TwinHinge(self.C2))
-        return self._make_spec(method=method)
+        return self._make_spec(method=self._make(TwinPlanes))

@@ -4,26 +4,31 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from numbers import Real
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from .._fitting.methods import LeastSquares
+from .._fitting.outputs import Predictor
+from .._fitting.regression import Regression, n_outputs, require_outputs
 from .._fitting.spec import FitSpec, TrainingSet, Weight
-from .._fitting.tasks import Regression, require_outputs
 from .._layers.activations import Activation
-from .._layers.hidden import HiddenLayer
 from .._layers.registry import Hidden
-from .._metrics.regression import Errors, Predictor
+from .._metrics.regression import Errors
 from .._passes.rows import Rows
-from .._types import CategoricalFeatures, Column, Input, Matrix, Seed
+from .._types import CategoricalFeatures, Column, Input, Seed
 from .base import Model
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Model):
-    """Predicts each output by a row of `coef_`."""
+    """Predicts each output by a row of `coef_`, plus its intercept."""
+
+    _has_intervals: ClassVar[bool] = True
 
     def fit(self, X: Input, y: Input, sample_weight: Input = None, groups: Input = None) -> Self:
         """Fit to X and to y, of shape (n_rows,) or (n_rows, n_outputs), in memory or lazy.
@@ -37,8 +42,27 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
 
         Rows left out by `missing="skip"` get NaN.
         """
-        table, width = self._table(X), None if self.coef_.ndim == 1 else len(self.coef_)
-        return self._map("predict", table, self._predictor(), float, width)
+        table, predictor = self._table(X), self._predictor()
+        return self._map("predict", table, predictor, float, predictor.width)
+
+    @available_if(lambda self: self._has_intervals)
+    def predict_interval(self, X: Input, coverage: float = 0.9) -> Column:
+        """Lower and upper bounds that hold about this share of new targets; lazy for lazy X.
+
+        The shape is (n_rows, 2), or (n_rows, n_outputs, 2). The share holds on average, for rows
+        that are like those held out in the fit: at random, or by `groups` or `time_column`.
+        """
+        table, predictor = self._table(X), self._predictor()
+        if not (isinstance(coverage, Real) and 0 < coverage < 1):
+            raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}.")
+        function = partial(predictor.bounds, self.intervals_, self.intervals_.quantiles(coverage))
+        bounds = self._map("interval", table, function, float, 2 * (predictor.width or 1))
+        if predictor.width is None:
+            return bounds
+        if isinstance(bounds, np.ndarray):
+            return _paired(bounds)
+        chunks = bounds.chunks[0], predictor.width, 2
+        return bounds.map_blocks(_paired, new_axis=2, chunks=chunks, meta=np.empty((0, 0, 0)))
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """R², averaged over the outputs, from one pass. Rows with NaN in y are skipped."""
@@ -49,34 +73,39 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
         return replace(super()._scoring_spec(), task=Regression(allows_nan=True))
 
     def _predictor(self) -> Predictor:
-        """From rows in memory to their outputs. It travels to the workers."""
-        return partial(_outputs, self.hidden_layer_, self.coef_)
+        return Predictor(self.hidden_layer_, self.coef_, self.intercept_)
 
     def _errors(self, rows: Rows) -> Errors:
-        require_outputs(rows, len(np.atleast_2d(self.coef_)))
-        return Errors.of(rows, self._predictor())
-
-    def _make_spec(self, **given: object) -> FitSpec:
-        return super()._make_spec(task=Regression(), **given)
+        predictor = self._predictor()
+        require_outputs(n_outputs(rows), predictor.width or 1)
+        return Errors.of(rows, predictor)
 
 
 class ELMRegressor(Regressor):
     """Extreme learning machine: ridge regression in a fixed hidden layer, on one or more outputs.
 
-    Each output t gets the β that minimises
+    Each output t gets the β and the intercept b that minimise
 
-        ½‖Hβ − t‖² + (C1/2)‖β‖²
+        ½‖Hβ + b − t‖² + (C1/2)‖β‖²
 
-    There is no intercept, so centre an output that lies far from zero. One pass over the rows finds
-    the scaling, and one more fits all outputs. Its other parameters and attributes mean what
-    they do in `LRTELMClassifier`.
+    One pass over the rows finds the scaling, and one more fits all outputs. Its other parameters
+    and attributes mean what they do in `LRTELMClassifier`.
+
+    Parameters
+    ----------
+    fit_intercept : bool or "auto", default="auto"
+        "auto" fits one unless `hidden`, `scaling` and `C1` are all given, as for the papers' ELM.
 
     Attributes
     ----------
     coef_ : array of shape (n_outputs, n_hidden), or (n_hidden,) for a 1-D y
+    intercept_ : array of shape (n_outputs,), or a float for a 1-D y or without an intercept
     gram_, cross_ : arrays
         HᵀH, in LAPACK's rectangular full packed form, and TᵀH: what `partial_fit` goes on from.
+        With an intercept, H ends in a column of ones.
     """
+
+    _has_intervals = False
 
     def __init__(
         self,
@@ -86,6 +115,7 @@ class ELMRegressor(Regressor):
         activation: Activation = "sigmoid",
         scaling: str | None = "auto",
         C1: Weight = "auto",
+        fit_intercept: bool | Literal["auto"] = "auto",
         dtype: DTypeLike = "auto",
         time_column: str | int | None = None,
         random_state: Seed = None,
@@ -95,6 +125,12 @@ class ELMRegressor(Regressor):
     ) -> None:
         self._store(locals())
 
+    @property
+    def intercept_(self) -> np.ndarray | float:
+        """Kept only where it was fitted, so that a model without one is still saved in format 1."""
+        check_is_fitted(self)
+        return vars(self).get("intercept_", 0.0)
+
     def partial_fit(self, X: Input, y: Input, sample_weight: Input = None) -> Self:
         """Add a batch, in memory or lazy; the model is then the exact fit to all rows so far.
 
@@ -103,9 +139,12 @@ class ELMRegressor(Regressor):
         return self._fit_batch(TrainingSet(X, y, sample_weight))
 
     def _spec(self) -> FitSpec:
-        return self._make_spec(method=LeastSquares(keeps_equations=True))
+        intercept = getattr(self, "fit_intercept", False)
+        if intercept == "auto":
+            intercept = "auto" in (self.hidden, self.scaling, self.C1)
+        method = LeastSquares(keeps_equations=True)
+        return self._make_spec(task=Regression(bool(intercept)), method=method)
 
 
-def _outputs(layer: HiddenLayer, coef: np.ndarray, X: Matrix) -> np.ndarray:
-    outputs = layer.product(X, np.atleast_2d(coef))
-    return outputs[:, 0] if coef.ndim == 1 else outputs
+def _paired(bounds: np.ndarray) -> np.ndarray:
+    return bounds.reshape(len(bounds), bounds.shape[1] // 2, 2)

@@ -77,6 +77,9 @@ RULES: dict[str, Rule] = {
     "scaling": one_of("auto", "minmax", "standard", "robust", None),
     "C1": either(AUTO, POSITIVE),
     "C2": POSITIVE,
+    "epsilon": either(AUTO, NOT_NEGATIVE),
+    "loss": one_of("squared", "huber"),
+    "fit_intercept": either(AUTO, FLAG),
     "solver": one_of("auto", "newton", "fixed-point"),
     "accelerate": FLAG,
     "decision": one_of("raw", "normalized"),
@@ -119,6 +122,8 @@ RULES: dict[str, Rule] = {
     "max_cell_rows": either(COUNT, NONE),
     "spread_labels": FLAG,
 }
+
+REGRESSION_RULES = RULES | {"C2": NOT_NEGATIVE}
 
 HINGE_RULES = RULES | {
     "solver": one_of("auto", "sor", "interior-point"),

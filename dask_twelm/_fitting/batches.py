@@ -20,11 +20,12 @@ from .._solvers.solve import Labeled
 from .layer_choice import choose_layer
 from .methods import least_squares_targets
 from .reading import open_rows, read_tables, runner_for
+from .regression import n_outputs, require_outputs
 from .result import FitResult
 from .spec import FitSpec, TrainingSet
 from .stretches import group_by_time
 from .surveyed import Surveyed, take_survey
-from .tasks import Classification, Targets, require_outputs, with_codes
+from .tasks import Classification, Targets, with_codes
 
 
 def fit_batch(
@@ -40,16 +41,30 @@ def fit_batch(
             so_far = _without_rows(spec, data, classes, to_codes)
         assert so_far.equations is not None
         rows = encoded_rows(rows, so_far.layer.encoding)
+        layer, intercept = so_far.layer, spec.task.has_intercept
         if classes is None:
-            require_outputs(rows, len(so_far.equations.cross))
+            require_outputs(n_outputs(rows), len(so_far.equations.cross))
+        if so_far.equations.cross.shape[1] != layer.n_hidden + intercept:
+            raise ValueError(
+                "fit_intercept cannot change between batches. Restore it, or fit anew."
+            )
         # A batch cannot be read again if float32 turns out too coarse for the sum of them all.
-        hidden = HiddenRows(
-            rows.map(to_codes), Tiles(so_far.layer, np.zeros(so_far.layer.n_hidden))
+        tiles = Tiles(layer, np.zeros(layer.n_hidden + intercept), intercept)
+        added = NormalEquations.of(
+            HiddenRows(rows.map(to_codes), tiles), least_squares_targets(classes)
         )
-        equations = so_far.equations + NormalEquations.of(hidden, least_squares_targets(classes))
-    C1 = spec.given_C1 or so_far.C1
-    coef = equations.solve(Penalty(C1)).reshape(so_far.coef.shape)
-    return FitResult(so_far.layer, coef, C1, rows.source.passes, classes, equations=equations)
+    equations, penalty = so_far.equations + added, Penalty(spec.given_C1 or so_far.C1)
+    planes = equations.solve(penalty.sparing_intercept() if intercept else penalty)
+    shape = so_far.coef.shape
+    return FitResult(
+        layer,
+        planes[:, : layer.n_hidden].reshape(shape),
+        penalty.C1,
+        rows.source.passes,
+        classes,
+        equations=equations,
+        intercept=planes[:, -1].reshape(shape[:-1])[()] if intercept else None,
+    )
 
 
 def _without_rows(
@@ -67,7 +82,7 @@ def _without_rows(
             )
         labeled = replace(Labeled.of(sample, len(classes)), n_rows=data.rows.n_rows)
         targets = Targets(labeled, classes)
-    layer, C1 = choose_layer(spec, data, targets)
+    layer, C1 = choose_layer(spec, data, targets.for_choices())
     assert C1 is not None
     if not layer.scaling.scale.any():
         raise ValueError(
@@ -75,8 +90,10 @@ def _without_rows(
             "Start with a batch that is typical of the data."
         )
     width = least_squares_targets(classes)(targets.labeled.sample.y[:0]).shape[1]
-    empty = NormalEquations(packed.zeros(layer.n_hidden), np.zeros((width, layer.n_hidden)))
-    return FitResult(layer, targets.shaped(empty.cross), C1, 0, classes, equations=empty)
+    order = layer.n_hidden + spec.task.has_intercept
+    empty = NormalEquations(packed.zeros(order), np.zeros((width, order)))
+    coef, _ = targets.coefficients(empty.cross, layer.n_hidden)
+    return FitResult(layer, coef, C1, 0, classes, equations=empty)
 
 
 def _encoder(spec: FitSpec, classes: np.ndarray | None) -> Callable[[Block], Block]:

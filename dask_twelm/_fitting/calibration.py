@@ -1,4 +1,4 @@
-"""Turn a classifier's scores into probabilities, on rows that are held out from its planes."""
+"""Turn scores into probabilities, and errors into intervals, on rows held out from the planes."""
 
 from __future__ import annotations
 
@@ -11,23 +11,30 @@ from .._data.sample import standing_for
 from .._progress import Progress
 from .._solvers.solve import Labeled
 from .._tuning.calibration import cross_fitted_margins, sharpness
+from .._tuning.intervals import Intervals, fit_intervals
 from .._tuning.offsets import classes_to_offset, fit_offsets, rare_classes
+from .outputs import mean_planes
+from .regression import NumberTargets
 from .result import Calibration, Solved
 from .scores import class_scores, plane_scales
 from .spec import FitSpec
-from .tasks import unread
+from .tasks import Targets, unread
 
 # With this many rows for each unit, a row of a common class has next to no pull on its own score.
 _ROWS_PER_UNIT = 20
 _MOST_SCORES = 2**19
 
 
-def calibrate(spec: FitSpec, solved: Solved, progress: Progress) -> Calibration | None:
+def calibrate(
+    spec: FitSpec, targets: Targets, solved: Solved, progress: Progress
+) -> Calibration | Intervals | None:
     if solved.to_calibrate is None:
         return None
     factors, offsets = {}, {}
     with progress.phase("calibration"):
         data, rows, margins = held_out_rows(solved, solved.layer.units.reads_labels)
+        if isinstance(targets, NumberTargets):
+            return fit_intervals(solved.layer, rows, mean_planes(margins), targets.center)
         rules = {rule: plane_scales(solved.coef, rule) for rule in ("raw", "normalized")}
         for rule, scales in rules.items():
             factors[rule] = sharpness(class_scores(margins * scales), rows)[0]

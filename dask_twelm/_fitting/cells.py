@@ -13,12 +13,17 @@ from .._cells.corrector import Corrector, Space
 from .._cells.growth import grow_cells
 from .._data.block import Block
 from .._data.hashing import draw
+from .._data.sample import classes_of
 from .._layers.hidden import HiddenLayer
 from .._layers.learned import LearnedLayer
+from .._losses.epsilon_twin import EpsilonTwin
 from .._solvers.solve import Labeled
 from .._tuning.calibration import sharpness
+from .._tuning.intervals import Intervals, fit_intervals
 from .calibration import held_out_rows, with_more_common_rows, with_offsets
 from .layer_choice import layer_with_metric
+from .outputs import Predictor, mean_planes
+from .regression import NumberTargets
 from .result import Calibration, LocalResult, Solved
 from .spec import CellSpec, FitSpec
 from .surveyed import Surveyed
@@ -42,17 +47,21 @@ def for_global_planes(
     """
     assert spec.cells is not None
     # A bound that is too small is refused now, not after the fit.
-    _room(spec.cells, layer, targets.count)
+    _room(spec.cells, layer, spec.method.n_grams(targets.count))
     labeled, size = targets.labeled, max(_GLOBAL_ROWS, _ROWS_PER_UNIT * layer.n_hidden)
     if labeled.n_rows <= size:
         return targets
-    sample, n_classes = labeled.sample, len(labeled.class_totals)
-    copies, weight = (np.bincount(sample.y, v, n_classes) for v in (sample.copies, sample.weight))
+    sample, n_classes, classes = (
+        labeled.sample,
+        len(labeled.class_totals),
+        classes_of(labeled.sample),
+    )
+    copies, weight = (np.bincount(classes, v, n_classes) for v in (sample.copies, sample.weight))
     counts = labeled.class_totals * copies / np.where(weight > 0, weight, 1)
     # Small classes keep more of their rows. The survey's sample has the same draws, so is kept too.
     shares = np.clip(size / (4 * n_classes * np.maximum(counts, 1)), size / labeled.n_rows, 1)
     rows = labeled.rows.map(partial(_subsample, shares, data.seed)).hold("subsample")
-    sample = replace(sample, weight=sample.weight / shares[sample.y])
+    sample = replace(sample, weight=sample.weight / shares[classes])
     fewer = replace(labeled, rows=rows, n_rows=int(shares @ counts), sample=sample)
     return replace(targets, labeled=fewer)
 
@@ -73,22 +82,59 @@ def _fit(
         # The one cell would be a second global model.
         return nothing
     with data.progress.phase("metric"):
-        layer = layer_with_metric(spec, data, targets, solved.layer)
+        layer = layer_with_metric(spec, data, targets.for_choices(), solved.layer)
     assert isinstance(layer.units, LearnedLayer)
     space = Space(layer.scaling, layer.units.columns, layer.units.metric)
     recipe = _recipe(cells, labeled, solved, space, data.seed)
 
+    correct = _correct_numbers if isinstance(targets, NumberTargets) else _correct_classes
+    corrector, calibration = correct(targets, solved, space, recipe)
+    data.progress.say(f"{corrector.cells.count} cells, shrinkage = {corrector.shrinkage:g}")
+    shape = recipe.cell_rows, recipe.n_partitions
+    return (
+        LocalResult(*shape, corrector, calibration) if corrector.shrinkage else LocalResult(*shape)
+    )
+
+
+def _correct_classes(
+    targets: Targets, solved: Solved, space: Space, recipe: Recipe
+) -> tuple[Corrector, Calibration | Intervals]:
     # The metric has read the sample's other rows, so they cannot judge the cells.
     unread, rows, margins = held_out_rows(solved, only_unread=True)
     rows, margins = with_more_common_rows(solved, unread, rows, margins)
     scores = partial(solved.layer.product, coef=solved.coef)
-    grown, corrections = grow_cells(labeled, rows, space, scores, recipe)
+    grown, corrections = grow_cells(targets.labeled, rows, space, scores, recipe)
     shrinkage, calibration = _judge(margins, corrections, rows, unread)
-    data.progress.say(f"{grown.count} cells, shrinkage = {shrinkage:g}")
-    shape = recipe.cell_rows, recipe.n_partitions
-    if shrinkage == 0:
-        return LocalResult(*shape)
-    return LocalResult(*shape, Corrector(space, grown, shrinkage, len(solved.coef)), calibration)
+    return Corrector(space, grown, shrinkage, len(solved.coef)), calibration
+
+
+def _correct_numbers(
+    targets: Targets, solved: Solved, space: Space, recipe: Recipe
+) -> tuple[Corrector, Calibration | Intervals]:
+    """Cells share their units between outputs, so they see all outputs in units of their spread."""
+    assert isinstance(targets, NumberTargets)
+    assert isinstance(recipe.loss, EpsilonTwin)
+    spread, scales = targets.spread, targets.spread.repeat(2)
+    _, rows, margins = held_out_rows(solved, only_unread=True)
+    labeled = replace(targets.labeled, rows=targets.labeled.rows.map(partial(_divided, spread)))
+    planes = solved.coef / scales[:, None]
+    scores = Predictor(solved.layer, planes[:, :-1], planes[:, -1])
+    recipe = replace(recipe, loss=recipe.loss.in_units_of(spread))
+    grown, corrections = grow_cells(labeled, rows, space, scores, recipe)
+
+    outputs, corrections = mean_planes(margins), mean_planes(corrections)
+    # With Huber's loss, wild targets have no say in the shrinkage either.
+    weight = rows.weight * np.isin(rows.index, targets.tame.index)
+    errors = (rows.y - outputs) / spread
+    losses = [weight @ np.square(errors - s * corrections).sum(axis=1) for s in _SHRINKAGES]
+    shrinkage = float(_SHRINKAGES[np.argmin(losses)])
+    outputs = outputs + shrinkage * spread * corrections
+    intervals = fit_intervals(solved.layer, rows, outputs, targets.center)
+    return Corrector(space, grown, shrinkage, len(scales), scales), intervals
+
+
+def _divided(spread: np.ndarray, block: Block) -> Block:
+    return replace(block, y=block.y / spread)
 
 
 def _judge(
@@ -140,5 +186,5 @@ def _room(spec: CellSpec, layer: HiddenLayer, n_planes: int) -> int:
 
 
 def _subsample(shares: np.ndarray, seed: int, block: Block) -> Block:
-    block = block.take(draw(block.index, seed) < shares[block.y])
-    return replace(block, weight=block.weight / shares[block.y])
+    block = block.take(draw(block.index, seed) < shares[classes_of(block)])
+    return replace(block, weight=block.weight / shares[classes_of(block)])

@@ -29,7 +29,7 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
         # Labels become class codes, and unlabelled rows are set apart.
         data, targets = relabel(spec, data)
         # Whatever is "auto" about the scaling and the layer is tried out on the sample.
-        layer, C1 = choose_layer(spec, data, targets)
+        layer, C1 = choose_layer(spec, data, targets.for_choices())
 
         graph = Graph(spec.graph, data, layer.scaling, training_set.graph) if spec.graph else None
         if graph and graph.spec.spread_labels:
@@ -39,17 +39,20 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
         if spec.search:
             design = search_design(spec, spec.search, data, targets, layer, graph)
         else:
-            design = choose_design(spec, targets, layer, C1, graph)
+            design = choose_design(spec, targets.for_choices(), layer, C1, graph)
         fitted_to = for_global_planes(spec, data, targets, layer) if spec.cells else targets
         solved = design.method.solve(spec, data, fitted_to, design)
-        calibration = calibrate(spec, solved, runner.progress)
+        calibration = calibrate(spec, targets, solved, runner.progress)
         # The local models go on: one regroup of the rows, and a small fit in every cell.
         local = correct_in_cells(spec, data, targets, solved) if spec.cells else None
 
     penalty, recall = design.penalty, design.graph_recall
+    coef, intercept = targets.coefficients(solved.coef, solved.layer.n_hidden)
     return FitResult(
         layer=solved.layer,
-        coef=targets.shaped(solved.coef),
+        coef=coef,
+        intercept=intercept,
+        loss=solved.to_calibrate[0].loss if solved.to_calibrate else None,
         C1=penalty.C1,
         n_passes=data.rows.source.passes,
         classes=targets.classes,

@@ -199,6 +199,9 @@ def _options(spec: FitSpec, source: LearningSet, n_labels: int) -> list[tuple[Hi
         options.append(("learned", scaling))
     elif len(kinds) > 1 and n_columns <= _COLUMNS_FOR_LAPLACE:
         options.append(("laplace", scaling))
+    if len(kinds) > 1 and not spec.task.has_classes and n_columns <= spec.n_hidden:
+        # Numbers are often nearly linear in the columns, which curved units only approximate.
+        options.append(("identity", "standard" if spec.scaling == "auto" else scaling))
     return options
 
 

@@ -20,6 +20,7 @@ from .._solvers.monitor import Monitor
 from .._solvers.objective import Plane
 from .._solvers.solve import Problem, Solver, Start, solve, start_from_sample
 from .._warnings import warn
+from .regression import NumberTargets, require_outputs
 from .result import Design, Solved
 from .spec import FitSpec, WarmStart
 from .surveyed import Surveyed
@@ -131,16 +132,19 @@ class LeastSquares:
 
     def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved:
         layer, penalty, labeled = design.layer, design.penalty, targets.labeled
-        values = least_squares_targets(targets.classes)
-        hidden = HiddenRows.of(labeled.rows, layer, labeled.sample)
+        values, intercept = least_squares_targets(targets.classes), spec.task.has_intercept
+        penalty = penalty.sparing_intercept() if intercept else penalty
+        hidden = HiddenRows.of(labeled.rows, layer, labeled.sample, intercept=intercept)
         equations = ridge.NormalEquations.of(hidden, values)
         if hidden.is_float32 and not equations.outweighed_by(penalty):
             data.progress.say("the ridge is too small for float32; going on in float64")
             layer = replace(layer, dtype="float64") if spec.may_widen else layer
-            hidden = HiddenRows.of(labeled.rows, layer, labeled.sample, "float64")
+            hidden = HiddenRows.of(labeled.rows, layer, labeled.sample, "float64", intercept)
             equations = ridge.NormalEquations.of(hidden, values)
-        kept = equations if self.keeps_equations else None
-        return Solved(layer, equations.solve(penalty), equations=kept)
+        coef = equations.solve(penalty)
+        if isinstance(targets, NumberTargets) and intercept:
+            equations = equations.shifted(targets.center)
+        return Solved(layer, coef, equations=equations if self.keeps_equations else None)
 
 
 def least_squares_targets(classes: np.ndarray | None) -> ridge.Targets:
@@ -168,6 +172,9 @@ def _signs(labels: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _last_planes(warm: WarmStart, targets: Targets, problem: Problem) -> np.ndarray:
     """Each class's last plane; a new class starts from zero."""
+    if isinstance(targets, NumberTargets):
+        require_outputs(targets.count, len(np.atleast_2d(warm.coef)))
+        return targets.planes_like(warm.coef, warm.intercept)
     assert warm.classes is not None
     assert targets.classes is not None
     last = dict(zip(warm.classes[-len(warm.coef) :].tolist(), warm.coef, strict=True))

@@ -78,7 +78,9 @@ def open_rows(runner: Runner, spec: FitSpec, tables: Sequence[Table], given: Tra
         return rows
     more = Rows.open(runner, tables[1].array, growth=growth)
     missing = tables[1].rule_for(spec.missing)
-    return with_unlabeled(rows, more.map(partial(_clean_unlabeled, missing)))
+    return with_unlabeled(
+        rows, more.map(partial(_clean_unlabeled, missing)), not spec.task.has_classes
+    )
 
 
 def _clean_unlabeled(missing: str, block: Block) -> Block:

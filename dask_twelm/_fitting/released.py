@@ -4,6 +4,8 @@ from __future__ import annotations
 
 AS_RELEASED: dict[str, object] = {
     "time_column": None,
+    "fit_intercept": False,
+    "loss": "squared",
     "categorical_features": "from_dtype",
     "missing": "error",
 }

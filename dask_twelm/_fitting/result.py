@@ -10,9 +10,11 @@ import numpy as np
 from .._cells.corrector import Corrector
 from .._io.codec import stored
 from .._layers.hidden import HiddenLayer
+from .._losses.loss import Loss
 from .._solvers.objective import Penalty
 from .._solvers.ridge import NormalEquations
 from .._solvers.solve import Problem, Solution
+from .._tuning.intervals import Intervals
 from .._types import Label
 
 if TYPE_CHECKING:
@@ -80,7 +82,7 @@ class LocalResult:
     cell_rows: int
     n_partitions: int
     corrector: Corrector | None = None
-    calibration: Calibration | None = None
+    calibration: Calibration | Intervals | None = None
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,9 @@ class FitResult:
     classes: np.ndarray | None = None
     history: list[dict[str, float]] | None = None
     equations: NormalEquations | None = None
-    calibration: Calibration | None = None
+    intercept: np.ndarray | None = None
+    loss: Loss | None = None
+    calibration: Calibration | Intervals | None = None
     graph: GraphResult | None = None
     search: SearchResult | None = None
     local: LocalResult | None = None

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from .._graph.neighbors import NeighborGraph
     from .._types import Matrix
     from .methods import Method
+    from .regression import Regression
     from .search import SearchSpec
-    from .tasks import Task
+    from .tasks import Classification
 
 Weight: TypeAlias = float | Literal["auto"]
 """The weight of a term of the objective, or the wish to have it chosen."""
@@ -73,6 +74,7 @@ class WarmStart:
     C1: float
     classes: np.ndarray | None
     coef: np.ndarray
+    intercept: np.ndarray | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class FitSpec:
 
     estimator: str
     parameters: Mapping[str, object] = field(repr=False)
-    task: Task
+    task: Classification | Regression
     method: Method
     n_hidden: int
     hidden: Hidden

@@ -72,7 +72,7 @@ def take_survey(spec: FitSpec, rows: Rows, tables: Sequence[Table]) -> Surveyed:
     checkpoint = Checkpoint(spec.checkpoint)
     checkpoint.require_settings(spec.estimator, spec.parameters)
     seed = checkpoint.read("seed") or seed_from(spec.random_state)
-    take = partial(survey, seed=seed, labeled=spec.task.has_classes, unit_length=spec.unit_length)
+    take = partial(survey, seed=seed, unit_length=spec.unit_length)
     found = take(rows)
     # Only now: input that the survey refuses must leave the user free to change the settings.
     checkpoint.begin(seed)

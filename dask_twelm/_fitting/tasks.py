@@ -1,4 +1,4 @@
-"""What y means: classes or numbers. A task reads y, and makes the planes' targets of it."""
+"""A task reads y, and makes the planes' targets of it. This is the classifiers' task."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias
 import numpy as np
 
 from .._data.block import Block
-from .._data.containers import as_targets, as_vector
+from .._data.containers import as_vector
 from .._data.labels import UNLABELED, encode
-from .._data.moments import Moments
 from .._data.sample import distinct, learning_share, standing_for
 from .._passes.rows import Rows
 from .._solvers.solve import Labeled
@@ -28,28 +27,29 @@ ClassWeight: TypeAlias = Mapping[Label, float] | Literal["balanced"] | None
 
 # In the choice of a layer, a rare class counts as if it were at least this share of a mean one.
 _LEAST_SAY = 0.1
-# In standard deviations of an output.
-_FAR_FROM_ZERO = 30
 
 
 @dataclass(frozen=True)
 class Targets:
-    """The labelled rows. Their y holds positions in `classes`, or else a column for each output.
-
-    With `flat`, the user's y was a vector of numbers.
-    """
+    """The labelled rows. Their y holds positions in `classes`, or else a column for each output."""
 
     labeled: Labeled
     classes: np.ndarray | None = None
-    flat: bool = False
 
     @property
     def count(self) -> int:
         """The number of classes or outputs."""
-        return self.labeled.sample.y.shape[1] if self.classes is None else len(self.classes)
+        return self.labeled.n_targets
 
-    def shaped(self, coef: np.ndarray) -> np.ndarray:
-        return coef[0] if self.flat else coef
+    def for_choices(self) -> Targets:
+        """The targets as the automatic choices should see them."""
+        return self
+
+    def coefficients(
+        self, planes: np.ndarray, n_hidden: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The model's `coef_`, and its `intercept_` if it has one."""
+        return planes, None
 
     def trial(self) -> tuple[Block, np.ndarray, choice.Judge]:
         """Rows to try layers on, a ridge regression's targets for them, and a judge of its fit."""
@@ -74,6 +74,7 @@ class Targets:
 class Classification:
     class_weight: ClassWeight = None
     has_classes: ClassVar[bool] = True
+    has_intercept: ClassVar[bool] = False
 
     def read(self, y: Input) -> Column:
         return as_vector(y, "y")
@@ -94,7 +95,7 @@ class Classification:
         weights = self.weights(classes, totals)
         to_codes = partial(with_codes, classes, weights)
         sample, n_rows = to_codes(data.survey.sample), int(counts[weights > 0].sum())
-        complete, sample = len(sample) == n_rows, _distinct(sample, data.seed)
+        complete, sample = len(sample) == n_rows, distinct_sample(sample, data.seed)
         labeled = Labeled(data.rows.map(to_codes), n_rows, totals * weights, sample, complete)
         return Targets(labeled, classes)
 
@@ -114,30 +115,6 @@ class Classification:
         return weights
 
 
-@dataclass(frozen=True)
-class Regression:
-    """With `allows_nan`, NaN in y marks an unlabelled row, and is no error."""
-
-    allows_nan: bool = False
-    has_classes: ClassVar[bool] = False
-
-    def read(self, y: Input) -> Column:
-        return as_targets(y)
-
-    def checked(self, rows: Rows) -> Rows:
-        return rows.map(partial(_with_float_columns, self.allows_nan))
-
-    def targets(self, data: Surveyed) -> Targets:
-        found, sample = data.survey, _distinct(data.survey.sample, data.seed)
-        _warn_of_offsets(sample.take(slice(choice.SAMPLE_ROWS)))
-        complete, total = len(found.sample) == found.n_rows, np.array([found.moments.total])
-        labeled = Labeled(data.rows, found.n_rows, total, sample, complete)
-        return Targets(labeled, flat=data.rows.source.arrays["y"].ndim == 1)
-
-
-Task: TypeAlias = Classification | Regression
-
-
 def with_codes(classes: np.ndarray, class_weights: np.ndarray, block: Block) -> Block:
     """The rows of these classes, with their class's position as y and its weight in theirs."""
     y = encode(block.y, {label: k for k, label in enumerate(classes.tolist())})
@@ -151,13 +128,7 @@ def unread(labeled: Labeled) -> Labeled:
     return replace(labeled, sample=rest, complete=False) if len(rest) else labeled
 
 
-def require_outputs(rows: Rows, expected: int) -> None:
-    y = rows.source.arrays["y"]
-    if (found := 1 if y.ndim == 1 else y.shape[1]) != expected:
-        raise ValueError(f"y has {found} outputs, but the model was fitted to {expected}.")
-
-
-def _distinct(sample: Block, seed: int) -> Block:
+def distinct_sample(sample: Block, seed: int) -> Block:
     if sample.groups is not None and len(set(sample.groups.tolist())) < 2:
         raise ValueError("groups has a single value, so no group can be held out. Omit it.")
     return distinct(sample, seed)
@@ -187,27 +158,3 @@ def _classes(labels: Collection[Label], dtype: np.dtype) -> np.ndarray:
     if dtype.kind in "OT" and not isinstance(ordered[0], str):
         return np.array(ordered)
     return np.array(ordered, object if dtype.kind in "OT" else dtype.newbyteorder("="))
-
-
-def _with_float_columns(allows_nan: bool, block: Block) -> Block:
-    try:
-        y = block.y.astype(float)
-    except (TypeError, ValueError):
-        raise ValueError("y must hold numbers. For labels, use ELMClassifier.") from None
-    y = y if y.ndim == 2 else y[:, None]
-    if not (finite := (~np.isinf(y) if allows_nan else np.isfinite(y)).all(axis=1)).all():
-        raise ValueError(
-            f"y contains NaN or infinity at row {block.index[finite.argmin()]}. "
-            "Drop that row, or give it a sample_weight of zero."
-        )
-    return replace(block, y=y)
-
-
-def _warn_of_offsets(sample: Block) -> None:
-    moments = Moments.of(sample.y, sample.weight)
-    spread = np.sqrt(moments.variance)
-    if ((abs(moments.mean) > _FAR_FROM_ZERO * spread) & (spread > 0)).any():
-        warn(
-            "y lies far from zero beside its spread, and an ELM has no intercept, so the fit may "
-            "be poor. Subtract the mean of y, and add it to the predictions."
-        )

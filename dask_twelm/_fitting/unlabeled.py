@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from scipy import sparse
 from .._compat import meta_of
 from .._data.block import Block
 from .._data.hashing import draw, mix, row_hashes
-from .._data.labels import encode
+from .._data.labels import encode, strata
 from .._graph.points import Space
 from .._layers.layer import Projection
 from .._layers.scaling import Scaling
@@ -93,18 +93,20 @@ def _spelling(label: Label) -> str:
     return str(label).removesuffix(".0")
 
 
-def with_unlabeled(labeled: Rows, extra: Rows) -> Rows:
-    """The rows of X, then those of `X_unlabeled`, as one data set."""
+def with_unlabeled(labeled: Rows, extra: Rows, numbers: bool = False) -> Rows:
+    """The rows of X, then those of `X_unlabeled`, as one data set. Absent `numbers` are NaN."""
     arrays = labeled.source.arrays
-    columns = [name for name in ("y", "groups") if name in arrays]
+    blanks = {name: np.array(Absent.LABEL) for name in ("y", "groups") if name in arrays}
+    if numbers:
+        blanks["y"] = np.full(arrays["y"].shape[1:] or 1, np.nan)
     n_folds = arrays["folds"].shape[1] if "folds" in arrays else 0
-    rows = labeled.concat(extra.map(partial(_following, columns, n_folds)), "X_unlabeled")
+    rows = labeled.concat(extra.map(partial(_following, blanks, n_folds)), "X_unlabeled")
     kinds = {_is_sparse(rows.source.arrays[name]) for name in ("X", "X_unlabeled")}
     return rows.map(_as_sparse) if len(kinds) == 2 else rows
 
 
-def _following(columns: Sequence[str], n_folds: int, block: Block) -> Block:
-    absent = {name: np.full(len(block), Absent.LABEL) for name in columns}
+def _following(blanks: dict[str, np.ndarray], n_folds: int, block: Block) -> Block:
+    absent = {name: np.repeat(blank[None], len(block), axis=0) for name, blank in blanks.items()}
     folds = np.zeros((len(block), n_folds), np.uint8) if n_folds else None
     return replace(block, folds=folds, **absent)
 
@@ -132,7 +134,7 @@ def _thinned(
 
 
 def _draws_near(block: Block, codes: dict, seed: int, low: float, high: float) -> tuple:
-    draws = draw(block.index[encode(block.y, codes, 0) == 1], seed)
+    draws = draw(block.index[encode(strata(block.y), codes, 0) == 1], seed)
     return int((draws < low).sum()), draws[(low <= draws) & (draws < high)]
 
 
@@ -141,7 +143,7 @@ def _join_draws(a: tuple, b: tuple) -> tuple:
 
 
 def _under(codes: dict, seed: int, cut: float, block: Block) -> Block:
-    return block.take((encode(block.y, codes, 0) == 0) | (draw(block.index, seed) < cut))
+    return block.take((encode(strata(block.y), codes, 0) == 0) | (draw(block.index, seed) < cut))
 
 
 def set_apart(labeled: Labeled, n_rows: int) -> Labeled:

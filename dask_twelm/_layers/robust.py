@@ -97,22 +97,24 @@ def _describe(
     """Each column's centre, its spread, whether it is curved, and its variance after scaling."""
     known = ~np.isnan(X)
     curved = (known & (low < X) & (high > X)).any(axis=0)
-    lower, median, upper = _quantiles(X, weight, (0.1, 0.5, 0.9))
+    lower, median, upper = weighted_quantiles(X, weight, (0.1, 0.5, 0.9))
     center = np.where(curved, median, low)
     spread = np.where(curved, (upper - lower) / _NORMAL_RANGE, high - low)
     # More than a tenth of the rows may be wild, as where a sentinel marks every gap.
-    cap = _MOST_DEVIATIONS * _quantiles(abs(X - median), weight, (0.5,))[0]
+    cap = _MOST_DEVIATIONS * weighted_quantiles(abs(X - median), weight, (0.5,))[0]
     spread = np.where(curved & (cap > 0), np.minimum(spread, cap), spread)
     if (flat := curved & (spread == 0)).any():
         # Most of such a column is one value, so the others say what a usual step is.
         deviation = abs(X[:, flat] - center[flat])
-        typical = _quantiles(np.where(deviation > 0, deviation, np.nan), weight, (0.5,))[0]
+        typical = weighted_quantiles(np.where(deviation > 0, deviation, np.nan), weight, (0.5,))[0]
         spread[flat] = np.where(typical > 0, typical, (high - low)[flat])
     z = np.where(known, X - center, 0) / np.where(spread > 0, spread, 1)
     return center, spread, curved, Moments.of(np.where(curved, np.arcsinh(z), z), weight).variance
 
 
-def _quantiles(X: np.ndarray, weight: np.ndarray, levels: tuple[float, ...]) -> list[np.ndarray]:
+def weighted_quantiles(
+    X: np.ndarray, weight: np.ndarray, levels: tuple[float, ...]
+) -> list[np.ndarray]:
     """Weighted quantiles of each column, leaving out NaN. NumPy's would loop over the columns."""
     order = np.argsort(X, axis=0)
     ordered = np.take_along_axis(X, order, axis=0)

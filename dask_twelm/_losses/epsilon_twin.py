@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -28,6 +29,11 @@ class EpsilonTwin(Loss):
 
     def labels(self, n_targets: int) -> range:
         return range(2 * n_targets)
+
+    def in_units_of(self, scale: np.ndarray) -> Self:
+        """The same loss, but for a factor, on outputs that were divided by `scale`."""
+        lengths = {name: value / scale for name, value in vars(self).items() if name != "C2"}
+        return replace(self, **lengths)
 
     def terms(self, y: np.ndarray, labels: np.ndarray) -> Terms:
         sign = np.where(labels % 2, -1.0, 1.0)[:, None]

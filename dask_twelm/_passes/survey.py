@@ -8,7 +8,7 @@ import numpy as np
 
 from .._data.block import Block
 from .._data.cleaning import unit_rows
-from .._data.labels import factorize
+from .._data.labels import factorize, strata
 from .._data.moments import Moments
 from .._data.sample import Sampler
 from .._types import Label
@@ -35,7 +35,7 @@ class Survey:
 
     def __add__(self, other: Survey) -> Survey:
         labels = _few_enough(add(self.labels, other.labels))
-        sample = self.sampler(Block.join([self.sample, other.sample]), bool(labels))
+        sample = self.sampler(Block.join([self.sample, other.sample]))
         n_rows, moments = self.n_rows + other.n_rows, self.moments + other.moments
         return Survey(n_rows, moments, labels, sample, self.sampler)
 
@@ -43,16 +43,15 @@ class Survey:
         return self.sample.__sizeof__()
 
 
-def survey(rows: Rows, seed: int, *, labeled: bool = True, unit_length: bool = False) -> Survey:
+def survey(rows: Rows, seed: int, *, unit_length: bool = False) -> Survey:
     """Survey cleaned rows.
 
-    With `labeled`, y holds labels to count. With `unit_length`, the moments are those of the rows
-    scaled to length one.
+    With `unit_length`, the moments are those of the rows scaled to length one.
     """
 
     def sampling(n_rows: int) -> Survey | None:
         sampler = Sampler.for_shape(n_rows, rows.n_features, seed)
-        return rows.reduce("scaling", _survey, sampler, labeled, unit_length)
+        return rows.reduce("scaling", _survey, sampler, unit_length)
 
     found = sampling(rows.n_rows)
     if found and found.sampler.fraction < 1 and 2 * found.n_rows < rows.n_rows:
@@ -73,16 +72,14 @@ def survey(rows: Rows, seed: int, *, labeled: bool = True, unit_length: bool = F
     return found
 
 
-def _survey(block: Block, sampler: Sampler, labeled: bool, unit_length: bool) -> Survey | None:
+def _survey(block: Block, sampler: Sampler, unit_length: bool) -> Survey | None:
     if not len(block):
         return None
-    labels = {}
-    if labeled:
-        values, positions = factorize(block.y)
-        tally = np.bincount(positions).tolist(), np.bincount(positions, block.weight).tolist()
-        labels = _few_enough(dict(zip(values, zip(*tally, strict=True), strict=True)))
+    values, positions = factorize(strata(block.y))
+    tally = np.bincount(positions).tolist(), np.bincount(positions, block.weight).tolist()
+    labels = _few_enough(dict(zip(values, zip(*tally, strict=True), strict=True)))
     moments = Moments.of(unit_rows(block.X) if unit_length else block.X, block.weight)
-    return Survey(len(block), moments, labels, sampler(block, labeled), sampler)
+    return Survey(len(block), moments, labels, sampler(block), sampler)
 
 
 def _few_enough(labels: Tally) -> Tally:

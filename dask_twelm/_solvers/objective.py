@@ -36,7 +36,7 @@ class Penalty:
     def has_intercept(self) -> bool:
         return self.least_intercept_curvature > 0
 
-    def sparing_intercept(self, row_weight: float) -> Penalty:
+    def sparing_intercept(self, row_weight: float = 1e-100) -> Penalty:
         """The same for one more coefficient, which costs nothing.
 
         Under Huber's loss it may happen that no row curves f along the intercept. So that a step

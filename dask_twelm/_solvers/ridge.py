@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._data.block import Block
+from . import packed
 from .gram import Gram, GramSum
 from .hidden_rows import HiddenRows, Tiles
 from .objective import Penalty
@@ -31,6 +32,11 @@ class NormalEquations:
 
     def __add__(self, other: NormalEquations) -> NormalEquations:
         return NormalEquations(self.gram + other.gram, self.cross + other.cross)
+
+    def shifted(self, amounts: np.ndarray) -> NormalEquations:
+        """Those of T with so much added to each column, where H ends in a column of ones."""
+        ones = packed.unpack(self.gram)[-1]
+        return NormalEquations(self.gram, self.cross + amounts[:, None] * ones)
 
     def outweighed_by(self, penalty: Penalty) -> bool:
         """Whether the ridge is ten times as large as the rounding that made the Gram indefinite."""

@@ -100,7 +100,14 @@ def anchors_beat(
 
     tried = [entry for entries in map_threads(challengers, anchors) for entry in entries]
     best = min(tried, key=lambda entry: _score(entry.candidate))
-    if len(rows) < 2 * len(np.unique(rows.y)):
+    if rows.y.ndim == 2:
+        # Numbers have no border for the unlabelled rows to speak for, so the labels alone decide.
+        layer, C1 = incumbent or (None, 0.0)
+        if layer and not best.candidate.beats(
+            _best_ridge(layer, _hidden(layer, rows), rows, 0.0, C1), rows
+        ):
+            return None
+    elif len(rows) < 2 * len(np.unique(rows.y)):
         # With one label a class there is nothing to hold out.
         best = tried[0]
     elif incumbent is not None:
@@ -210,6 +217,8 @@ def _whitened(H: np.ndarray, M: np.ndarray, ratio: float) -> np.ndarray:
 
 
 def _targets(rows: Block) -> np.ndarray:
+    if rows.y.ndim == 2:
+        return rows.y
     return (rows.y[:, None] == np.arange(rows.y.max() + 1)) - 1.0
 
 
@@ -227,16 +236,26 @@ def _best_ridge(
     ridges = SEARCHED_RIDGES * ridge_unit(H, rows) if C1 is None else np.array([C1])
     targets, tried = _targets(rows), []
     for ridge, held_out in zip(ridges, held_out_ridge(H, rows, targets, ridges), strict=True):
-        factor, loss = sharpness(held_out, rows)
-        scores = np.square(softmax(factor * held_out, axis=1) - targets - 1).sum(axis=1)
+        scores, loss, errors = _judged(held_out, rows, targets)
         score = float(np.average(scores, weights=rows.weight))
-        errors = int((held_out.argmax(axis=1) != rows.y).sum())
         tried.append(_Candidate(layer, ridge, ridge * ratio, scores, score, loss, errors))
     best = min(tried, key=lambda candidate: round(candidate.log_loss, 6))
     if layer.kind not in ANCHOR_KINDS:
         return best
     # Anchors hardly overlap, so their loss is flat in the ridge, and its minimum is noise.
     return next(candidate for candidate in tried if not best.beats(candidate, rows, 0.5))
+
+
+def _judged(
+    held_out: np.ndarray, rows: Block, targets: np.ndarray
+) -> tuple[np.ndarray, float, int]:
+    """Each row's score, the loss that picks the ridge, and the number of rows that are wrong."""
+    if rows.y.ndim == 2:
+        scores = np.square(held_out - targets).sum(axis=1)
+        return scores, float(np.log(np.average(scores, weights=rows.weight) + 1e-12)), len(rows)
+    factor, loss = sharpness(held_out, rows)
+    scores = np.square(softmax(factor * held_out, axis=1) - targets - 1).sum(axis=1)
+    return scores, loss, int((held_out.argmax(axis=1) != rows.y).sum())
 
 
 def _score(candidate: _Candidate) -> float:

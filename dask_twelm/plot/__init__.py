@@ -2,11 +2,13 @@
 
 from ._displays import ConvergenceDisplay, ImportancesDisplay, PlanesDisplay, ValidationCurveDisplay
 from ._metrics import plot_calibration, plot_confusion, plot_precision_recall, plot_roc
+from ._predictions import PredictionsDisplay
 
 __all__ = [
     "ConvergenceDisplay",
     "ImportancesDisplay",
     "PlanesDisplay",
+    "PredictionsDisplay",
     "ValidationCurveDisplay",
     "plot_calibration",
     "plot_confusion",

@@ -145,7 +145,7 @@ def test_many_classes_share_one_gram_and_so_need_little_memory(monkeypatch):
 def test_outputs_far_from_zero_get_a_warning():
     X, _ = blobs(100)
     with pytest.warns(UserWarning, match="no intercept"):
-        ELMRegressor(10).fit(X, 2000 + X[:, 0])
+        ELMRegressor(fit_intercept=False, n_hidden=10).fit(X, 2000 + X[:, 0])
 
 
 def test_several_outputs_fit_from_a_store(tmp_path):
