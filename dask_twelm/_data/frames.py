@@ -20,7 +20,7 @@ from .._passes.cluster import active_client, watching
 from .._types import Input
 from .columns import Field, as_text, describe, distinct_values
 from .plain import none_for_gaps
-from .table import Kind, Table, find_columns, string_names, text_key
+from .table import Kind, Table, all_numbers, find_columns, string_names, text_key
 
 Result = TypeVar("Result")
 
@@ -100,8 +100,12 @@ def read_frame(
         frame = sys.modules["pyarrow"].table(frame)
     labels = column_labels(frame)
     named = string_names(labels) is not None and labels != [""]
+    names = names if named else None
+    is_numeric = not alone and {"text", "time"}.isdisjoint(kinds or ())
+    if is_numeric and (table := _as_it_is(frame, labels, names)):
+        return table
 
-    if kinds is not None and names is not None and named:
+    if kinds is not None and names is not None:
         fields = _fields_by_name(labels, names, kinds, name)
     elif kinds is not None and len(kinds) == len(labels) and not alone:
         fields = [Field(label, name, kind) for label, kind in zip(labels, kinds, strict=True)]
@@ -113,7 +117,7 @@ def read_frame(
         meta = np.empty((0, len(features)), reader.dtype)
         with keeping_partitions():
             array = frame.map_partitions(reader, meta=meta, enforce_metadata=False)
-    elif (array := reader.plain_numbers(frame)) is None:
+    else:
         array = reader(frame)
     return Table(
         array[:, 0] if alone and fields[0].width is None else array,
@@ -163,8 +167,6 @@ def _describe(frame: Input, name: str) -> list[Field]:
                 fields |= {column: fields[column] or field for column, field in found.items()}
                 if all(fields.values()):
                     break
-    elif _has_plain_numbers(frame):
-        return [Field(label, name) for label in labels]
     else:
         fields = _describe_columns(labels, range(len(labels)), name, frame)
     return [field or Field(labels[column], name) for column, field in fields.items()]
@@ -177,14 +179,22 @@ def _describe_columns(
     return {c: describe(_series_at(frame, positions[c]), labels[c], name) for c in columns}
 
 
-def _has_plain_numbers(frame: Input) -> bool:
-    """Whether pandas can hand over its own array, or a sparse one."""
-    if not dependencies.is_pandas_dataframe(frame):
-        return False
-    dtypes = set(frame.dtypes)
-    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes) or all(
-        getattr(dtype, "fill_value", None) == 0 for dtype in dtypes
-    )
+def _as_it_is(frame: Input, labels: list[Hashable], names: np.ndarray | None) -> Table | None:
+    """A pandas frame of plain numbers needs no reading: it has an array, or a sparse one."""
+    if not dependencies.is_pandas_dataframe(frame) or not labels:
+        return None
+    if names is not None and (wanted := names.tolist()) != labels:
+        if not set(wanted) <= set(labels):
+            return None
+        frame, labels = frame.take(find_columns(wanted, labels), axis=1), wanted
+    dtypes = set(frame.dtypes.tolist())
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes):
+        array = frame.to_numpy()
+    elif all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+        array = frame.sparse.to_coo()
+    else:
+        return None
+    return Table(array, string_names(labels), all_numbers(len(labels)))
 
 
 @dataclass(frozen=True)
@@ -210,18 +220,6 @@ class _Reader:
             matrix[:, start : start + width] = column.reshape(len(frame), width)
             start += width
         return matrix
-
-    def plain_numbers(self, frame: Input) -> Input | None:
-        """The values of a frame in memory, uncopied and in their own type, if it has only those."""
-        if any(f.kind not in ("number", "category") or f.width is not None for f in self.fields):
-            return None
-        if not dependencies.is_pandas_dataframe(frame) or not self.fields:
-            return None
-        if (positions := self._positions(frame)) != list(range(frame.shape[1])):
-            frame = frame.take(positions, axis=1)
-        if not _has_plain_numbers(frame):
-            return None
-        return frame.sparse.to_coo() if hasattr(frame, "sparse") else frame.to_numpy()
 
     def find_text(self, keys: Mapping[int, np.ndarray], frame: Input) -> dict[int, dict]:
         """`Table.find_text`, for the keys that are in this frame."""

@@ -146,6 +146,12 @@ def test_a_column_of_another_kind_is_refused(X, message):
         like_fitted(X)
 
 
+def test_plain_numbers_are_taken_in_their_own_type():
+    frame = pd.DataFrame({"b": [1, 2], "a": [3, 4], "note": "x"}).astype({"a": "u1", "b": "u1"})
+    table = table_like(frame, np.array(["a", "b"], object), ["number"] * 2, "the model")
+    assert (table.array.dtype, table.array.tolist()) == (np.uint8, [[3, 1], [4, 2]])
+
+
 def test_partitions_are_joined_by_column_name():
     parts = [FRAME[:1], FRAME[1:][["e", "zip", "n"]]]
     with dask.config.set({"dataframe.convert-string": False}):

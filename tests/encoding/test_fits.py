@@ -90,6 +90,9 @@ CONTAINERS = {
     "partitions": lambda frame: dd.from_pandas(frame, 7),
     "unknown categories": lambda frame: dd.from_pandas(frame, 3).astype({"shop": "category"}),
     "categorized": lambda frame: dd.from_pandas(frame, 3).categorize(["shop"]),
+    "an empty partition": lambda frame: dd.concat(
+        [dd.from_pandas(f, 1) for f in (frame[:0], frame)]
+    ),
     "staged": staged,
 }
 
