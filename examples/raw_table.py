@@ -32,7 +32,7 @@ def parcels(n_rows, seed):
     )
     risk = (
         np.random.default_rng(0).normal(size=N_DEPOTS)[depot]
-        + 2.0 * (table["posted"].dt.dayofweek >= 5)
+        + 2.0 * (table["posted"].dt.day_of_week >= 5)
         + 1.0 * (table["service"] == "economy")
         + 1.5 * table["kilograms"].isna()
     )

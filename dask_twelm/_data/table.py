@@ -60,7 +60,8 @@ class Table:
 
 
 def all_numbers(n_columns: int) -> tuple[Kind, ...]:
-    return ("number",) * n_columns
+    number: Kind = "number"
+    return (number,) * n_columns
 
 
 def text_key(text: str) -> float:
