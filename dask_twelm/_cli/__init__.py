@@ -25,7 +25,7 @@ _USER_ERRORS = (ValueError, TypeError, OSError, ImportError)
 )
 @click.version_option(package_name="dask-twelm")
 def commands() -> None:
-    """Train and apply twin extreme learning machines on Zarr stores of any size."""
+    """Train and apply twin extreme learning machines on tables and stores of any size."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import options
+from .options import Names
 
-Names = tuple[str, ...]
-
-# These are gaps among numbers. Among words, only an empty cell is.
-_GAPS = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]
-# "01" is a code, not the number 1.
-_NUMBER = r" *[-+]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)? *"
+if TYPE_CHECKING:
+    from .._types import Input
 
 
 @click.command()
@@ -32,7 +28,7 @@ _NUMBER = r" *[-+]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)? *"
     multiple=True,
     help="A column to keep, repeatable (default: all); for .npz, the array (default: X).",
 )
-@click.option("--drop", metavar="NAME", multiple=True, help="A column to leave out, repeatable.")
+@options.drop
 @click.option(
     "--array",
     "extras",
@@ -43,6 +39,7 @@ _NUMBER = r" *[-+]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)? *"
 @click.option(
     "--chunk-rows", type=click.IntRange(min=1), metavar="N", help="[default: 8 MiB a chunk]"
 )
+@options.reading
 @options.overwrite
 @options.session
 @options.as_json
@@ -50,9 +47,9 @@ def convert(
     source: str,
     store: str,
     labels: str | None,
-    features: tuple[str, ...],
-    drop: tuple[str, ...],
-    extras: tuple[str, ...],
+    features: Names,
+    drop: Names,
+    extras: Names,
     chunk_rows: int | None,
     overwrite: bool,
     as_json: bool,
@@ -60,21 +57,29 @@ def convert(
 ) -> None:
     """Convert Parquet, CSV, .npy or .npz to a Zarr store.
 
-    Parquet and CSV may be a URL or a quoted pattern such as 'part-*.csv'; Parquet, a folder too.
+    Parquet and CSV may be a folder, a URL or a quoted pattern such as 'part-*.csv'. A store holds
+    only numbers: give a table with text or dates straight to `fit`.
     """
     from .._io.locations import Location
     from .._io.store import dataset_arrays
     from .._io.zarr_writing import write_arrays
-    from .session import Session
+    from .job import Job
+    from .selection import Selection
 
-    session = Session(**where)
+    job = Job(store, **where)
     Location.of(store).check_writable(overwrite)
-    is_numpy = source.endswith((".npy", ".npz"))
     if {"X", "y"} & set(extras):
         raise click.UsageError("--array cannot be X or y, which hold the features and the labels.")
-    X, y, more = (_read_numpy if is_numpy else _read_frame)(source, labels, features, drop, extras)
+    is_numpy = source.endswith((".npy", ".npz")) and not job.csv.mean_text
+    table = None if is_numpy else job.open_table(source)
     # NumPy files are copied by this process, so a cluster would only stand idle.
-    with nullcontext() if is_numpy else session.cluster():
+    with job.running() if table else nullcontext():
+        if table:
+            columns = ({"y": labels} if labels else {}) | {name: name for name in extras}
+            X, more = table.to_store(Selection(features, drop, columns))
+            y = more.pop("y", None)
+        else:
+            X, y, more = _read_numpy(source, labels, features, drop, extras)
         arrays, names = dataset_arrays(X, y, more)
         write_arrays(
             store,
@@ -82,7 +87,7 @@ def convert(
             feature_names=names,
             chunk_rows=chunk_rows,
             overwrite=overwrite,
-            compute=session.write,
+            compute=job.session.write,
         )
     rows, columns = arrays["X"].shape
     result = {"store": store, "rows": rows, "features": columns, "labeled": y is not None}
@@ -91,7 +96,7 @@ def convert(
 
 def _read_numpy(
     source: str, labels: str | None, features: Names, drop: Names, extras: Names
-) -> tuple[Any, Any, dict[str, Any]]:
+) -> tuple[Input, Input, dict[str, Input]]:
     is_archive = source.endswith(".npz")
     if drop or len(features) > is_archive or (extras and not is_archive):
         raise click.UsageError("NumPy files have no named columns to keep or drop.")
@@ -104,7 +109,7 @@ def _read_numpy(
         return archive[name], archive[labels] if labels else None, {n: archive[n] for n in extras}
 
 
-def _load(path: str) -> Any:
+def _load(path: str) -> Input:
     from zipfile import BadZipFile
 
     import numpy as np
@@ -113,52 +118,6 @@ def _load(path: str) -> Any:
         return np.load(path, mmap_mode="r")
     except (ValueError, EOFError, BadZipFile) as error:
         raise ValueError(f"{path} is damaged, or is not a NumPy file of plain arrays.") from error
-
-
-def _read_frame(
-    source: str, labels: str | None, features: Names, drop: Names, extras: Names
-) -> tuple[Any, Any, dict[str, Any]]:
-    try:
-        import dask.dataframe as dd
-    except ImportError as error:
-        raise ImportError('Parquet and CSV need the extra "frames": install it.') from error
-
-    if source.lower().removesuffix(".gz").endswith((".csv", ".tsv")):
-        frame = _read_csv(dd, source, [name for name in (labels, *extras) if name])
-    else:
-        try:
-            frame = dd.read_parquet(source)
-            frame.columns  # noqa: B018 (the files are opened only now)
-        except (ValueError, FileNotFoundError) as error:
-            raise ValueError(f"Cannot read {source} as Parquet: {error}") from error
-    _check_names(
-        [labels, *features, *drop, *extras], list(frame.columns), f"{source} has no column"
-    )
-    kept = [name for name in features or frame.columns if name not in (labels, *drop, *extras)]
-    return frame[kept], frame[labels] if labels else None, {name: frame[name] for name in extras}
-
-
-def _read_csv(dd: Any, source: str, label_columns: list[str]) -> Any:
-    """Labels are numbers if all of them are. Otherwise they are text, exactly as written."""
-    read = partial(
-        dd.read_csv,
-        source,
-        sep="\t" if source.lower().removesuffix(".gz").endswith(".tsv") else ",",
-        blocksize=None if source.lower().endswith(".gz") else "default",
-        keep_default_na=False,
-    )
-    # Types are guessed from the first rows, and integers there may be followed by gaps.
-    guess = read(dtype_backend="numpy_nullable", na_values=_GAPS)
-    types = guess.dtypes.to_dict() | dict.fromkeys(guess.select_dtypes("integer"), "float64")
-    as_text = {name: str for name in label_columns if types.pop(name, None) is not None}
-    frame = read(dtype=types | as_text, na_values=dict.fromkeys(types, _GAPS))
-    for name in as_text:
-        text = frame[name]
-        if (text.str.fullmatch(_NUMBER) | text.isin(_GAPS)).all().compute():
-            frame[name] = dd.to_numeric(text, errors="coerce")
-        else:
-            frame[name] = text.mask(text == "")
-    return frame
 
 
 def _check_names(wanted: list[str | None], present: list[str], complaint: str) -> None:

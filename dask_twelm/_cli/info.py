@@ -32,10 +32,15 @@ _FITTED = (
 @options.as_json
 def info(path: str, as_json: bool) -> None:
     """Describe a store or a model."""
-    import fsspec
+    from .._io.locations import Location
 
-    filesystem, place = fsspec.url_to_fs(path)
-    if filesystem.isfile(place) and not path.endswith(".zip"):
+    place = Location.of(path)
+    # A web server gives the index of a store's folder as a file.
+    if (
+        not path.endswith(".zip")
+        and place.kind() == "file"
+        and (place.local or not place.is_zarr())
+    ):
         result = {"model": path, **describe_model(dask_twelm.load(path))}
     else:
         result = {"store": path, **_describe_store(path)}

@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+Names = tuple[str, ...]
+
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def decorate(command: Any) -> Any:
@@ -18,13 +20,73 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return decorate
 
 
+def _separator(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    text = "\t" if text in ("tab", r"\t") else text
+    if text is not None and (len(text.encode()) != 1 or text in '"\r\n'):
+        raise click.BadParameter(f"give one plain character, such as ';', or tab; not {text!r}.")
+    return text
+
+
+def _date_formats(_: click.Context, __: click.Parameter, formats: Names) -> Names:
+    for spelling in formats:
+        if "%" not in spelling:
+            raise click.BadParameter(
+                f"give strptime's codes, such as '%d/%m/%Y'; not {spelling!r}."
+            )
+    return formats
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 features = click.option(
-    "--features", default="X", metavar="NAME", show_default=True, help="The array of features."
+    "--features",
+    metavar="NAME",
+    multiple=True,
+    help="A column to use, repeatable (default: all); of a store, the array (default: X).",
+)
+drop = click.option(
+    "--drop", metavar="NAME", multiple=True, help="A column to leave out, repeatable."
 )
 labels = click.option(
-    "--labels", default="y", metavar="NAME", show_default=True, help="The array of labels."
+    "--labels",
+    default="y",
+    metavar="NAME",
+    show_default=True,
+    help="The column or array of labels.",
+)
+keep = click.option(
+    "--keep", metavar="NAME", multiple=True, help="A column or array to copy to OUTPUT, repeatable."
+)
+# These arrive as the keywords of `Job`, as those of `session` do.
+reading = _together(
+    click.option(
+        "--separator",
+        metavar="CHARACTER",
+        callback=_separator,
+        help="What parts the cells of a CSV file, such as ';' or tab.",
+    ),
+    click.option(
+        "--header/--no-header",
+        default=None,
+        help="Whether the first row holds names; without, columns are named 0, 1, …",
+    ),
+    click.option(
+        "--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines above the header."
+    ),
+    click.option(
+        "--na-values", metavar="TEXT", multiple=True, help="A cell that marks a gap, repeatable."
+    ),
+    click.option(
+        "--date-format",
+        "date_formats",
+        metavar="FORMAT",
+        multiple=True,
+        callback=_date_formats,
+        help="How dates other than ISO 8601 are written, such as '%d/%m/%Y'; repeatable.",
+    ),
+    click.option(
+        "--scratch", metavar="FOLDER", help="Where a table is staged; all workers must see it."
+    ),
 )
 # These arrive as the keywords of `Session`.
 session = _together(

@@ -9,77 +9,84 @@ import click
 import dask_twelm
 
 from . import options
+from .options import Names
 
 
 @click.command()
 @click.argument("model")
-@click.argument("store")
+@click.argument("data")
 @click.argument("output")
-@click.option("--scores", is_flag=True, help='Also write the decision function, as "scores".')
+@options.keep
+@click.option("--probabilities", is_flag=True, help="Also write each class's probability.")
+@click.option("--scores", is_flag=True, help="Also write the decision function.")
 @options.features
+@options.drop
+@options.reading
 @options.overwrite
 @options.session
 @options.as_json
 def predict(
     model: str,
-    store: str,
+    data: str,
     output: str,
+    keep: Names,
+    probabilities: bool,
     scores: bool,
-    features: str,
+    features: Names,
+    drop: Names,
     overwrite: bool,
     as_json: bool,
     **where: Any,
 ) -> None:
-    """Write MODEL's predictions for STORE to a new store.
+    """Write MODEL's predictions for DATA to OUTPUT, in the order of the rows.
 
-    They are the array "y" of OUTPUT, in the order of the rows.
+    DATA is Parquet, CSV or a Zarr store. An OUTPUT that ends in .parquet, .csv or .tsv is such a
+    file, with the column "prediction". Any other is a store, with the array "y".
     """
     from .._io.locations import Location
-    from .._io.store import Store
-    from .._io.zarr_writing import write_arrays
-    from .session import Session
+    from .._io.tables.files import has_table_name
+    from .job import Job
+    from .outputs import Outputs
+    from .selection import Selection
 
-    session, source, target = Session(**where), Store(store), Location.of(output)
-    if target == source.location:
-        raise click.UsageError("OUTPUT is the input store; predictions need a store of their own.")
-    target.check_writable(overwrite)
-    fitted = dask_twelm.load(model)
-    if scores and not hasattr(fitted, "decision_function"):
-        raise click.UsageError(f"{type(fitted).__name__} has no scores besides its predictions.")
-    X = source.read(features)
-    arrays = {"y": fitted.predict(X)}
-    if scores:
-        arrays["scores"] = fitted.decision_function(X)
-    with session.cluster():
-        write_arrays(
-            output,
-            arrays,
-            attributes={"classes": fitted.classes_.tolist()} if scores else None,
-            chunk_rows=int(X.chunksize[0]),  # Each block is written as soon as it is made.
-            overwrite=overwrite,
-            compute=session.write,
-        )
-    options.report({"store": output, "rows": X.shape[0], "arrays": list(arrays)}, as_json)
+    job, target = Job(output, **where), Location.of(output)
+    source, to_table = job.open(data), has_table_name(target)
+    job.protect(Location.of(model), "the model")
+    (target.check_file_writable if to_table else target.check_writable)(overwrite)
+    outputs = Outputs(dask_twelm.load(model), probabilities, scores)
+    write = outputs.write_table if to_table else outputs.write_store
+    with job.running():
+        selection = Selection(features, drop, {f"keep {name}": name for name in keep})
+        result = write(job, source, selection, target, overwrite)
+    options.report({"table" if to_table else "store": output, **result}, as_json)
 
 
 @click.command()
 @click.argument("model")
-@click.argument("store")
+@click.argument("data")
 @options.features
+@options.drop
 @options.labels
+@options.reading
 @options.session
 @options.as_json
-def score(model: str, store: str, features: str, labels: str, as_json: bool, **where: Any) -> None:
-    """Print MODEL's accuracy on STORE, or R² for a regressor."""
+def score(
+    model: str, data: str, features: Names, drop: Names, labels: str, as_json: bool, **where: Any
+) -> None:
+    """Print MODEL's accuracy on DATA, or R² for a regressor.
+
+    DATA is Parquet, CSV or a Zarr store.
+    """
     from sklearn.base import is_classifier
 
-    from .._io.store import Store
-    from .session import Session
+    from .job import Job
+    from .selection import Expected, Selection
 
-    session = Session(**where)
-    fitted = dask_twelm.load(model).set_params(verbose=not session.quiet)
-    X, y = Store(store).read_with(features, labels)
-    with session.cluster():
-        value = fitted.score(X, y)
+    job = Job(None, **where)
+    fitted = dask_twelm.load(model).set_params(verbose=job.progress.verbose)
+    source = job.open(data)
+    with job.running():
+        X, columns = source.to_apply(Selection(features, drop, {"y": labels}), Expected.by(fitted))
+        value = fitted.score(X, columns["y"])
     metric = "accuracy" if is_classifier(fitted) else "r2"
-    options.report({metric: value, "rows": X.shape[0]}, as_json)
+    options.report({metric: value, "rows": X.array.shape[0]}, as_json)

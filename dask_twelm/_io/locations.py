@@ -151,14 +151,24 @@ class Location:
         kind = self.kind()
         if not kind or (kind != "file" and not with_retries(self, lambda: filesystem.ls(path))):
             return False
-        if not self._is_zarr():
+        if not self.is_zarr():
             raise FileExistsError(f"{self} exists and is not a Zarr store; choose another path.")
         parent = replace(self, url=self.url.rpartition("/")[0])
-        if parent._is_zarr() and isinstance(self.open(), zarr.Array):
+        if parent.is_zarr() and isinstance(self.open(), zarr.Array):
             raise FileExistsError(f"{self} is an array of another store; choose another path.")
         if not overwrite:
             raise FileExistsError(f"{self} exists. Pass overwrite=True to replace it.")
         return True
 
-    def _is_zarr(self) -> bool:
+    def check_file_writable(self, overwrite: bool) -> None:
+        """`check_writable`, for a single file. A folder is never replaced by one."""
+        kind = self.kind()
+        if kind == "directory":
+            raise IsADirectoryError(f"{self} is a folder; give the name of a file.")
+        if kind and not overwrite:
+            raise FileExistsError(f"{self} exists. Pass overwrite=True to replace it.")
+        if self.local and not os.access(os.path.dirname(self.url), os.W_OK):
+            raise OSError(f"Cannot write {self}: its folder is missing or read-only.")
+
+    def is_zarr(self) -> bool:
         return any((self / name).kind() for name in _ROOT_FILES)

@@ -1,84 +1,21 @@
-import json
 import os
-import shlex
 import signal
 import subprocess
 import sys
 
 import dask
 import numpy as np
-import pandas as pd
 import pytest
 import zarr
-from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_iris
+from numpy.testing import assert_allclose
 
 import dask_twelm
 from dask_twelm import LRTELMClassifier, load, read_zarr, write_zarr
 from dask_twelm._cli import main
 from dask_twelm._cli.fit import _ESTIMATORS
+from tests.cli.samples import FLAGS, FRAME, SETTINGS, SPECIES, X, Y
 
-X, Y = load_iris(return_X_y=True)
-SPECIES = np.array(["setosa", "versicolor", "virginica"])[Y]
-FRAME = pd.DataFrame(X, columns=list("abcd")).assign(species=SPECIES, note="text")
-SETTINGS = {"n_hidden": 20, "hidden": "gaussian", "C1": 0.1, "random_state": 0}
-FLAGS = "--n-hidden 20 --hidden gaussian --C1 .1 --seed 0"
 PROGRAM = [sys.executable, "-c", "from dask_twelm._cli import main; main()"]
-
-
-@pytest.fixture
-def model():
-    return LRTELMClassifier(**SETTINGS).fit(X, SPECIES)
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys, model):
-    """Runs a command in a folder that holds iris.zarr and iris.twelm; gives its JSON result."""
-    monkeypatch.chdir(tmp_path)
-    write_zarr("iris.zarr", X, SPECIES, chunk_rows=40)
-    model.save("iris.twelm")
-
-    def run(command):
-        local = [] if "--scheduler" in command or command.startswith("info") else ["--workers=0"]
-        main([*shlex.split(command), *local, "--json"])
-        output, run.stderr = capsys.readouterr()
-        return json.loads(output)
-
-    return run
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "iris.npz",
-        "X.npy --labels y.npy",
-        "iris.parquet --labels species --drop note",
-        "'iris*.csv' --labels species --features a --features b --features c --features d",
-    ],
-)
-def test_convert_reads_each_format(run, source):
-    np.savez("iris.npz", X=X, y=SPECIES)
-    np.save("X.npy", X)
-    np.save("y.npy", SPECIES)
-    FRAME.to_parquet("iris.parquet")
-    FRAME[:70].to_csv("iris1.csv", index=False)
-    FRAME[70:].to_csv("iris2.csv", index=False)
-    result = run(f"convert {source} out.zarr --chunk-rows 64")
-    assert result == {"store": "out.zarr", "rows": 150, "features": 4, "labeled": True}
-    features, labels = read_zarr("out.zarr")
-    assert features.chunksize == (64, 4)
-    assert_array_equal(features, X)
-    assert labels.compute().tolist() == SPECIES.tolist()
-
-
-def test_convert_is_not_misled_by_the_first_rows_of_a_csv_file(run, tmp_path):
-    (tmp_path / "1.csv").write_text("a,y\n1,0\n2,1\n")
-    (tmp_path / "2.csv").write_text("a,y\n2.5,1\n,\n")
-    run("convert '*.csv' out.zarr --labels y")
-    features, labels = read_zarr("out.zarr")
-    assert_array_equal(features[:, 0], [1, 2, 2.5, np.nan])
-    assert_array_equal(labels, [0, 1, 1, np.nan])
-    assert run("info out.zarr")["feature_names"] == ["a"]
 
 
 def test_fit_saves_the_model_that_the_library_gives(run):
@@ -141,7 +78,7 @@ def test_info_describes_stores_and_models(run, capsys):
 
 
 @pytest.mark.parametrize(
-    ("command", "message"),
+    ("line", "message"),
     [
         ("fit absent.zarr m", "no Zarr store at"),
         ("fit iris.zarr", "Missing argument 'MODEL'"),
@@ -162,22 +99,34 @@ def test_info_describes_stores_and_models(run, capsys):
         ("predict iris.twelm holed.zarr out.zarr", "NaN at row 100, column 0"),
         ("predict iris.twelm iris.zarr holed.zarr", "--overwrite"),
         ("predict iris.twelm iris.zarr iris.zarr --overwrite", "is the input store"),
+        ("predict iris.twelm iris.parquet iris.parquet --overwrite", "a file of the input"),
+        ("fit iris.parquet iris.parquet --labels species --overwrite", "a file of the input"),
+        ("predict iris.twelm holed.zarr out.csv", "NaN at row 20, column 0"),
+        ("predict iris.twelm holed.zarr out.csv", "counted from row 80"),
+        ("predict iris.twelm iris.zarr iris.parquet", "--overwrite"),
+        ("predict iris.twelm iris.zarr absent/out.csv", "folder is missing"),
+        ("predict iris.twelm iris.zarr out.zarr --keep y", "its own"),
+        ("predict iris.twelm iris.zarr out.csv --keep X", "one value a row"),
+        ("fit iris.zarr m --drop a", "used whole"),
+        ("fit absent.csv m", "no table file at"),
+        ("fit iris.parquet m --separator ';;'", "one plain character"),
+        ("fit iris.parquet m --date-format dd/mm/yyyy", "strptime"),
         ("score iris.parquet iris.zarr", "not a dask-twelm model"),
         ("score absent iris.zarr", "absent"),
-        ("convert iris.parquet out.zarr --labels species", "Column 'note' of X holds text"),
+        ("convert iris.parquet out.zarr --labels species", "straight to fit"),
         ("convert iris.parquet out.zarr --labels kind", "no column 'kind'"),
         ("convert iris.twelm out.zarr", "as Parquet"),
         ("convert absent.npy out.zarr", "absent.npy"),
         ("info absent", "no Zarr store at"),
     ],
 )
-def test_a_mistake_gives_one_line_and_leaves_nothing(run, capsys, command, message):
+def test_a_mistake_gives_one_line_and_leaves_nothing(run, capsys, line, message):
     FRAME.to_parquet("iris.parquet")
     write_zarr("holed.zarr", np.where(np.arange(150)[:, None] == 100, np.nan, X), Y, chunk_rows=40)
     before = sorted(os.listdir())
     quick = {"distributed.comm.timeouts.connect": "50ms", "scheduler": "sync"}
     with dask.config.set(quick), pytest.raises(SystemExit) as stop:
-        run(command + ("" if command.startswith("info") else " --quiet"))
+        run(line + ("" if line.startswith("info") else " --quiet"))
     output, errors = capsys.readouterr()
     assert stop.value.code in (1, 2)
     assert (output, errors.count("\n")) == ("", 1)
@@ -218,25 +167,6 @@ def test_a_terminated_fit_on_the_local_cluster_ends_tidily(run):
     assert rest.endswith("Error: Interrupted.\n")
     assert "Traceback" not in rest
     assert sorted(os.listdir()) == ["iris.twelm", "iris.zarr"]
-
-
-@pytest.mark.parametrize(
-    ("written", "read"),
-    [
-        (["None", "Mild", ""], ["None", "Mild", None]),
-        (["01", "1", "2"], ["01", "1", "2"]),
-        (["1", "-2", "3"], [1, -2, 3]),
-        (["1.5", "NA", ""], [1.5, np.nan, np.nan]),
-        ([""] * 70_000 + ["yes"], [None] * 70_000 + ["yes"]),
-    ],
-    ids=["words", "codes", "integers", "gaps", "late"],
-)
-def test_csv_labels_keep_their_meaning(run, written, read):
-    pd.DataFrame({"a": 1, "kind": written}).to_csv("rows.TSV", sep="\t", index=False)
-    run("convert rows.TSV out.zarr --labels kind")
-    labels = read_zarr("out.zarr")[1].compute()
-    assert_array_equal(labels, read)
-    assert labels.dtype.kind == "i" or read != [1, -2, 3]
 
 
 def test_weights_and_groups_go_from_a_file_to_the_fit(run):
