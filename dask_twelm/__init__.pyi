@@ -22,5 +22,8 @@ from ._graph.term import graph_term as graph_term
 from ._io.store import read_zarr as read_zarr
 from ._io.store import write_zarr as write_zarr
 from ._judging.evaluation import evaluate as evaluate
+from ._judging.scoring import labeled_scorer as labeled_scorer
+from ._judging.suggestions import rows_to_label as rows_to_label
+from ._judging.suspects import suspect_labels as suspect_labels
 
 __version__: str

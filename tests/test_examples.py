@@ -77,3 +77,11 @@ def test_regression_covers_new_rows_despite_wild_targets(tmp_path):
     assert numbers_after("R² on new rows:", output)[0] > 0.9
     assert 87 < numbers_after("interval:", output)[0] < 94
     assert (tmp_path / "plot.png").exists()
+
+
+def test_label_in_rounds_beats_random_rows_and_draws_both(tmp_path):
+    sizes = "--rounds", 2, "--n-hidden", 100
+    output = run_example("label_in_rounds.py", *sizes, "--output", tmp_path / "rounds.png")
+    first, _, random, again, _, chosen = numbers_after("test accuracy", output)
+    assert first == again < random < chosen
+    assert (tmp_path / "rounds.png").exists()

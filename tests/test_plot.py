@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from sklearn import metrics
@@ -73,3 +74,18 @@ def test_each_of_several_classes_gets_a_curve_and_its_name_stays_text(ax):
         plot.plot_roc(found, pos_label="z")
     with pytest.raises(ValueError, match="for a classifier"):
         plot.plot_confusion({"r2": 1.0})
+
+
+def test_the_largest_importances_are_drawn_from_the_top_down(ax):
+    frame = pd.DataFrame(
+        np.random.default_rng(0).normal(size=(100, 3)), columns=["a", "$\\b$", "c"]
+    )
+    model = LRTELMClassifier(20, hidden="learned", scaling="standard", C1=1, random_state=0)
+    plot.ImportancesDisplay.from_estimator(
+        model.fit(frame, frame.iloc[:, 1] > 0), max_features=2, ax=ax
+    )
+    ax.figure.draw_without_rendering()
+    assert ax.get_yticklabels()[0].get_text() == "$\\b$"
+    assert [bar.get_width() for bar in ax.patches] == sorted(model.feature_importances_)[:0:-1]
+    with pytest.raises(ValueError, match="no importances"):
+        plot.ImportancesDisplay.from_estimator(ELMClassifier(5, hidden="gaussian").fit(X, y))

@@ -143,11 +143,15 @@ class Model(BaseEstimator):
 
     @contextmanager
     def _rows_to_score(self, X: Input, y: Input, sample_weight: Input) -> Iterator[Rows]:
-        tables = [self._table(X, sized=True)]
-        spec = self._scoring_spec()
-        with runner_for(spec, tables) as runner:
-            rows = open_rows(runner, spec, tables, TrainingSet(X, y, sample_weight))
+        given = TrainingSet(X, y, sample_weight)
+        with self._unencoded_rows(self._table(X, sized=True), given) as rows:
             yield encoded_rows(rows, self.hidden_layer_.encoding, training=False)
+
+    @contextmanager
+    def _unencoded_rows(self, table: Table, given: TrainingSet) -> Iterator[Rows]:
+        spec = self._scoring_spec()
+        with runner_for(spec, [table]) as runner:
+            yield open_rows(runner, spec, [table], given)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An older pickle lacks the newer parameters."""

@@ -23,6 +23,7 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
         # Nothing is read yet: `rows` only knows how each task will get its block.
         rows = open_rows(runner, spec, tables, training_set)
         rows = group_by_time(spec, rows, tables[0])
+        rows = rows.map(training_set.select) if training_set.select else rows
         # The first pass gives the columns' moments, the labels' counts and a bounded sample.
         # Text, timestamps and gaps get an encoding here, so later steps see plain numbers.
         data = take_survey(spec, rows, tables)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from sklearn.frozen import FrozenEstimator
 
+from .._data.block import Block
 from .._encoding.learning import EncodingSpec
 from .._layers.activations import Activation
 from .._layers.hidden import HiddenLayer
@@ -32,7 +33,10 @@ GivenGraph: TypeAlias = "NeighborGraph | Matrix | None"
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """The arguments of an estimator's `fit`, as the user gave them."""
+    """The arguments of an estimator's `fit`, as the user gave them.
+
+    `select` narrows each block to the rows that are fitted, for a fit to some folds.
+    """
 
     X: Input
     y: Input
@@ -40,6 +44,7 @@ class TrainingSet:
     groups: Input = None
     X_unlabeled: Input = None
     graph: GivenGraph = None
+    select: Callable[[Block], Block] | None = None
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,9 @@ class StratifiedFolds:
 
     @classmethod
     def deal(cls, sample: Block, n_folds: int, seed: int) -> StratifiedFolds:
-        keys, first, key_of = np.unique(_keys(sample, seed), return_index=True, return_inverse=True)
+        keys, first, key_of = np.unique(
+            fold_keys(sample, seed), return_index=True, return_inverse=True
+        )
         recurs = (np.bincount(key_of, sample.copies) >= RECURRING) & (sample.groups is None)
         if len(keys) < n_folds and not recurs.any():
             kind = "distinct labelled rows" if sample.groups is None else "groups"
@@ -84,7 +86,7 @@ class StratifiedFolds:
         return cls(n_folds, seed, keys, np.where(recurs, _ANY_FOLD, places))
 
     def __call__(self, block: Block) -> Block:
-        keys = _keys(block, self.seed)
+        keys = fold_keys(block, self.seed)
         at = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         fold = np.where(self.keys[at] == keys, self.places[at], (keys % self.n_folds).astype(int))
         by_index = (mix(block.index, self.seed + 1) % self.n_folds).astype(int)
@@ -93,7 +95,7 @@ class StratifiedFolds:
         return replace(block, folds=roles.astype(np.uint8))
 
 
-def _keys(block: Block, seed: int) -> np.ndarray:
+def fold_keys(block: Block, seed: int) -> np.ndarray:
     if block.groups is None:
         return mix(row_hashes(block.X), seed)
     # Through object, as a group must hash alike whatever else its block holds.

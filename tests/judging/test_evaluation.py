@@ -6,7 +6,14 @@ from sklearn.calibration import calibration_curve
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import label_binarize
 
-from dask_twelm import ELMClassifier, ELMRegressor, LapLRTELMClassifier, LRTELMClassifier, evaluate
+from dask_twelm import (
+    ELMClassifier,
+    ELMRegressor,
+    LapLRTELMClassifier,
+    LRTELMClassifier,
+    LRTELMRegressor,
+    evaluate,
+)
 from dask_twelm._metrics.classification import constant_metrics
 from tests.oracles import blobs
 
@@ -103,10 +110,11 @@ def test_the_constant_predictor_answers_with_the_shares_of_the_classes(n_classes
 
 
 @pytest.mark.parametrize("outputs", [0, slice(2)])
-def test_every_metric_of_a_regressor_is_scikit_learns_on_the_rows_with_targets(outputs):
+@pytest.mark.parametrize("kind", [ELMRegressor, LRTELMRegressor])
+def test_every_metric_of_a_regressor_is_scikit_learns_on_the_rows_with_targets(kind, outputs):
     X = blobs(600)[0]
     y = np.sin(X[:, outputs])
-    model = ELMRegressor(**SMALL).fit(X, y)
+    model = kind(**SMALL).fit(X, y)
     pair, how = (y[50:], model.predict(X[50:])), {"sample_weight": WEIGHT[50:]}
     expected = {
         "r2": metrics.r2_score(*pair, **how),
