@@ -8,7 +8,6 @@ import struct
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import zarr
 
 from .._types import Label
@@ -57,8 +56,7 @@ class Decoder:
         markers = [fill, *np.ravel(attrs.get("missing_value", [])).tolist()]
         self.markers = [marker for marker in markers if marker is not None]
         if stored.kind in "iuf":
-            numbers = pd.to_numeric(pd.Series(self.markers, dtype=object), errors="coerce")
-            self.markers = numbers.dropna().tolist()
+            self.markers = [number for number in map(_number, self.markers) if number == number]
             self.dtype = np.dtype(np.float64) if self.packed else self.unpacked
             if self.markers:
                 self.dtype = np.result_type(self.dtype, np.float32)
@@ -100,3 +98,11 @@ def _fill_value(array: zarr.Array, place: str, packed: bool) -> Any:
             f"attribute missing_value={own!r}; if not, set fill_value to null in its .zarray."
         )
     return fill
+
+
+def _number(marker: str | float) -> float:
+    """An attribute may spell a number as text. Other text marks no number, as NaN does not."""
+    try:
+        return float(marker) if isinstance(marker, str) else marker
+    except ValueError:
+        return np.nan

@@ -17,6 +17,7 @@ from scipy import sparse
 from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 
 from .._compat import meta_of
+from .._passes.cluster import active_client, watching
 from .._types import Array, Matrix, Place, StorageOptions
 from .decoding import encode_labels
 from .drafts import Draft, drafting
@@ -48,7 +49,8 @@ def write_arrays(
     elif not isinstance(chunk_rows, Integral) or chunk_rows < 1:
         raise ValueError(f"chunk_rows must be a positive integer, got {chunk_rows!r}.")
 
-    with drafting(Location.of(path, storage_options), overwrite) as draft:
+    location = Location.of(path, storage_options)
+    with drafting(location, overwrite) as draft, watching(active_client()):
         pending = []
         for name, values in arrays.items():
             if isinstance(values, da.Array) and np.isnan(values.shape).any():
