@@ -16,7 +16,7 @@ from ..retries import with_retries
 
 _PIECE_VALUES = 2**23
 _PIECE_ROWS = 2**18
-_PIECE_BYTES = 2**27
+_PIECE_BYTES = 2**26
 _BATCH_ROWS = 2**13
 _FOLDER_KEY = re.compile(r"/([^/=]+)=([^/]*)(?=/)")
 _FOLDER_GAP = "__HIVE_DEFAULT_PARTITION__"
