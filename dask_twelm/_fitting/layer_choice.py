@@ -9,15 +9,14 @@ from itertools import product
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from .._data.block import Block
 from .._data.sample import learning_share
 from .._layers.anchors import ANCHOR_KINDS
 from .._layers.hidden import HiddenLayer
 from .._layers.layer import LearningSet
 from .._layers.registry import LEARNERS, Hidden, learner_of, make_layer
 from .._layers.robust import tail_weight
-from .._solvers.solve import Labeled
 from .._tuning import choice, graph_choice
+from .contest import contest, ridge_for_all_rows
 from .requirements import require_room
 from .spec import FitSpec, GraphSpec
 from .surveyed import Surveyed
@@ -35,8 +34,6 @@ _WIDEST_ROBUST = 5_000
 _ROWS_TO_LEARN = 2_000
 # In more columns, such as pixels or spectra, plain Laplace units lose to the smooth layers.
 _COLUMNS_FOR_LAPLACE = 200
-# A weaker ridge on a learned layer gains nothing, and costs passes or the use of float32.
-_LEAST_RIDGE_A_ROW = 5e-7
 
 
 def choose_layer(
@@ -89,40 +86,13 @@ def by_labels(
         trials = [make_layer(source, *o, width) for o, width in zip(options, widths, strict=True)]
     if len(trials) == 1 and C1 is not None:
         return trials[0], C1
-    winner, ridge, rows = _contest(trials, targets)
+    winner, ridge, rows = contest(trials, targets)
     layer = trials[winner]
     if len(trials) > 1 and widths[winner] < spec.n_hidden:
         layer = make_layer(source, *options[winner], spec.n_hidden)
     if C1 is None:
-        C1 = _ridge_for_all_rows(layer, ridge, rows, targets.labeled)
+        C1 = ridge_for_all_rows(layer, ridge, rows, targets.labeled)
     return layer, C1
-
-
-def _ridge_for_all_rows(layer: HiddenLayer, ridge: float, rows: Block, labeled: Labeled) -> float:
-    """C1, from the relative `ridge` that did best on the trial's `rows`."""
-    C1 = ridge * choice.ridge_unit(replace(layer, dtype="float64").matrix(rows.X[:500]), rows)
-    if layer.units.reads_labels:
-        # Its finer units come into their own only with more rows than a trial has.
-        C1 *= (len(rows) / len(labeled.sample)) ** 0.5
-        C1 = max(C1, _LEAST_RIDGE_A_ROW * labeled.class_totals.sum())
-    return float(f"{C1:.3g}")
-
-
-def _contest(layers: list[HiddenLayer], targets: Targets) -> tuple[int, float, Block]:
-    """The position of the best layer, its ridge, and the rows that the layers were tried on."""
-    if any(layer.units.reads_labels for layer in layers):
-        # Rows that were read may fill up the trial, as they do the fit, but they do not judge it.
-        sample, read = targets.labeled.sample, learning_share(targets.labeled.sample)
-        labeled = replace(targets.labeled, sample=sample.take(np.argsort(read, kind="stable")))
-        rows, values, judge = replace(targets, labeled=labeled).trial()
-        counted = np.isin(rows.index, unread(targets.labeled).sample.index)
-        fair = targets.judge(rows, counted)
-    else:
-        rows, values, judge = targets.trial()
-        fair = judge
-    narrow = [layer.narrowed(choice.TRIAL_WIDTH) for layer in layers]
-    best = choice.best_trial(narrow, rows, values, judge, fair)
-    return narrow.index(best.layer), best.ridge, rows
 
 
 def layer_with_metric(

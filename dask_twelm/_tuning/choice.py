@@ -7,7 +7,7 @@ loss wins.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -45,23 +45,16 @@ class Trial:
 Judge = Callable[[np.ndarray], float]
 
 
-def best_trial(
-    layers: Sequence[HiddenLayer], rows: Block, targets: np.ndarray, judge: Judge, fair: Judge
-) -> Trial:
-    """The best of some layers for ridge regression on `targets`; `judge` gives the loss.
+def trials(
+    layers: Sequence[HiddenLayer], rows: Block, targets: np.ndarray, judges: Sequence[Judge]
+) -> list[Trial]:
+    """How some layers do in ridge regression on `targets`; each one's judge gives its loss."""
+    return map_threads(lambda k: _try(layers[k], rows, targets, judges[k]), range(len(layers)))
 
-    A layer that has read labels meets the best of the others before the `fair` judge, which only
-    looks at rows that it has not read.
-    """
 
-    def trial_of(layer: HiddenLayer) -> Trial:
-        return _try(layer, rows, targets, fair if layer.units.reads_labels else judge)
-
-    trials = map_threads(trial_of, layers)
-    finalists = [trial for trial in trials if trial.layer.units.reads_labels]
-    if others := [trial for trial in trials if not trial.layer.units.reads_labels]:
-        finalists.insert(0, min(others, key=lambda trial: round(trial.loss, 6)))
-    return min(finalists, key=lambda trial: round(fair(trial.scores), 6))
+def best_of(trials: Iterable[Trial]) -> Trial:
+    """The first of those with the least loss, so that rounding does not decide a tie."""
+    return min(trials, key=lambda trial: round(trial.loss, 6))
 
 
 def class_targets(rows: Block, n_classes: int) -> tuple[np.ndarray, Judge]:
@@ -102,11 +95,10 @@ def ridge_unit(H: np.ndarray, rows: Block) -> float:
 def _try(layer: HiddenLayer, rows: Block, targets: np.ndarray, judge: Judge) -> Trial:
     H = replace(layer, dtype="float64").matrix(rows.X)
     ridges = RIDGES * ridge_unit(H, rows)
-    trials = (
+    return best_of(
         Trial(layer, float(ridge), judge(scores), scores)
         for ridge, scores in zip(RIDGES, held_out_ridge(H, rows, targets, ridges), strict=True)
     )
-    return min(trials, key=lambda trial: round(trial.loss, 6))
 
 
 def held_out_ridge(

@@ -100,3 +100,11 @@ def test_every_estimator_takes_the_layer_but_those_whose_folds_would_share_it(na
     else:
         assert model.fit(X, y).score(X, y) > (0.3 if "Regressor" in name else 0.75)
         assert model.feature_importances_.shape == (4,)
+
+
+def test_few_groups_keep_the_learned_layer_unless_it_clearly_loses():
+    rng, groups = np.random.default_rng(0), np.arange(2_400) % 20
+    X = rng.normal(size=(2_400, 4))
+    y = X[:, 0] + 0.5 * rng.normal(size=20)[groups] + rng.normal(size=2_400) > 0
+    assert learned(100, hidden="auto").fit(X, y, groups=groups).hidden_ == "learned"
+    assert learned(100, hidden="auto").fit(X, y).hidden_ != "learned"
