@@ -1,9 +1,10 @@
 """Semi-supervised benchmarks; docs/semi-supervised.md holds their figures.
 
-python -m benchmarks.semisupervised mnist      100 labels, against LabelSpreading and graphlearning
+python -m benchmarks.semisupervised mnist      few labels, against LabelSpreading and graphlearning
 python -m benchmarks.semisupervised graph      recall and time against pynndescent
 python -m benchmarks.semisupervised cap        accuracy and time against max_unlabeled
 python -m benchmarks.semisupervised sets       defaults against the labels alone, on many sets
+python -m benchmarks.semisupervised text       sentence embeddings, against linear models
 python -m benchmarks.semisupervised large      synthetic rows from Zarr, on two workers of 2 GB
 """
 
@@ -21,6 +22,7 @@ BENCHMARKS = {
     "graph": semisupervised_mnist.graph_alone,
     "cap": semisupervised_mnist.against_cap,
     "sets": semisupervised_sets.run,
+    "text": semisupervised_sets.text,
     "large": semisupervised_large.run,
 }
 
@@ -33,6 +35,7 @@ def main() -> None:
     parser.add_argument("--data", metavar="FOLDER", help="a folder of .npz files; else fetched")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these methods, or data sets")
     parser.add_argument("--draws", type=int, default=5, help="draws of labels")
+    parser.add_argument("--labels", type=int, nargs="+", metavar="N", help="labels a class")
     parser.add_argument("--quick", action="store_true", help="a small version, to see that it runs")
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000_000], help="for large")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="for large: your own cluster")

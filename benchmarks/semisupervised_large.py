@@ -16,6 +16,7 @@ from .datasets import lazy_rows
 from .semisupervised_mnist import peak_megabytes, timed
 
 N_CLASSES, N_FEATURES, LABELS_PER_CLASS = 3, 28, 10
+MODES = {"default": "auto", "paper": False, "spread": True}
 
 
 def spirals(n_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -56,17 +57,24 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
         for n_rows in [50_000] if options.quick else options.rows:
             store = f"{folder}/rows.zarr"
             write_zarr(store, lazy_rows(spirals, n_rows, 100_000)[0], overwrite=True)
-            workers = set(client.nthreads())
-            model = LapLRTELMClassifier(random_state=0)
-            seconds, _ = timed(model.fit, X, y, X_unlabeled=read_zarr(store)[0])
-            yield {
-                "rows": n_rows,
-                "seconds": seconds,
-                "hidden": model.hidden_,
-                "recall": model.graph_recall_,
-                "accuracy": model.score(*test),
-                "labels_only": labels_only,
-                "worker_peak_megabytes": max(client.run(peak_megabytes).values()),
-                "driver_peak_megabytes": peak_megabytes(),
-                "restarts": len(workers - set(client.nthreads())),
-            }
+            seconds = {}
+            # Peaks only rise, so one run should have one size, or ascending ones.
+            for spread in [MODES[name] for name in options.only or ("default", "paper")]:
+                workers = set(client.nthreads())
+                model = LapLRTELMClassifier(spread_labels=spread, random_state=0)
+                seconds[spread], _ = timed(model.fit, X, y, X_unlabeled=read_zarr(store)[0])
+                yield {
+                    "rows": n_rows,
+                    "spread_labels": spread,
+                    "seconds": seconds[spread],
+                    "hidden": model.hidden_,
+                    "recall": model.graph_recall_,
+                    "accuracy": model.score(*test),
+                    "labels_only": labels_only,
+                    "worker_peak_megabytes": max(client.run(peak_megabytes).values()),
+                    "driver_peak_megabytes": peak_megabytes(),
+                    "restarts": len(workers - set(client.nthreads())),
+                }
+            for spread in seconds.keys() - {False} if False in seconds else ():
+                ratio = f"spread_labels={spread} ÷ False"
+                yield {"ratio": ratio, "value": seconds[spread] / seconds[False], "at_most": 1.6}

@@ -1,4 +1,4 @@
-"""MNIST with ten labels a class. Each method runs in a fresh process, on all cores."""
+"""MNIST with a few labels a class. Each method runs in a fresh process, on all cores."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.semi_supervised import LabelSpreading
 
 from .datasets import load
+from .semisupervised_sets import labeled_rows
 
 K = 7
 
@@ -29,11 +30,8 @@ def split(options: Namespace) -> tuple[np.ndarray, ...]:
     return train, y[:n_train], test, y[-n_test:]
 
 
-def few_labels(y: np.ndarray, draw: int) -> np.ndarray:
-    rng, known = np.random.default_rng(draw), np.full(len(y), -1)
-    for digit in range(10):
-        known[rng.choice(np.flatnonzero(y == digit), 10, replace=False)] = digit
-    return known
+def few_labels(y: np.ndarray, options: Namespace, draw: int) -> np.ndarray:
+    return np.where(labeled_rows(y, (options.labels or [10])[0], draw), y, -1)
 
 
 def ours(options: Namespace, labels_only: bool = False, **settings: Any) -> dict[str, Any]:
@@ -42,10 +40,12 @@ def ours(options: Namespace, labels_only: bool = False, **settings: Any) -> dict
     X, y, X_test, y_test = split(options)
     runs = []
     for draw in range(1 if options.quick else options.draws):
-        known = few_labels(y, draw)
+        known = few_labels(y, options, draw)
         rows = known >= 0 if labels_only else slice(None)
         estimator = LRTELMClassifier if labels_only else LapLRTELMClassifier
-        model = estimator(300 if options.quick else 2_000, random_state=draw, **settings)
+        model = estimator(
+            random_state=draw, **settings | ({"n_hidden": 300} if options.quick else {})
+        )
         seconds, _ = timed(model.fit, X[rows], known[rows])
         runs.append((seconds, model.score(X_test, y_test)))
     return summary(runs)
@@ -59,10 +59,12 @@ def transductive(options: Namespace, library: str, test_neighbors: np.ndarray) -
     X, y, _, y_test = split(options)
     graph_seconds, graph = timed(exact_graph if library == "LabelSpreading" else annoy_graph, X)
     result = {"graph_seconds": graph_seconds}
-    for method in [library] if library == "LabelSpreading" else ["Laplace", "Poisson"]:
+    for method in (
+        [library] if library == "LabelSpreading" else ["Laplace", "Poisson", "Poisson_MBO"]
+    ):
         runs = []
         for draw in range(1 if options.quick else options.draws):
-            seconds, labels = timed(propagate, method, graph, X, few_labels(y, draw))
+            seconds, labels = timed(propagate, method, graph, X, few_labels(y, options, draw))
             votes = np.eye(10)[labels[test_neighbors]].sum(axis=1)
             runs.append((graph_seconds + seconds, np.mean(votes.argmax(axis=1) == y_test)))
         prefix = "" if method == library else f"{method.lower()}_"
@@ -89,19 +91,29 @@ def propagate(method: str, graph: Any, X: np.ndarray, known: np.ndarray) -> np.n
     import graphlearning
 
     labeled = np.flatnonzero(known >= 0)
-    return getattr(graphlearning.ssl, method.lower())(graph).fit_predict(labeled, known[labeled])
+    # Poisson MBO needs the classes' sizes, which are about equal.
+    priors = [np.full(10, 0.1)] if method == "Poisson_MBO" else []
+    return getattr(graphlearning.ssl, method.lower())(graph, *priors).fit_predict(
+        labeled, known[labeled]
+    )
 
 
 def against_peers(options: Namespace) -> Iterator[dict[str, Any]]:
-    given = {"hidden": "anchor", "scaling": "minmax", "C1": 0.1}
+    for per_class in options.labels or ([10] if options.quick else [10, 3]):
+        for result in _against_peers(Namespace(**vars(options) | {"labels": [per_class]})):
+            yield {"labels_a_class": per_class} | result
+
+
+def _against_peers(options: Namespace) -> Iterator[dict[str, Any]]:
     methods: dict[str, Callable[..., Any]] = {
         "LRTELM": partial(ours, labels_only=True),
         "Lap-LRTELM": ours,
-        "Lap-LRTELM-given": partial(ours, **given),
-        "Lap-LRTELM-spread": partial(ours, spread_labels=True),
+        "Lap-LRTELM-2000": partial(ours, n_hidden=2_000),
+        "Lap-LRTELM-paper": partial(ours, n_hidden=2_000, spread_labels=False),
+        "Lap-LRTELM-spread": partial(ours, n_hidden=2_000, spread_labels=True),
     }
     peers = ["LabelSpreading", "graphlearning"]
-    quick = ["Lap-LRTELM-given", "LabelSpreading"]
+    quick = ["Lap-LRTELM", "LabelSpreading"]
     wanted = options.only or (quick if options.quick else [*methods, *peers])
     if set(wanted) & set(peers):
         X, _, X_test, _ = split(options)
@@ -112,7 +124,7 @@ def against_peers(options: Namespace) -> Iterator[dict[str, Any]]:
         result = in_fresh_process(methods[name], options)
         seconds[name] = result.get("seconds")
         yield {"method": name} | result
-    for name in ("Lap-LRTELM", "Lap-LRTELM-given"):
+    for name in ("Lap-LRTELM", "Lap-LRTELM-paper"):
         if {name, "LabelSpreading"} <= seconds.keys():
             ratio = seconds["LabelSpreading"] / seconds[name]
             yield {"ratio": f"LabelSpreading ÷ {name}", "value": ratio, "at_least": 3}

@@ -1,4 +1,4 @@
-"""Default Lap-LRTELM against default LRTELM on the labelled rows alone, in paired draws."""
+"""Default Lap-LRTELM against the labelled rows alone, in paired draws."""
 
 from __future__ import annotations
 
@@ -8,53 +8,96 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
+from sklearn.neighbors import NearestCentroid
 
-from .datasets import load
+from .datasets import Unavailable, load
 
-SHARES = (0.01, 0.1, 0.3)
 MOST_ROWS = 4_000
 FETCHED = ("australian", "banknote", "pima", "qsar", "spambase", "wdbc")
+ON_FILE = (
+    *(*FETCHED, "breast_cancer", "coil20", "connect4", "covertype_2v4", "covertype_93k"),
+    *("diabetic", "g50c", "german", "kddcup99_10pct", "nir_forages", "nir_seed", "skin", "uspst"),
+)
+# "paper" is the graph term without pseudo-labels.
+SETTINGS: dict[str, dict[str, Any]] = {"default": {}, "paper": {"spread_labels": False}}
 
 
-def paired_accuracy(X: np.ndarray, y: np.ndarray, share: float, draw: int) -> tuple[float, float]:
-    """Without and with the unlabelled rows. Each draw has its own rows, split and labels."""
+def labeled_rows(y: np.ndarray, per_class: int, draw: int) -> np.ndarray:
+    """A mask of so many random rows of each class, or of all its rows if it has fewer."""
+    rng, known = np.random.default_rng(draw), np.zeros(len(y), bool)
+    for label in np.unique(y):
+        known[rng.permutation(np.flatnonzero(y == label))[:per_class]] = True
+    return known
+
+
+def accuracies(split: list[np.ndarray], known: np.ndarray, draw: int) -> dict[str, float]:
+    """In points, on the test rows, of the labels alone and of each of the `SETTINGS`."""
     from dask_twelm import LapLRTELMClassifier, LRTELMClassifier
 
-    rng = np.random.default_rng(draw)
-    rows = rng.permutation(len(y))[:MOST_ROWS]
-    X, X_test, y, y_test = train_test_split(X[rows], y[rows], test_size=0.3, random_state=draw)
-    known = np.zeros(len(y), bool)
-    for label in np.unique(y):
-        members = np.flatnonzero(y == label)
-        known[members[: max(3, round(share * len(members)))]] = True
-    settings = {"missing": "mean", "random_state": draw}
-    alone = LRTELMClassifier(**settings).fit(X[known], y[known])
-    helped = LapLRTELMClassifier(unlabeled=None, **settings)
-    helped.fit(X[known], y[known], X_unlabeled=X[~known])
-    return alone.score(X_test, y_test), helped.score(X_test, y_test)
+    X, X_test, y, y_test = split
+    common = {"missing": "mean", "random_state": draw}
+    models = {"labels_only": LRTELMClassifier(**common).fit(X[known], y[known])}
+    for name, settings in SETTINGS.items():
+        model = LapLRTELMClassifier(unlabeled=None, **common, **settings)
+        models[name] = model.fit(X[known], y[known], X_unlabeled=X[~known])
+    return {name: 100 * model.score(X_test, y_test) for name, model in models.items()}
 
 
 def run(options: Namespace) -> Iterator[dict[str, Any]]:
-    """Accuracies and gains are in points; `worse` marks a loss beyond 1.5 + 2 standard errors."""
-    names = sorted(p.stem for p in Path(options.data).glob("*.npz")) if options.data else FETCHED
-    names = options.only or (["wdbc"] if options.quick else [n for n in names if n != "mnist"])
-    gains = []
+    """Gains are over the labels alone; `worse` marks a loss beyond 1.5 + 2 standard errors."""
+    names = options.only or (["wdbc"] if options.quick else ON_FILE if options.data else FETCHED)
+    results = []
     for name in names:
         X, y = load(name, options.data)
-        for share in SHARES:
-            pairs = [paired_accuracy(X, y, share, draw) for draw in range(options.draws)]
-            alone, helped = 100 * np.array(pairs).T
-            gain = float(np.mean(helped - alone))
-            error = float(np.std(helped - alone, ddof=1) / np.sqrt(len(pairs)))
-            gains.append(gain)
+        for per_class in options.labels or (2, 5, 20):
+            runs = []
+            for draw in range(options.draws):
+                rows = np.random.default_rng(draw).permutation(len(y))[:MOST_ROWS]
+                split = train_test_split(X[rows], y[rows], test_size=0.3, random_state=draw)
+                runs.append(accuracies(split, labeled_rows(split[2], per_class, draw), draw))
+            alone, default, paper = np.array([list(run.values()) for run in runs]).T
+            gain = float(np.mean(default - alone))
+            error = float(np.std(default - alone, ddof=1) / np.sqrt(len(runs)))
+            results.append((gain, float(np.mean(paper - alone))))
             yield {
                 "data": name,
-                "labeled": share,
+                "labels_a_class": per_class,
                 "labels_only": float(alone.mean()),
+                "paper_gain": results[-1][1],
                 "gain": gain,
                 "standard_error": error,
                 "worse": gain < -1.5 - 2 * error,
             }
-    for share, mean in zip(SHARES, np.reshape(gains, (-1, len(SHARES))).mean(axis=0), strict=True):
-        yield {"data": "mean", "labeled": share, "gain": float(mean)}
+    gain, paper_gain = np.mean(results, axis=0).tolist()
+    yield {"data": "mean", "paper_gain": paper_gain, "gain": gain}
+    yield {"difference": "default − paper", "value": gain - paper_gain, "at_least": 2.5}
+
+
+def text(options: Namespace) -> Iterator[dict[str, Any]]:
+    """Sentence embeddings of Banking77, on its published test set, against two linear peers."""
+    path = Path(options.data or "") / "banking77_minilm.npz"
+    if not path.exists():
+        raise Unavailable(f"Pass --data, a folder with {path.name}, of X, y and is_test.")
+    with np.load(path) as arrays:
+        X, y, is_test = arrays["X"].astype(np.float32), arrays["y"], arrays["is_test"]
+    used = y < (8 if options.quick else np.inf)
+    split = [array[used & part] for array in (X, y) for part in (~is_test, is_test)]
+    X, X_test, y, y_test = split
+    for per_class in options.labels or (3,):
+        runs = []
+        for draw in range(options.draws):
+            known = labeled_rows(y, per_class, draw)
+            # The peer gets whichever ridge does best on the test rows.
+            logistic = [LogisticRegression(C=C, max_iter=1_000) for C in (1, 10, 100, 1_000)]
+            scores = [
+                100 * peer.fit(X[known], y[known]).score(X_test, y_test)
+                for peer in (NearestCentroid(), *logistic)
+            ]
+            peers = {"nearest_centroid": scores[0], "logistic": max(scores[1:])}
+            runs.append(peers | accuracies(split, known, draw))
+        means = {name: float(np.mean([run[name] for run in runs])) for name in runs[0]}
+        yield {"labels_a_class": per_class} | means
+        lead = means["default"] - max(means["nearest_centroid"], means["logistic"])
+        yield {"difference": "default − better peer", "value": lead, "at_least": 4}

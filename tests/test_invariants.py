@@ -26,7 +26,7 @@ ESTIMATORS = {
     "LRTELMClassifier": TIGHT,
     "TELMClassifier": HINGE,
     "SSELMClassifier": GRAPH,
-    "LapLRTELMClassifier": GRAPH | TIGHT | {"spread_labels": False},
+    "LapLRTELMClassifier": GRAPH | TIGHT,
 }
 UNSEEN = np.random.default_rng(0).normal(size=(10, 4))
 
@@ -50,6 +50,8 @@ def problems(draw, estimator):
         y = y + np.sin(X[:, 0])
     elif hasattr(model, "C3"):
         y[N_LABELED:] = -1
+        if hasattr(model, "spread_labels"):
+            model.spread_labels = draw(st.booleans())
     return model, X, y
 
 

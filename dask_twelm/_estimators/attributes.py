@@ -52,7 +52,7 @@ def fitted_attributes(result: FitResult) -> dict[str, object]:
     if graph := result.graph:
         found |= {"C3_": graph.C3, "graph_recall_": graph.recall}
         found |= {"n_unlabeled_": graph.n_unlabeled}
-        found |= {"unlabeled_": graph.markers} if by_class else {}
+        found |= {"unlabeled_": graph.markers, "spread_labels_": graph.spread} if by_class else {}
     return found | (_of_a_search(result.search) if result.search else {})
 
 

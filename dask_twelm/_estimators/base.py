@@ -77,6 +77,8 @@ class Model(BaseEstimator):
                 vars(self).get("classes_"),
                 self.coef_,
                 vars(self).get("intercept_", 0.0),
+                vars(self).get("C3_", 0.0),
+                vars(self).get("spread_labels_", False),
             )
         identity = {"estimator": type(self).__name__, "parameters": self.get_params(deep=False)}
         return self._make(FitSpec, warm=warm, **identity, **given)

@@ -26,11 +26,12 @@ class LapLRTELMClassifier(GraphClassifier):
     Parameters
     ----------
     hidden : str or transformer, default="auto"
-        "auto" takes anchors, through which the graph does most, if held-out labels clearly favour
-        them, and otherwise the layer that `LRTELMClassifier` would choose.
+        "auto" takes the layer that `LRTELMClassifier` would choose. Without pseudo-labels it takes
+        anchors, through which the graph term does most, if held-out labels clearly favour them.
     C3 : float or "auto", default="auto"
         The weight of the graph term. "auto" is relative to the size of HᵀLH, so it follows the
-        number of rows. With 0, no graph is built, except for `spread_labels`.
+        number of rows; a warm start keeps it. With 0, no graph is built, except for
+        `spread_labels=True`.
     n_neighbors : int, default=7
         Edges from each distinct row. Of a given `NeighborGraph`, the first so many are used.
     metric : {"euclidean", "cosine"}, default="euclidean"
@@ -46,15 +47,18 @@ class LapLRTELMClassifier(GraphClassifier):
         Use a seeded sample of so many unlabelled rows, drawn across all chunks.
     max_cell_rows : int, default=None
         The most rows that are searched together; see `nearest_neighbors`.
-    spread_labels : bool, default=False
-        Depart from the paper: spread the labels over the graph first, and fit the planes to every
-        row that they reach. It gains where classes are well separated, and loses where they are
-        not. The graph's edges must fit in one task.
+    spread_labels : bool or "auto", default="auto"
+        Depart from the paper: give unlabelled rows pseudo-labels over the graph, and fit the planes
+        to those too. "auto" blends several kinds of them by how well they predict held-out labels,
+        or uses none; it acts only while `hidden` and `C3` are "auto" and labels are few. True
+        always runs label spreading, which gains only where classes are well separated.
 
     Attributes
     ----------
     C3_ : float
-        The weight that was used.
+        The weight that was used; 0 where `spread_labels="auto"` has spread.
+    spread_labels_ : bool
+        Whether the planes were fitted to pseudo-labels too.
     graph_recall_ : float or None
         The graph's estimated share of true neighbours; None for an adjacency, or without a graph.
     n_unlabeled_ : int
@@ -81,7 +85,7 @@ class LapLRTELMClassifier(GraphClassifier):
         unlabeled: Label = "auto",
         max_unlabeled: int | None = None,
         max_cell_rows: int | None = None,
-        spread_labels: bool = False,
+        spread_labels: bool | str = "auto",
         solver: str = "auto",
         accelerate: bool = True,
         decision: str = "raw",

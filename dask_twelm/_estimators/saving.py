@@ -19,7 +19,7 @@ _FORMAT = "dask-twelm model"
 _IN_FORMAT_1 = {
     *("hidden_layer_", "hidden_", "scaling_", "n_features_in_", "feature_names_in_", "coef_"),
     *("C1_", "n_passes_", "classes_", "history_", "n_iter_", "calibration_", "gram_", "cross_"),
-    *("C3_", "graph_recall_", "n_unlabeled_", "unlabeled_", *OF_A_SEARCH),
+    *("C3_", "graph_recall_", "n_unlabeled_", "unlabeled_", "spread_labels_", *OF_A_SEARCH),
 }
 
 

@@ -120,7 +120,7 @@ RULES: dict[str, Rule] = {
         ("an integer of at least 0", lambda v: _is_number(v, Integral) and v >= 0), NONE
     ),
     "max_cell_rows": either(COUNT, NONE),
-    "spread_labels": FLAG,
+    "spread_labels": either(FLAG, AUTO),
 }
 
 REGRESSION_RULES = RULES | {"C2": NOT_NEGATIVE}

@@ -32,14 +32,17 @@ def calibrate(
         return None
     factors, offsets = {}, {}
     with progress.phase("calibration"):
-        data, rows, margins = held_out_rows(solved, solved.layer.units.reads_labels)
+        if (rows := targets.reference) is None:
+            data, rows, margins = held_out_rows(solved, solved.layer.units.reads_labels)
+        else:
+            margins = solved.layer.product(rows.X, solved.coef)
         if isinstance(targets, NumberTargets):
             return fit_intervals(solved.layer, rows, mean_planes(margins), targets.center)
         rules = {rule: plane_scales(solved.coef, rule) for rule in ("raw", "normalized")}
         for rule, scales in rules.items():
             factors[rule] = sharpness(class_scores(margins * scales), rows)[0]
         # Offsets change what is predicted, so a model with explicit settings stays the paper's.
-        if spec.hidden != "auto" and spec.C1 != "auto":
+        if targets.reference is not None or (spec.hidden != "auto" and spec.C1 != "auto"):
             return Calibration(factors)
         rows, margins = with_more_common_rows(solved, data, rows, margins)
         for rule, scales in rules.items():

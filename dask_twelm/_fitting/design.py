@@ -24,6 +24,9 @@ def choose_design(
     with graph.data.progress.phase("choice"):
         rows = fair_to([layer], targets).labeled.representative(graph_choice.LABELED_ROWS)
         C3 = None if graph.spec.C3 == "auto" else float(graph.spec.C3)
+        if C3 is None and spec.warm and spec.warm.C3:
+            # Chosen anew, it would jump between its few candidates as labels are added.
+            C3 = spec.warm.C3
         C1, C3 = graph_choice.choose_penalty(layer, M, rows, C1, C3)
     graph.data.progress.say(f"C1 = {C1:g}, C3 = {C3:g}")
     return Design(layer, Penalty(C1, C3, M), spec.method, graph_recall=recall)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from .calibration import calibrate
 from .cells import correct_in_cells, for_global_planes
 from .design import choose_design
-from .graph import Graph, spread_labels
+from .graph import Graph
 from .layer_choice import choose_layer
 from .reading import open_rows, read_tables, runner_for
 from .relabeling import relabel
 from .result import FitResult, GraphResult
 from .search import search_design
 from .spec import FitSpec, TrainingSet
+from .spreading import spread_labels
 from .stretches import group_by_time
 from .surveyed import take_survey
 
@@ -29,12 +30,14 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
         data = take_survey(spec, rows, tables)
         # Labels become class codes, and unlabelled rows are set apart.
         data, targets = relabel(spec, data)
-        # Whatever is "auto" about the scaling and the layer is tried out on the sample.
-        layer, C1 = choose_layer(spec, data, targets.for_choices())
-
-        graph = Graph(spec.graph, data, layer.scaling, training_set.graph) if spec.graph else None
-        if graph and graph.spec.spread_labels:
-            data, targets, layer = spread_labels(spec, graph, targets, layer)
+        graph: Graph | None
+        # Those may get pseudo-labels over the graph; the layer is then chosen to suit them.
+        if spread := spread_labels(spec, data, targets, training_set.graph):
+            targets, layer, C1, graph = spread
+        else:
+            # Whatever is "auto" about the scaling and the layer is tried out on the sample.
+            layer, C1 = choose_layer(spec, data, targets.for_choices())
+            graph = Graph.of(spec, data, layer, training_set.graph)
 
         # The penalty is C1·I + C3·HᵀLH. The CV classes try out a grid of them.
         if spec.search:
@@ -48,6 +51,7 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
         local = correct_in_cells(spec, data, targets, solved) if spec.cells else None
 
     penalty, recall = design.penalty, design.graph_recall
+    found = GraphResult(penalty.C3, recall, data.n_unlabeled, data.markers, spread is not None)
     coef, intercept = targets.coefficients(solved.coef, solved.layer.n_hidden)
     return FitResult(
         layer=solved.layer,
@@ -60,7 +64,7 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
         history=solved.history,
         equations=solved.equations,
         calibration=calibration,
-        graph=GraphResult(penalty.C3, recall, data.n_unlabeled, data.markers) if graph else None,
+        graph=found if graph else None,
         search=design.search,
         local=local,
     )

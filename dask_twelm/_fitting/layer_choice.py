@@ -15,6 +15,7 @@ from .._layers.hidden import HiddenLayer
 from .._layers.layer import LearningSet
 from .._layers.registry import LEARNERS, Hidden, learner_of, make_layer
 from .._layers.robust import tail_weight
+from .._layers.scaling import Scaling
 from .._tuning import choice, graph_choice
 from .contest import contest, ridge_for_all_rows
 from .requirements import require_room
@@ -173,6 +174,13 @@ def _options(spec: FitSpec, source: LearningSet, n_labels: int) -> list[tuple[Hi
         # Numbers are often nearly linear in the columns, which curved units only approximate.
         options.append(("identity", "standard" if spec.scaling == "auto" else scaling))
     return options
+
+
+def scaling_without_labels(spec: FitSpec, data: Surveyed) -> Scaling:
+    """The likeliest scaling by X alone, which a few labels would choose less well."""
+    source = _learning_set(spec, data)
+    method = _scalings(spec, source)[-1 if choice.columns_are_alike(source.moments) else 0]
+    return make_layer(source, "identity", method, 1).scaling
 
 
 def _kinds(spec: FitSpec) -> list[Hidden]:

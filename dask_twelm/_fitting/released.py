@@ -8,6 +8,7 @@ AS_RELEASED: dict[str, object] = {
     "loss": "squared",
     "categorical_features": "from_dtype",
     "missing": "error",
+    "spread_labels": False,
 }
 """For each parameter that version 0.1 lacked or had another default for, the value that gives that
 version's behaviour. Whatever was stored without the parameter gets this value."""

@@ -72,6 +72,7 @@ class GraphResult:
     recall: float | None
     n_unlabeled: int
     markers: list[Label]
+    spread: bool
 
 
 @stored("local")

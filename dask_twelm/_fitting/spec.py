@@ -59,7 +59,7 @@ class GraphSpec:
     unlabeled: Label
     max_unlabeled: int | None
     max_cell_rows: int | None
-    spread_labels: bool = False
+    spread_labels: bool | Literal["auto"] = False
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,8 @@ class WarmStart:
     classes: np.ndarray | None
     coef: np.ndarray
     intercept: np.ndarray | float = 0.0
+    C3: float = 0.0
+    has_spread: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias
 
@@ -31,10 +31,15 @@ _LEAST_SAY = 0.1
 
 @dataclass(frozen=True)
 class Targets:
-    """The labelled rows. Their y holds positions in `classes`, or else a column for each output."""
+    """The labelled rows. Their y holds positions in `classes`, or else a column for each output.
+
+    Pseudo-labels must not judge a model, so targets that include some bring `reference` rows, on
+    which probabilities are calibrated instead.
+    """
 
     labeled: Labeled
     classes: np.ndarray | None = None
+    reference: Block | None = field(default=None, kw_only=True)
 
     @property
     def count(self) -> int:

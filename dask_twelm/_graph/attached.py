@@ -18,8 +18,7 @@ from .._passes.runner import Graph
 from .._types import Array
 from .._warnings import warn
 from .build import build_lists
-from .edges import Edges, EdgesOf, Hidden, listed_edges
-from .laplacian import reduce_graph_term
+from .edges import Edges, EdgesOf, listed_edges
 from .neighbors import NeighborGraph
 from .points import Space
 from .survey import GraphSurvey, owners, take_survey
@@ -46,13 +45,6 @@ class AttachedGraph:
         if self.metric is None:
             return _given_edges
         return partial(_edges_of_lists, self.metric, n_neighbors, edge_weights)
-
-    def term(
-        self, hidden: Hidden, n_hidden: int, *, n_neighbors: int, edge_weights: str, laplacian: str
-    ) -> np.ndarray:
-        """HᵀLH, where `hidden` turns raw rows into H, on each row's first `n_neighbors`."""
-        edges_of = self.edges(n_neighbors, edge_weights)
-        return reduce_graph_term(self, edges_of, hidden, n_hidden, laplacian == "normalized")
 
 
 def attach_graph(

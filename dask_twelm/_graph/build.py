@@ -54,11 +54,23 @@ def build_lists(
     recall = 1.0 if truth is None else _measure_recall(rows, parts, truth, space)
     if recall < _LOW_RECALL:
         warn(
-            f"The neighbour graph holds only about {recall:.0%} of the true nearest neighbours: "
-            "the rows have too little structure to be cut into cells. Raise max_cell_rows "
-            f"(now {max_rows}), or reduce the features first, say by PCA."
+            f"The neighbour graph holds only about {recall:.0%} of the true nearest neighbours. "
+            f"{_remedy(layout.recall, recall, max_rows, k)} Fewer features, say by PCA, help too."
         )
     return parts, recall
+
+
+def _remedy(in_same_cell: float, found: float, max_rows: int, k: int) -> str:
+    """Neighbours are lost between the cells, or by NN-descent within them."""
+    if in_same_cell**2 <= found:
+        return (
+            f"They lie in other cells: set max_cell_rows={4 * max_rows}, for more time and memory."
+        )
+    return (
+        "The approximate search missed them, and finds more with longer lists: call "
+        f"nearest_neighbors with n_neighbors={max(3 * k, 50)}, and use its first {k} or pass it "
+        "as graph."
+    )
 
 
 def _route(block: Block, space: Space, layout: Layout) -> tuple[Records, Records]:

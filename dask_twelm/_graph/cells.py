@@ -7,11 +7,12 @@ from math import ceil, log
 
 import numpy as np
 
-from .._data.block import positions_by_value
+from .._data.block import Block, positions_by_value
 from .._spatial.kmeans import k_means
 from .._types import Matrix
-from .points import moved, origin_of
+from .points import Space, moved, origin_of
 from .shortlist import TILE, empty_shortlist, nearest_candidates, offer
+from .survey import GraphSurvey
 
 _BRANCHES = 200
 # Nodes followed down from each level: the nearest cell is often not under the nearest node.
@@ -70,6 +71,36 @@ def grow_tree(sample: Matrix, n_cells: int, seed: int, fewest: int = 1) -> CellT
         bounds.append(np.cumsum([0, *map(len, centres)]))
         groups = next_groups
     return CellTree(origin, levels, bounds)
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Every row in one cell of `tree`, and cell c in the task `of_cell[c]`."""
+
+    tree: CellTree | None
+    of_cell: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return int(self.of_cell[-1]) + 1
+
+    def cells(self, space: Space, block: Block) -> np.ndarray:
+        cells = np.zeros(len(block), np.int32)
+        if self.tree is not None:
+            for span, points in space.tiles(block.X):
+                cells[span] = self.tree.nearest(points, 1)[:, 0]
+        return cells
+
+
+def compact_buckets(survey: GraphSurvey, n_cells: int, n_buckets: int) -> Buckets:
+    """About so many cells and buckets. Few of the graph's edges run between buckets."""
+    n_cells = min(survey.most_cells, n_cells)
+    if n_cells < 2:
+        return Buckets(None, np.zeros(1, np.int32))
+    sample = survey.sample[: max(2_000, 30 * n_cells)]
+    tree = grow_tree(sample, n_cells, seed=0)
+    loads = np.bincount(tree.nearest(sample, 1).ravel(), minlength=tree.n_cells)
+    return Buckets(tree, pack(loads, n_buckets))
 
 
 def pack(loads: np.ndarray, n_buckets: int) -> np.ndarray:

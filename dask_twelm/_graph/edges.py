@@ -41,6 +41,23 @@ def listed_edges(
     return np.repeat(index, exists.sum(axis=1)), neighbors[exists], weights[exists]
 
 
+def find(index: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where the wanted rows are in the ascending `index`, and whether they are there at all."""
+    # Searching in ascending order stays in cache, which more than repays the sort.
+    order, places = np.argsort(wanted), np.empty(len(wanted), np.intp)
+    places[order] = np.searchsorted(index, wanted[order])
+    return places, np.append(index, -1)[places] == wanted
+
+
+def normalized_cut(classes: np.ndarray, edges: Edges) -> float:
+    """The edge weight between classes, over what random classes of these sizes would cut."""
+    sources, targets, weights = edges
+    weights = weights / (weights.sum() or 1.0)
+    sizes = np.bincount(classes[sources], weights)
+    between = weights @ (classes[sources] != classes[targets])
+    return float((between + 1e-4) / max(1 - sizes @ sizes, 1e-9))
+
+
 def symmetric(upper: np.ndarray) -> np.ndarray:
     return np.triu(upper) + np.triu(upper, 1).T
 

@@ -29,12 +29,14 @@ class Layout:
 
     A cell too large for any task, which a sample too small for the data can leave, is dealt out
     by hash into the shards `shards[cell]:shards[cell + 1]`, which then count as the cells.
+    `recall` is the share of true neighbours that meet in some cell.
     """
 
     tree: CellTree | None = None
     copies: int = 1
     shards: np.ndarray | None = None
     buckets: np.ndarray | None = None
+    recall: float = 1.0
 
     @property
     def n_buckets(self) -> int:
@@ -103,7 +105,7 @@ def choose_layout(
     n_shards = np.ceil(best.loads / (3 * max(max_rows, survey.bucket_rows))).astype(int).clip(1)
     loads = np.repeat(best.loads / n_shards, n_shards)
     buckets = pack(loads, survey.n_buckets(loads.sum(), threads))
-    return Layout(best.tree, best.copies, np.cumsum([0, *n_shards]), buckets)
+    return Layout(best.tree, best.copies, np.cumsum([0, *n_shards]), buckets, best.recall)
 
 
 def _options(

@@ -1,87 +1,114 @@
-"""Spread a few labels over the whole graph.
+"""Two ways to label every row of a graph, from a few labels or from a sample's pseudo-labels.
 
-It takes a hundred sweeps over all edges, far too many to exchange between workers each time. So,
-unlike everything else here, it collects the edges (not X) in one task.
+Both end in rounds of diffusing and thresholding (the scheme of Merriman, Bence and Osher), which
+move the borders between classes to where the graph is thin.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import partial
-
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 
-from .._data.block import Block
-from .._data.labels import UNLABELED, encode
-from .._passes.exchange import Flow, Records
-from .._passes.rows import Rows
-from .._types import Label
-from .attached import AttachedGraph
-from .edges import EdgesOf
+from .._passes.runner import Graph
+from .propagation import Propagation
+from .subgraphs import Nodes
 
 # Label spreading as in Zhou et al. (2004), with their α.
 _ALPHA, _SPREADING_SWEEPS = 0.99, 100
-# Then rounds of diffusing and thresholding, which move class borders to where the graph is thin.
-_ROUNDS, _ROUND_SWEEPS = 4, 10
-_BYTES_PER_EDGE, _BYTES_PER_SCORE = 100, 32
+ROUNDS, ROUND_SWEEPS = 4, 10
+# The temperature of the softmax that stands in for choosing a node's best class.
+_SOFTNESS, _MATCHING_STEPS = 0.1, 15
 
 
-def spread_labels(
-    graph: AttachedGraph, edges_of: EdgesOf, classes: np.ndarray, absent: Label
-) -> Rows:
-    """The graph's rows, with the labels that reached them, or else `absent`."""
-    rows, runner = graph.rows, graph.rows.runner
-    need = rows.n_rows * (_BYTES_PER_EDGE * graph.edges_per_row + _BYTES_PER_SCORE * len(classes))
-    have = runner.memory_per_thread() * (1 if runner.client else runner.threads)
-    if need > 0.7 * have:
-        raise ValueError(
-            f"spread_labels=True needs about {need / 1e9:.1f} GB in one task, which has "
-            f"{have / 1e9:.1f} GB. Set max_unlabeled, or spread_labels=False."
-        )
-    codes = {label: k for k, label in enumerate(classes.tolist())}
-    flow = Flow(runner)
-    parts = flow.adopt(graph.parts)
-    pieces = rows.feed(flow, "spread-edges", _piece, edges_of, codes, per_part=parts)
-    labels = np.array([*classes.tolist(), absent], object)
-    spread = flow.map("spread", partial(_spread_pieces, labels), *([piece] for piece in pieces))
-    found = flow.hold("spread", [flow.pick(spread, i)[0] for i in range(len(rows))])
-    return rows.with_column("y", found).map(partial(replace, groups=None)).hold("spread")
+def spread(propagation: Propagation) -> Graph:
+    """Label spreading, then the rounds. Seeds keep their class.
+
+    Zhou's matrix D^(−1/2)·W·D^(−1/2) is the random walk, if the scores are divided by √degree.
+    """
+    source = propagation.map(_source)
+    scores = propagation.map(lambda _, seeds: seeds.toarray(), source)
+    scores = propagation.diffuse(scores, _SPREADING_SWEEPS, _ALPHA, source)
+    for _ in range(ROUNDS):
+        scores = propagation.diffuse(propagation.map(_thresholded, scores), ROUND_SWEEPS)
+    return propagation.labels(propagation.map(_clamped, scores))
 
 
-def spread(adjacency: sparse.csr_array, seeds: np.ndarray) -> np.ndarray:
-    """A class for each node, or -1 where no label arrives. `seeds` is (n_nodes, n_classes)."""
-    degrees = adjacency.sum(axis=1)
-    scale = sparse.diags_array(1 / np.sqrt(np.where(degrees > 0, degrees, 1)))
-    step = sparse.csr_array(scale @ adjacency @ scale)
-    scores, known = seeds, seeds.any(axis=1)
-    for _ in range(_SPREADING_SWEEPS):
-        scores = _ALPHA * (step @ scores) + seeds
-    for _ in range(_ROUNDS):
-        scores[known] = seeds[known]
-        scores = np.eye(seeds.shape[1])[scores.argmax(axis=1)] * scores.any(axis=1, keepdims=True)
-        for _ in range(_ROUND_SWEEPS):
-            scores = step @ scores
-    scores[known] = seeds[known]
-    return np.where(scores.any(axis=1), scores.argmax(axis=1), UNLABELED)
+def refine(propagation: Propagation) -> Graph:
+    """The rounds alone, from seeds that are a sample of the rows, with labels that may be wrong.
+
+    Diffusion lets a large class swallow the others wherever the graph has no clear gaps. So each
+    round shifts the scores until the classes have the shares that they had among the seeds.
+    """
+    scores = propagation.map(lambda nodes: nodes.seeds.toarray())
+    for done in range(ROUNDS):
+        scores = propagation.map(lambda _, last: one_hot(last), scores) if done else scores
+        scores = propagation.diffuse(scores, ROUND_SWEEPS)
+        offsets = propagation.shared(_offsets, propagation.map(_at_seeds, scores))
+        scores = propagation.map(_shifted, scores, offsets)
+    return propagation.labels(scores)
 
 
-def _piece(block: Block, part: Records, edges_of: EdgesOf, codes: dict) -> tuple:
-    """For each row its place, its node and its class; and the part's edges."""
-    nodes = block.index
-    if "first" in part.columns:
-        nodes = part["first"][np.searchsorted(part["index"], block.index)]
-    return block.index, nodes, encode(block.y, codes), *edges_of(part)
+def one_hot(scores: np.ndarray) -> np.ndarray:
+    """A one for each node's best class; zeros for a node that nothing has reached."""
+    hot = np.zeros_like(scores)
+    hot[np.arange(len(scores)), scores.argmax(axis=1)] = scores.any(axis=1)
+    return hot
 
 
-def _spread_pieces(labels: np.ndarray, *pieces: tuple) -> list[np.ndarray]:
-    index, nodes, given, sources, targets, weights = map(np.concatenate, zip(*pieces, strict=True))
-    # A graph that the user gave may mention rows that the fit leaves out.
-    inside = np.isin(sources, index) & np.isin(targets, index)
-    ends = np.searchsorted(index, sources[inside]), np.searchsorted(index, targets[inside])
-    directed = sparse.csr_array((weights[inside], ends), shape=(len(index),) * 2)
-    nodes = np.searchsorted(index, np.where(np.isin(nodes, index), nodes, index))
-    seeds, known = np.zeros((len(index), len(labels) - 1)), given != UNLABELED
-    np.add.at(seeds, (nodes[known], given[known]), 1)
-    codes = np.where(known, given, spread(directed + directed.T, seeds)[nodes])
-    return np.split(labels[codes], np.cumsum([len(piece[0]) for piece in pieces])[:-1])
+def matching_offsets(shares: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """What to add to the nodes' `shares` of each class, to bring the classes' sizes near `wanted`.
+
+    A few of Sinkhorn's iterations move the nodes that are in doubt, and leave clear borders alone.
+    """
+    wanted, factors = wanted / wanted.sum(), np.ones(len(wanted), shares.dtype)
+    if not len(shares):
+        return 0 * wanted
+    soft = softmax(shares / _SOFTNESS, axis=1)
+    for _ in range(_MATCHING_STEPS):
+        factors[:] = wanted / (soft.T @ (1 / (soft @ factors)))
+        factors /= factors.max()
+    offsets = _SOFTNESS * np.log(factors)
+    # Where diffusion has left all nodes alike, a class can have its soft size yet win no node.
+    sizes = np.bincount((shares + offsets).argmax(axis=1), minlength=len(wanted)) / len(shares)
+    for k in np.flatnonzero(sizes < wanted / 4):
+        shifted = shares + offsets
+        behind = np.delete(shifted, k, axis=1).max(axis=1) - shifted[:, k]
+        # A class that trails by much is simply small.
+        lift = np.quantile(behind, wanted[k])
+        offsets[k] += lift if lift < 2 * _SOFTNESS else 0
+    return offsets
+
+
+def _source(nodes: Nodes) -> sparse.coo_array:
+    return sparse.coo_array(nodes.seeds / np.sqrt(nodes.degrees)[:, None])
+
+
+def _clamped(nodes: Nodes, scores: np.ndarray) -> np.ndarray:
+    known, scores = np.flatnonzero(np.diff(nodes.seeds.indptr)), scores.copy()
+    scores[known] = nodes.seeds[known].toarray()
+    return scores
+
+
+def _thresholded(nodes: Nodes, scores: np.ndarray) -> np.ndarray:
+    return one_hot(_clamped(nodes, scores)) / np.sqrt(nodes.degrees)[:, None]
+
+
+def _shares(scores: np.ndarray) -> np.ndarray:
+    totals = scores.sum(axis=1, keepdims=True)
+    return scores / np.where(totals > 0, totals, 1)
+
+
+def _at_seeds(nodes: Nodes, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    seeds = nodes.seeds.tocoo()
+    return _shares(scores[seeds.row]), seeds.col
+
+
+def _offsets(*samples: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    shares, classes = map(np.concatenate, zip(*samples, strict=True))
+    return matching_offsets(shares, np.bincount(classes, minlength=shares.shape[1]) + 1.0)
+
+
+def _shifted(nodes: Nodes, scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    shifted = softmax((_shares(scores) + offsets) / _SOFTNESS, axis=1)
+    return shifted * scores.any(axis=1, keepdims=True)

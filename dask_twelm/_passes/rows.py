@@ -15,7 +15,7 @@ from dask.typing import Key
 
 from .._data.block import Block
 from .._data.hashing import checksum, fingerprint
-from .._types import Array, Matrix
+from .._types import Array
 from .exchange import Flow
 from .merging import Result, add, batches, merge_tree, merged
 from .parts import PART_BYTES, cut, table_bytes
@@ -120,15 +120,14 @@ class Rows:
     def __len__(self) -> int:
         return len(self.recipes)
 
-    def map(self, step: Callable[[Block], Block]) -> Rows:
-        """Rows whose blocks go through `step` in every pass."""
-        return replace(self, recipes=tuple(recipe.then(step) for recipe in self.recipes))
+    def map(self, step: Callable[..., Block], per_part: Graph | None = None) -> Rows:
+        """Rows whose blocks go through `step` in every pass.
 
-    def with_column(self, name: str, per_part: Graph) -> Rows:
-        """Rows whose blocks take their field `name` from values that are held, one a part."""
-        step = partial(_with_column, name)
-        recipes = (r.then(step, key) for r, key in zip(self.recipes, per_part, strict=True))
-        return replace(self, recipes=tuple(recipes), graph=self.graph | per_part)
+        `per_part` are held values, one a part, such as a new column. The step gets its part's too.
+        """
+        needs = [(key,) for key in per_part] if per_part else [()] * len(self)
+        recipes = (r.then(step, *keys) for r, keys in zip(self.recipes, needs, strict=True))
+        return replace(self, recipes=tuple(recipes), graph=self.graph | (per_part or {}))
 
     def concat(self, other: Rows, name: str) -> Rows:
         """These rows, then the `other` ones, whose X the source lists under `name`."""
@@ -248,10 +247,6 @@ class Rows:
             key = task_name("arguments")
             return {key: DataNode(key, arguments)}, TaskRef(key)
         return {}, arguments
-
-
-def _with_column(name: str, block: Block, column: Matrix) -> Block:
-    return replace(block, **{name: column})
 
 
 def _numbered_from(first: int, block: Block) -> Block:

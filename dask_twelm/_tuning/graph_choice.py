@@ -18,7 +18,7 @@ import scipy.linalg
 from scipy.special import softmax
 
 from .._data.block import Block
-from .._graph.edges import Edges, add_edge_products, listed_edges, symmetric
+from .._graph.edges import Edges, add_edge_products, listed_edges, normalized_cut, symmetric
 from .._graph.points import Space
 from .._graph.search import search_cell
 from .._layers.anchors import ANCHOR_KINDS, compact_matrix, softened
@@ -95,7 +95,7 @@ def anchors_beat(
             M = symmetric(upper)
             for candidate in _at_strengths(layer, M, rows, _ANCHOR_STRENGTHS, None):
                 classes = (H @ _planes(candidate, M, rows).T).argmax(axis=1)
-                tried.append(_Challenger(candidate, edges, _cut(classes, edges)))
+                tried.append(_Challenger(candidate, edges, normalized_cut(classes, edges)))
         return tried
 
     tried = [entry for entries in map_threads(challengers, anchors) for entry in entries]
@@ -116,7 +116,7 @@ def anchors_beat(
         kept = not best.candidate.beats(leader, rows)
         if kept:
             classes = layer.product(sample, _planes(leader, 0.0, rows)).argmax(axis=1)
-        cuts = [_cut(classes, entry.edges) if kept else best.cut for entry in tried]
+        cuts = [normalized_cut(classes, entry.edges) if kept else best.cut for entry in tried]
         understated = sample.shape[0] == size and n_rows > 2 * size
         cleaner = _cleaner(tried, cuts, leader if kept else best.candidate, rows, understated)
         if kept and not cleaner:
@@ -145,15 +145,6 @@ def _cleaner(
         return cleaner and not leader.beats(entry.candidate, rows, 1.5)
 
     return [entry for entry, cut in zip(tried, cuts, strict=True) if convinces(entry, cut)]
-
-
-def _cut(classes: np.ndarray, edges: Edges) -> float:
-    """The edge weight between classes, over what random classes of these sizes would cut."""
-    sources, targets, weights = edges
-    weights = weights / (weights.sum() or 1.0)
-    sizes = np.bincount(classes[sources], weights)
-    between = weights @ (classes[sources] != classes[targets])
-    return float((between + 1e-4) / max(1 - sizes @ sizes, 1e-9))
 
 
 def choose_penalty(

@@ -19,9 +19,7 @@ from dask_twelm import (
 )
 from dask_twelm._fitting import graph as graph_step
 from dask_twelm._fitting import unlabeled as unlabeled_step
-from dask_twelm._graph import attached
 from dask_twelm._layers.anchors import compact_matrix
-from dask_twelm._passes.runner import Runner
 from tests.graph.oracles import adjacency, dense_term, true_neighbors
 from tests.oracles import blobs, worst_gap
 
@@ -229,12 +227,14 @@ def test_fewer_rows_than_neighbours():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_by_default_four_labels_are_enough_for_two_moons(seed):
+@pytest.mark.parametrize("spread", ["auto", False])
+def test_by_default_four_labels_are_enough_for_two_moons(spread, seed):
     X, truth = make_moons(500, noise=0.06, shuffle=False, random_state=seed)
     y = np.full(500, -1)
     y[[10, 60, 260, 310]] = truth[[10, 60, 260, 310]]
     assert LRTELMClassifier(200, random_state=0).fit(X[y >= 0], y[y >= 0]).score(X, truth) < 0.9
-    assert LapLRTELMClassifier(200, unlabeled=-1, random_state=0).fit(X, y).score(X, truth) > 0.98
+    model = LapLRTELMClassifier(200, unlabeled=-1, spread_labels=spread, random_state=0)
+    assert model.fit(X, y).score(X, truth) > 0.98
 
 
 def test_automatic_c3_keeps_the_weight_of_the_graph_as_the_rows_grow():
@@ -274,30 +274,12 @@ def test_by_default_a_graph_that_misleads_is_given_next_to_no_weight():
     assert model.score(X[200:], truth[200:]) > alone.score(X[200:], truth[200:]) - 0.03
 
 
-def test_spreading_fits_the_planes_to_the_labels_that_reach_each_row():
-    line = np.linspace(0, 1, 30)[:, None] ** 1.1
-    islands = np.vstack([line, line + 5, line + 10])
-    X = np.vstack([islands, islands[:3]])
-    y = np.full(len(X), "-1")
-    y[-1], y[40] = "a", "b"  # The label of a copy counts for the row that it copies.
-    reached = np.repeat([0, 1, -1, 0], [30, 30, 30, 3])
-    model = lap(spread_labels=True).fit(da.from_array(X, 20), y)
-    assert_array_equal(model.classes_, ["a", "b"])
-    assert_allclose(model.coef_, lap(unlabeled=-1).fit(X, reached).coef_, atol=1e-7)
-
-
 def test_spreading_on_a_cluster_labels_both_moons(client):
     X, truth = make_moons(2_400, noise=0.06, shuffle=False, random_state=0)
     known = np.arange(100, 2_400, 200)
     model = lap(60, hidden="anchor", C3=0, spread_labels=True, tol=1e-4)
     model.fit(X[known], truth[known], X_unlabeled=da.from_array(X, (300, 2)))
     assert model.score(X, truth) > 0.99
-
-
-def test_spreading_refuses_a_graph_that_no_task_can_hold(monkeypatch):
-    monkeypatch.setattr(Runner, "memory_per_thread", lambda _: 1e3)
-    with pytest.raises(ValueError, match="Set max_unlabeled"):
-        lap(spread_labels=True).fit(*partly_labeled()[:2])
 
 
 def test_a_marker_of_the_wrong_type_is_refused():
@@ -310,13 +292,13 @@ def test_a_marker_of_the_wrong_type_is_refused():
 
 def test_input_that_changes_while_the_graph_is_built_is_refused(monkeypatch):
     X, y, _ = partly_labeled()
-    shift, reduce_graph_term = np.zeros(1), attached.reduce_graph_term
+    shift, reduce_graph_term = np.zeros(1), graph_step.reduce_graph_term
 
     def shifted_first(*arguments, **settings):
         shift[:] = 1
         return reduce_graph_term(*arguments, **settings)
 
-    monkeypatch.setattr(attached, "reduce_graph_term", shifted_first)
+    monkeypatch.setattr(graph_step, "reduce_graph_term", shifted_first)
     with pytest.raises(ValueError, match="changed between two passes"):
         lap().fit(da.from_array(X, chunks=100).map_blocks(lambda block: block + shift), y)
 
@@ -325,7 +307,7 @@ def test_input_that_changes_while_the_graph_is_built_is_refused(monkeypatch):
 def test_the_attributes_tell_all_that_was_chosen(spread):
     X, truth = blobs(400, 4, n_features=20, spread=spread / 2)
     y = np.where(np.arange(400) < 24, truth, -1)
-    auto = LapLRTELMClassifier(40, random_state=0).fit(X, y)
+    auto = LapLRTELMClassifier(40, spread_labels=False, random_state=0).fit(X, y)
     chosen = {name: getattr(auto, f"{name}_") for name in ("hidden", "scaling", "C1", "C3")}
     assert_allclose(clone(auto).set_params(**chosen).fit(X, y).coef_, auto.coef_)
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from dask_twelm._graph import build
+from dask_twelm._graph import build, search
 from dask_twelm._graph.neighbors import NeighborGraph, nearest_neighbors
 from dask_twelm._io.store import write_zarr
 from dask_twelm._passes.runner import Runner
@@ -58,8 +58,6 @@ def test_a_seed_fixes_the_graph_whatever_the_chunks_threads_and_order():
 
 
 def test_no_search_exceeds_max_cell_rows(monkeypatch):
-    from dask_twelm._graph import search
-
     sizes, candidates = [], search._candidates
 
     def spy(points, *rest):
@@ -72,11 +70,22 @@ def test_no_search_exceeds_max_cell_rows(monkeypatch):
     assert graph.indices.min() >= 0
 
 
-def test_low_recall_is_measured_and_warned_of():
+def test_low_recall_is_measured_and_the_advice_raises_it():
     X = np.random.default_rng(0).normal(size=(3_000, 60))
-    with pytest.warns(UserWarning, match="true nearest neighbours.*max_cell_rows"):
-        graph = nearest_neighbors(X, 7, max_cell_rows=60, random_state=0)
+    with pytest.warns(UserWarning, match="true nearest neighbours.*max_cell_rows=1600"):
+        graph = nearest_neighbors(X, 7, max_cell_rows=400, random_state=0)
     assert graph.recall == pytest.approx(recall(graph.indices, true_neighbors(X, 7)[0]), abs=0.05)
+    assert nearest_neighbors(X, 7, max_cell_rows=1_600, random_state=0).recall > 0.8
+
+
+def test_neighbours_that_are_missed_within_a_cell_are_not_blamed_on_the_cells(monkeypatch):
+    def guess(points, k, seed):
+        return np.random.default_rng(seed).integers(len(points), size=(len(points), k))
+
+    monkeypatch.setattr(search, "_descent_cost", lambda _: 0)
+    monkeypatch.setattr(search, "_descent", guess)
+    with pytest.warns(UserWarning, match="longer lists.*n_neighbors=50"):
+        nearest_neighbors(curved_rows(1_000), 7, max_cell_rows=400, random_state=0)
 
 
 @pytest.mark.parametrize("max_cell_rows", [None, 200])

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -103,7 +105,7 @@ def test_a_held_column_and_further_rows_join_every_pass(client):
         rows = rows.concat(Rows.open(runner, X[4000:]), "more")
         flow = Flow(runner)
         labels = flow.hold("labels", rows.feed(flow, "labels", lambda block: block.index))
-        total, count = rows.with_column("y", labels).reduce("sum", weighted_sum)
+        total, count = rows.map(lambda b, y: replace(b, y=y), labels).reduce("sum", weighted_sum)
     np.testing.assert_allclose(total, y @ X)
     assert (count, rows.n_rows, rows.source.passes) == (6000, 6000, 2)
 
