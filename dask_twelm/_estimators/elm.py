@@ -33,6 +33,16 @@ class ELMClassifier(Classifier):
         With two classes it has one row, the plane of `classes_[1]`.
     gram_, cross_ : arrays
         HᵀH, in LAPACK's rectangular full packed form, and TᵀH: what `partial_fit` goes on from.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from dask_twelm import ELMClassifier
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = ELMClassifier(50, random_state=0).fit(X[:200], y[:200])
+    >>> model = model.partial_fit(X[200:400], y[200:400])  # now the exact fit to all 400 rows
+    >>> model.score(X[400:], y[400:]) > 0.9
+    True
     """
 
     _has_probabilities = False

@@ -19,6 +19,15 @@ class SSELMClassifier(GraphClassifier):
     """Semi-supervised ELM: the objective of `ELMClassifier`, plus (C3/2)·βᵀHᵀLHβ.
 
     The graph, its parameters and its attributes are those of `LapLRTELMClassifier`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from dask_twelm import SSELMClassifier
+    >>> X, y = make_moons(400, noise=0.07, random_state=0)
+    >>> model = SSELMClassifier(80, random_state=0).fit(X[:12], y[:12], X_unlabeled=X[12:])
+    >>> model.score(X[12:], y[12:]) > 0.95
+    True
     """
 
     _has_probabilities = False
@@ -58,6 +67,15 @@ class LapLELMClassifier(GraphClassifier):
     """Laplacian LELM: the objective of `LELMClassifier`, plus (C3/2)·βᵀHᵀLHβ.
 
     The graph, its parameters and its attributes are those of `LapLRTELMClassifier`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from dask_twelm import LapLELMClassifier
+    >>> X, y = make_moons(400, noise=0.07, random_state=0)
+    >>> model = LapLELMClassifier(80, random_state=0).fit(X[:12], y[:12], X_unlabeled=X[12:])
+    >>> model.score(X[12:], y[12:]) > 0.95
+    True
     """
 
     def __init__(
@@ -103,6 +121,15 @@ class LapTELMClassifier(GraphClassifier):
     """Laplacian TELM: the objective of `TELMClassifier`, plus (C3/2)·βᵀHᵀLHβ.
 
     The graph, its parameters and its attributes are those of `LapLRTELMClassifier`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from dask_twelm import LapTELMClassifier
+    >>> X, y = make_moons(400, noise=0.07, random_state=0)
+    >>> model = LapTELMClassifier(80, random_state=0).fit(X[:12], y[:12], X_unlabeled=X[12:])
+    >>> model.score(X[12:], y[12:]) > 0.95
+    True
     """
 
     _rules = HINGE_RULES

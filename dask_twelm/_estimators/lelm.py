@@ -23,6 +23,17 @@ class LELMClassifier(Classifier):
 
     Its parameters and attributes mean what they do in `LRTELMClassifier`, but with two classes
     `coef_` has one row, the plane of `classes_[1]`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from dask_twelm import LELMClassifier
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = LELMClassifier(50, random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.9
+    True
+    >>> model.coef_.shape
+    (1, 50)
     """
 
     def __init__(

@@ -32,15 +32,15 @@ class LRTELMClassifier(Classifier):
         rows), "anchor" (a softmax over k-means centres), "soft-anchor" (the same, with more
         overlap), "laplace" (whitened cusps on sampled rows), "learned" (the same in a metric that
         is learnt from labels, with thresholds and their products) or "identity". A transformer is
-        fitted to a scaled sample, unless it is frozen. "auto" tries "gaussian", "rbf" and
-        "learned", or with under 2,000 labels "laplace".
+        fitted to a scaled sample, with labels if it needs them; one in `FrozenEstimator` is used as
+        it is. "auto" tries "gaussian", "rbf" and "learned", or with under 2,000 labels "laplace".
     activation : {"sigmoid", "tanh", "relu", "sine"} or callable, default="sigmoid"
         For the "uniform" and "gaussian" layers.
     scaling : {"auto", "minmax", "standard", "robust", None}, default="auto"
         Learnt in `fit` and applied in `predict`. "robust" tames outliers and heavy tails. "auto"
         tries "standard" and "minmax", and "robust" if a column has heavy tails.
     C1 : float or "auto", default="auto"
-        The ridge.
+        The ridge: a larger one gives smoother planes. "auto" chooses it on held-out rows.
     C2 : float, default=1.0
         The cost of another class's row that is above −1.
     loss : {"squared", "huber"}, default="squared"
@@ -54,7 +54,8 @@ class LRTELMClassifier(Classifier):
     decision : {"raw", "normalized"}, default="raw"
         Predict the class with the largest h·β, or with the largest h·β/‖β‖ as the paper does.
     tol : float, default=1e-4
-        The fit ends when a bound on (f(β) − f*)/f* is at most `tol` for every plane.
+        The fit ends when a bound on `(f(β) − f*)/f*`, the objective's relative distance from its
+        optimum, is at most `tol` for every plane. If it cannot, there is a `ConvergenceWarning`.
     max_iter : int, default=None
         None means 200 for Newton's method and 5,000 for the fixed-point iteration.
     dtype : {"auto", "float32", "float64"}, default="auto"
@@ -75,7 +76,8 @@ class LRTELMClassifier(Classifier):
         What `predict` gives a skipped row. None means "" for text labels, and otherwise −1, or one
         less than the lowest class if that is negative.
     warm_start : bool, default=False
-        Keep the last fit's scaling, layer and automatic C1, and start from its planes.
+        Keep the last fit's scaling, layer and automatic C1, and start from its planes. The new
+        labels may hold new classes.
     checkpoint : path or URL, default=None
         A folder for finished phases, from which an interrupted fit resumes.
     verbose : bool, default=False
@@ -85,9 +87,10 @@ class LRTELMClassifier(Classifier):
     ----------
     classes_ : array of shape (n_classes,)
     coef_ : array of shape (n_classes, n_hidden)
-        Row k is the plane of `classes_[k]`.
+        Row k is the plane of `classes_[k]`, also with two classes.
     hidden_layer_ : transformer
-        Its `transform` takes unscaled X to H.
+        Its `transform` takes unscaled X to H, lazily for lazy X. It has `set_output`, and can be
+        another model's `hidden`. Nothing else of it is public.
     hidden_, scaling_, C1_
         The kind of layer, the scaling and the ridge that were used.
     feature_importances_ : array of shape (n_features_in_,)
@@ -100,9 +103,22 @@ class LRTELMClassifier(Classifier):
     history_ : list of dict
         For each iteration, the planes' total "objective", largest relative "gap", and "seconds".
     n_iter_, n_passes_ : int
-        Iterations, and full reads of X.
+        Iterations, and full reads of X. Passes over rows or H that are kept in memory do not count.
     n_features_in_, feature_names_in_
         As in scikit-learn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from dask_twelm import LRTELMClassifier
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> model = LRTELMClassifier(50, random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.9
+    True
+    >>> model.predict(X.loc[[1, 81, 177]])
+    array([0, 1, 2])
+    >>> model.predict_proba(X).shape
+    (178, 3)
     """
 
     def __init__(

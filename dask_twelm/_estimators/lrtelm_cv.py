@@ -50,6 +50,15 @@ class LRTELMClassifierCV(Classifier):
         As in scikit-learn's `GridSearchCV`. Of candidates that tie, the first listed wins.
     best_estimator_ : LRTELMClassifier
         The refitted model, which this estimator also is.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from dask_twelm import LRTELMClassifierCV
+    >>> X, y = load_wine(return_X_y=True)
+    >>> search = LRTELMClassifierCV([2, 50], C1=[1, 0.1], cv=3, random_state=0).fit(X, y)
+    >>> search.best_params_["n_hidden"]
+    50
     """
 
     _rules = SEARCH_RULES

@@ -65,6 +65,19 @@ class LapLRTELMClassifier(GraphClassifier):
         The unlabelled rows that were used.
     unlabeled_ : list
         The labels that were read as "unlabelled", and that `score` skips. None stands for NaN too.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.datasets import make_moons
+    >>> from dask_twelm import LapLRTELMClassifier
+    >>> X, truth = make_moons(400, noise=0.07, random_state=0)
+    >>> y = np.where(np.arange(400) < 12, truth, -1)  # -1 marks a row without a label
+    >>> model = LapLRTELMClassifier(80, unlabeled=-1, random_state=0).fit(X, y)
+    >>> model.n_unlabeled_
+    388
+    >>> model.score(X, truth) > 0.95
+    True
     """
 
     def __init__(

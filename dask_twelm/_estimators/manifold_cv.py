@@ -34,6 +34,16 @@ class LapLRTELMClassifierCV(GraphClassifier):
         "auto" is "anchor", as no label may have a say in the layer.
     cv : int, splitter or list of (train, test) indices, default=5
         A splitter sees, and indices count, the labelled rows only.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from dask_twelm import LapLRTELMClassifierCV
+    >>> X, y = make_moons(400, noise=0.07, random_state=0)
+    >>> search = LapLRTELMClassifierCV(60, C1=0.1, n_neighbors=[5, 10], cv=3, random_state=0)
+    >>> search = search.fit(X[:30], y[:30], X_unlabeled=X[30:])
+    >>> search.score(X[30:], y[30:]) > 0.95
+    True
     """
 
     _rules = SEARCH_RULES

@@ -103,6 +103,15 @@ class ELMRegressor(Regressor):
     gram_, cross_ : arrays
         HᵀH, in LAPACK's rectangular full packed form, and TᵀH: what `partial_fit` goes on from.
         With an intercept, H ends in a column of ones.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dask_twelm import ELMRegressor
+    >>> X = np.random.default_rng(0).uniform(0, 6, (300, 1))
+    >>> model = ELMRegressor(30, random_state=0).fit(X, 10 + np.sin(X[:, 0]))
+    >>> model.predict([[1.5], [4.7]]).round(1)
+    array([11.,  9.])
     """
 
     _has_intervals = False

@@ -43,7 +43,17 @@ def save(model: BaseEstimator, path: Place, storage_options: StorageOptions) -> 
 
 
 def load(path: Place, *, storage_options: StorageOptions = None) -> Any:
-    """Open a model that `save` wrote, from a path or an fsspec URL. No code in the file is run."""
+    """Open a model that `save` wrote, from a path or an fsspec URL. No code in the file is run.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from dask_twelm import LRTELMClassifier, load
+    >>> X, y = load_wine(return_X_y=True)
+    >>> LRTELMClassifier(50, random_state=0).fit(X, y).save("wine.twelm")
+    >>> load("wine.twelm").predict(X[[0, -1]])
+    array([0, 2])
+    """
     header, arrays = read_archive(path, _FORMAT, NEWEST_FORMAT, storage_options)
     try:
         estimator = getattr(dask_twelm, header["class"])

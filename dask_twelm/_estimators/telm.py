@@ -44,6 +44,15 @@ class TELMClassifier(Classifier):
         None means 200 interior-point steps, or 20,000 iterations of SOR, each worth ten sweeps.
     dtype : {"auto", "float32", "float64"}, default="auto"
         The precision of H. Its products are always taken in float64.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from dask_twelm import TELMClassifier
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = TELMClassifier(50, C1="auto", random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.9
+    True
     """
 
     _rules = HINGE_RULES

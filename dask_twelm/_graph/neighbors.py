@@ -52,6 +52,16 @@ class NeighborGraph:
     recall : float
         The share of true neighbours found, measured on up to 300 random rows.
     metric : str
+
+    Examples
+    --------
+    >>> from dask_twelm import NeighborGraph, nearest_neighbors
+    >>> nearest_neighbors([[0.0], [1.0], [3.0], [0.0]], 1).save("graph.zarr")
+    >>> graph = NeighborGraph.load("graph.zarr")
+    >>> graph.indices.compute().tolist()
+    [[1], [0], [1], [1]]
+    >>> graph.first.compute().tolist()  # the last row is a copy of the first
+    [0, 1, 2, 0]
     """
 
     indices: Column = field(repr=False)
@@ -132,6 +142,15 @@ def nearest_neighbors(
         without structure. The default is 100,000, or fewer to keep a cell under 200 MB.
     random_state : int, RandomState or None
         Fixes the cells, and with them the graph, for any chunking and any number of workers.
+
+    Examples
+    --------
+    >>> from dask_twelm import nearest_neighbors
+    >>> graph = nearest_neighbors([[0.0], [1.0], [3.0], [7.0]], n_neighbors=2)
+    >>> graph.indices.tolist()
+    [[1, 2], [0, 2], [1, 0], [2, 1]]
+    >>> graph.distances[-1].tolist()
+    [4.0, 6.0]
     """
     check_search(n_neighbors, metric, max_cell_rows)
     table, space, seed = as_table(X), Space(metric), seed_from(random_state)

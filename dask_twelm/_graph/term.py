@@ -61,6 +61,18 @@ def graph_term(
     Returns
     -------
     M : float64 array of shape (n_hidden, n_hidden)
+
+    Examples
+    --------
+    With the rows themselves as H, a plane along the first column varies between neighbours, and
+    one along the second does not:
+
+    >>> import numpy as np
+    >>> from dask_twelm import graph_term
+    >>> X = np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 9.0], [1.0, 9.0]])  # two pairs
+    >>> M = graph_term(X, np.asarray, n_neighbors=1, edge_weights="binary")
+    >>> M.diagonal().round(6).tolist()
+    [2.0, 0.0]
     """
     if n_neighbors is None:
         n_neighbors = graph.indices.shape[1] if isinstance(graph, NeighborGraph) else 7

@@ -47,6 +47,15 @@ def write_zarr(
         the old one. Anything other than a Zarr store is never replaced.
     storage_options : dict, optional
         Passed to fsspec for a URL.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from dask_twelm import read_zarr, write_zarr
+    >>> X = da.random.default_rng(0).normal(size=(1000, 4), chunks=(250, 4))
+    >>> write_zarr("train.zarr", X, X[:, 0] > 0)
+    >>> [array.shape for array in read_zarr("train.zarr")]
+    [(1000, 4), (1000,)]
     """
     Location.of(path, storage_options).check_writable(overwrite)  # Before any pass over X.
     arrays, names = dataset_arrays(X, y)
@@ -102,6 +111,16 @@ def read_zarr(
     -------
     X : dask.array.Array of shape (n_rows, n_features)
     y : dask.array.Array of shape (n_rows,), or None if the store has no array "y"
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from dask_twelm import LRTELMClassifier, read_zarr, write_zarr
+    >>> write_zarr("wine.zarr", *load_wine(return_X_y=True))
+    >>> X, y = read_zarr("wine.zarr")
+    >>> labels = LRTELMClassifier(50, random_state=0).fit(X, y).predict(X)  # lazy, as X is
+    >>> labels[[0, -1]].compute()
+    array([0, 2])
     """
     store = Store(path, storage_options)
     if y is None or (y == "y" and not store.has(y)):
