@@ -142,7 +142,9 @@ def _judge(
 ) -> tuple[float, Calibration]:
     """The shrinkage that gives the held-out rows the least log loss, and its calibration."""
     trials = [sharpness(margins + share * corrections, rows) for share in _SHRINKAGES]
-    best = int(np.argmin([round(loss, 6) for _, loss in trials]))
+    # As in Akaike's criterion, the cells must win one nat over all the rows to be kept at all.
+    losses = np.array([loss for _, loss in trials]) + (_SHRINKAGES > 0) / len(rows)
+    best = int(losses.round(6).argmin())
     shrinkage, factor = float(_SHRINKAGES[best]), trials[best][0]
     if found := with_offsets(margins + shrinkage * corrections, rows, data, factor):
         return shrinkage, Calibration({"raw": found[0]}, {"raw": found[1]})
