@@ -9,7 +9,7 @@ from operator import add
 
 import numpy as np
 
-from .._data.block import Block
+from .._data.block import Block, spans
 from .._data.hashing import draw, row_hashes, value_hashes
 from .._solvers.solve import Labeled
 from .._spatial.tree import Tree
@@ -25,6 +25,7 @@ _BRANCH_ROWS, _BRANCH_BYTES = 2**15, 2**27
 # With fewer of the sample's rows, a branch's true size would be anyone's guess.
 _FEWEST_SAMPLED = 12
 _MOST_FOLDS, _FOLD_SHARE = 5, 0.2
+_TILE_SCORES = 2**20
 
 
 def grow_cells(
@@ -41,7 +42,7 @@ def grow_cells(
     folds = _folds(identities, data.sample)
     judged = Block(space.points(held_out.X), held_out.index, groups=identities, folds=folds)
 
-    embedded = data.rows.map(partial(_embedded, space, margins, top, kept_share, recipe.seed))
+    embedded = data.rows.map(partial(_embedded, space, margins, top, kept_share, recipe))
     embedded = replace(embedded, n_features=space.width + len(recipe.labels))
     branches = embedded.regroup(partial(_leaves, top), top.n_leaves)
     fitted = branches.reduce("cells", _fit, top, judged, recipe, combine=add)
@@ -78,13 +79,15 @@ def _folds(identities: np.ndarray, sample: Block) -> np.ndarray:
 
 
 def _embedded(
-    space: Space, margins: Margins, top: Tree, kept_share: np.ndarray, seed: int, block: Block
+    space: Space, margins: Margins, top: Tree, kept_share: np.ndarray, recipe: Recipe, block: Block
 ) -> Block:
     """The rows as a branch needs them: points, with the global scores as offsets."""
-    points, offset = space.points(block.X), margins(block.X).astype(np.float32)
+    points, offset = space.points(block.X), np.empty((len(block), len(recipe.labels)), np.float32)
+    for span in spans(len(block), _TILE_SCORES // len(recipe.labels) + 1):
+        offset[span] = margins(block.X[span])
     share = kept_share[top.leaves(points)]
     block = Block(points, block.index, block.y, block.weight / share, _identities(block))
-    return replace(block, offset=offset).take(draw(block.index, seed + 1) < share)
+    return replace(block, offset=offset).take(draw(block.index, recipe.seed + 1) < share)
 
 
 def _leaves(top: Tree, block: Block) -> np.ndarray:

@@ -41,10 +41,10 @@ class LocalLRTELMClassifier(Classifier):
     n_hidden : int, default=1000
         The number of the global model's units.
     cell_rows : int or "auto", default="auto"
-        The most distinct rows in a cell, from 2 to 4,096. "auto" takes a few hundred, and more
+        The most distinct rows in a cell, from 2 to 4,096. "auto" takes 128 or 256, and more
         where `max_model_size` cannot give each row a unit.
     n_partitions : int or "auto", default="auto"
-        In how many ways the rows are cut into cells, at most 64. "auto" takes from one to four.
+        In how many ways the rows are cut into cells, at most 64. "auto" takes from one to three.
     max_model_size : int or str, default="256MB"
         A bound on the fitted model, in bytes. To keep it, cells get fewer units than rows.
     hidden, activation, scaling, C1, tol, max_iter, dtype

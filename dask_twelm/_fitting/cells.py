@@ -31,7 +31,7 @@ from .tasks import Targets
 
 _GLOBAL_ROWS, _ROWS_PER_UNIT = 100_000, 100
 # Units a cell, and partitions. On few rows, more of both are worth their few seconds.
-_FEW_ROWS, _FOR_FEW, _FOR_MANY = 150_000, (400, 4), (160, 2)
+_FEW_ROWS, _FOR_FEW, _FOR_MANY = 150_000, (256, 3), (128, 2)
 _MOST_AUTO_ROWS = 2_000
 _SHRINKAGES = np.arange(21) / 20
 # A model file's settings, history, and the headers of its arrays.
@@ -51,11 +51,8 @@ def for_global_planes(
     labeled, size = targets.labeled, max(_GLOBAL_ROWS, _ROWS_PER_UNIT * layer.n_hidden)
     if labeled.n_rows <= size:
         return targets
-    sample, n_classes, classes = (
-        labeled.sample,
-        len(labeled.class_totals),
-        classes_of(labeled.sample),
-    )
+    sample, n_classes = labeled.sample, len(labeled.class_totals)
+    classes = classes_of(sample)
     copies, weight = (np.bincount(classes, v, n_classes) for v in (sample.copies, sample.weight))
     counts = labeled.class_totals * copies / np.where(weight > 0, weight, 1)
     # Small classes keep more of their rows. The survey's sample has the same draws, so is kept too.
@@ -77,7 +74,7 @@ def _fit(
     spec: FitSpec, cells: CellSpec, data: Surveyed, targets: Targets, solved: Solved
 ) -> LocalResult:
     labeled = targets.labeled
-    nothing = LocalResult(*_shape(cells, labeled.n_rows, 1.0))
+    nothing = LocalResult(*_shape(cells, labeled.n_rows))
     if len(labeled.sample) <= nothing.cell_rows and labeled.complete:
         # The one cell would be a second global model.
         return nothing
@@ -155,24 +152,28 @@ def _recipe(spec: CellSpec, labeled: Labeled, solved: Solved, space: Space, seed
     assert solved.to_calibrate is not None
     problem, n_planes = solved.to_calibrate[0], len(solved.coef)
     bytes_per_row = (_room(spec, solved.layer, n_planes) - space.nbytes) / labeled.n_rows
-    # A unit's point, its place in a cell, and its coefficients in the few planes that act there.
-    n_partitions = _shape(spec, labeled.n_rows, 1.0)[1]
-    unit_bytes = 2 * space.width + 4 * n_partitions * (1 + min(n_planes, 4))
-    shape = _shape(spec, labeled.n_rows, bytes_per_row / unit_bytes)
+    shape = _shape(spec, labeled.n_rows, bytes_per_row, space.width, n_planes)
     # The metric's ridge suits rows of weight one.
     ridge = space.metric.ridge * float(np.median(labeled.sample.weight))
     return Recipe(problem.loss, np.array(problem.labels), ridge, *shape, bytes_per_row, seed)
 
 
-def _shape(spec: CellSpec, n_rows: int, units_per_row: float) -> tuple[int, int]:
+def _shape(
+    spec: CellSpec, n_rows: int, bytes_per_row: float = np.inf, width: int = 1, n_planes: int = 1
+) -> tuple[int, int]:
     """`cell_rows` and `n_partitions`. Where units are scarce, few large cells use them best."""
+
+    def units_per_row(n_partitions: int) -> float:
+        # A unit's point, its place in a cell, and a coefficient for each of a few planes.
+        return bytes_per_row / (2 * width + 4 * n_partitions * (1 + min(n_planes, 4)))
+
     units, n_partitions = _FOR_FEW if n_rows <= _FEW_ROWS else _FOR_MANY
-    cell_rows = int(units / np.clip(units_per_row, units / _MOST_AUTO_ROWS, 1))
-    n_partitions = n_partitions if units_per_row > 0.5 else 1
-    return (
-        cell_rows if spec.cell_rows == "auto" else int(spec.cell_rows),
-        n_partitions if spec.n_partitions == "auto" else int(spec.n_partitions),
-    )
+    if spec.n_partitions != "auto":
+        n_partitions = int(spec.n_partitions)
+    elif units_per_row(n_partitions) < 0.5:
+        n_partitions = 1
+    cell_rows = units / np.clip(units_per_row(n_partitions), units / _MOST_AUTO_ROWS, 1)
+    return int(cell_rows if spec.cell_rows == "auto" else spec.cell_rows), n_partitions
 
 
 def _room(spec: CellSpec, layer: HiddenLayer, n_planes: int) -> int:
