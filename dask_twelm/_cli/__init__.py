@@ -14,13 +14,14 @@ import click
 from .convert import convert
 from .fit import fit
 from .info import info
+from .labelling import suggest, suspects
 from .predict import predict, score
 
 _USER_ERRORS = (ValueError, TypeError, OSError, ImportError)
 
 
 @click.group(
-    commands=[convert, fit, predict, score, info],
+    commands=[convert, fit, predict, score, suggest, suspects, info],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="dask-twelm")

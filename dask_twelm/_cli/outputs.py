@@ -53,7 +53,7 @@ class Outputs:
     ) -> dict[str, object]:
         X, kept = source.to_apply(selection, Expected.by(self.model))
         arrays = self._arrays(X)
-        _check_apart(selection.columns.values(), arrays)
+        check_apart(selection.columns.values(), arrays)
         arrays |= {name: kept[use] for use, name in selection.columns.items()}
         assert isinstance(X.array, da.Array)
         by_class = self.scores or self.probabilities
@@ -113,11 +113,11 @@ class Outputs:
                 suffixes = range(values.shape[1]) if array == "y" else self.model.classes_.tolist()
                 for suffix, column in zip(suffixes, values.T, strict=True):
                     columns[f"{name}_{suffix}"] = pa.array(column, from_pandas=True)
-        _check_apart(block.kept, columns)
+        check_apart(block.kept, columns)
         return pa.table(block.kept | columns)
 
 
-def _check_apart(kept: Iterable[str], made: Collection[str]) -> None:
+def check_apart(kept: Iterable[str], made: Collection[str]) -> None:
     for name in kept:
         if name in made:
             raise ValueError(f"--keep cannot take {name!r}, since the output has its own. Drop it.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +10,9 @@ import dask_twelm
 
 from . import options
 from .options import Names
+
+if TYPE_CHECKING:
+    from .._types import Metrics
 
 
 @click.command()
@@ -73,12 +76,12 @@ def predict(
 def score(
     model: str, data: str, features: Names, drop: Names, labels: str, as_json: bool, **where: Any
 ) -> None:
-    """Print MODEL's accuracy on DATA, or R² for a regressor.
+    """Print MODEL's metrics on the labelled rows of DATA, and those of a constant answer.
 
-    DATA is Parquet, CSV or a Zarr store.
+    DATA is Parquet, CSV or a Zarr store. The constant is the classes' shares in DATA, or the mean
+    of its targets.
     """
-    from sklearn.base import is_classifier
-
+    from .._judging.evaluation import evaluate_beside_constant
     from .job import Job
     from .selection import Expected, Selection
 
@@ -87,6 +90,16 @@ def score(
     source = job.open(data)
     with job.running():
         X, columns = source.to_apply(Selection(features, drop, {"y": labels}), Expected.by(fitted))
-        value = fitted.score(X, columns["y"])
-    metric = "accuracy" if is_classifier(fitted) else "r2"
-    options.report({metric: value, "rows": X.array.shape[0]}, as_json)
+        metrics, constant = evaluate_beside_constant(fitted, X, columns["y"])
+    result = _numbers(metrics) | {"rows": X.array.shape[0], "constant": _numbers(constant)}
+    if "curves" in metrics:
+        names, counts = metrics["curves"]["labels"], metrics["confusion_matrix"].astype(int)
+        result["labels"] = names
+        lines = dict(zip(map(str, names), counts, strict=True))
+        result["confusion_matrix"] = counts if as_json else lines
+    options.report(result, as_json)
+
+
+def _numbers(metrics: Metrics) -> Metrics:
+    """JSON has no NaN."""
+    return {name: v if v == v else None for name, v in metrics.items() if isinstance(v, float)}

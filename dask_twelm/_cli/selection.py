@@ -24,12 +24,14 @@ class Selection:
     """`features` and `drop` are the options of these names.
 
     `columns` names the columns that are no features, by what they are for: "y", "sample_weight",
-    "groups", or anything else for one that is only passed on.
+    "groups", or anything else for one that is only passed on. `later` names those that a
+    second reading of the same input will want.
     """
 
     features: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     columns: Mapping[str, str] = field(default_factory=dict)
+    later: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

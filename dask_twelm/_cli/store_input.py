@@ -22,6 +22,9 @@ class StoreInput:
     def __init__(self, path: str) -> None:
         self.store = Store(path)
 
+    def has(self, name: str) -> bool:
+        return self.store.has(name)
+
     def to_fit(
         self, selection: Selection, categorical: Collection[object], regression: bool
     ) -> tuple[Table, dict[str, Column]]:

@@ -46,6 +46,9 @@ class TableInput:
     scratch: Scratch
     write: Callable[..., object]
 
+    def has(self, name: str) -> bool:
+        return name in self.table.names
+
     def to_fit(
         self, selection: Selection, categorical: Collection[object], regression: bool
     ) -> tuple[Table, dict[str, Column]]:
@@ -98,7 +101,7 @@ class TableInput:
 
     def _load(self, selection: Selection, features: Sequence[str] = ()) -> list[str]:
         """The names of the features: these, or else those that the options leave."""
-        table, columns = self.table, list(selection.columns.values())
+        table, columns = self.table, [*selection.columns.values(), *selection.later]
         table.require([*columns, *features, *selection.features, *selection.drop])
         left_out = {*columns, *selection.drop}
         named = list(features) or [name for name in selection.features if name not in left_out]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .._estimators.base import Model
 from .._estimators.classifier import Classifier
 from .._estimators.regressor import Regressor
+from .._metrics.classification import constant_metrics
 from .._types import Input, Metrics
 from .arguments import require_model
 
@@ -53,3 +54,16 @@ def evaluate(
         if isinstance(model, Classifier):
             return model._examiner().metrics(rows)
         return model._errors(rows).metrics()
+
+
+def evaluate_beside_constant(
+    model: Classifier | Regressor, X: Input, y: Input
+) -> tuple[Metrics, Metrics]:
+    """The model's metrics, and those of the classes' shares or of the mean target."""
+    if isinstance(model, Classifier):
+        metrics = evaluate(model, X, y)
+        return metrics, constant_metrics(metrics)
+    with model._rows_to_score(X, y, None) as rows:
+        errors = model._errors(rows)
+        # The R² of the mean is zero by definition, and rounding should not show.
+        return errors.metrics(), errors.of_the_mean(rows).metrics() | {"r2": 0.0}

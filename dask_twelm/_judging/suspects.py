@@ -72,6 +72,12 @@ def suspect_labels(
     >>> sorted(suspect_labels(model, X, y, 2, random_state=0).tolist())
     [3, 150]
     """
+    return find_suspects(model, X, y, n, groups, random_state).index
+
+
+def find_suspects(
+    model: Classifier, X: Input, y: Input, n: int, groups: Input, random_state: Seed
+) -> Suspects:
     require_model(model, Classifier, "suspect_labels")
     require_count(n)
     seed, unlabeled = seed_from(random_state), unlabeled_markers(model)
@@ -79,7 +85,7 @@ def suspect_labels(
     table = model._table(X, sized=True)
     # Only a semi-supervised model can learn from unlabelled rows, and only by its own markers.
     dropped = unlabeled - set(getattr(model, "unlabeled_", ()))
-    worst = _Worst.of_none(n)
+    worst = Suspects.none(n)
     with model._unencoded_rows(table, TrainingSet(X, y, groups=groups)) as rows:
         rows = group_by_time(model._spec(), rows, table).map(partial(_without, unlabeled))
         folds = _deal(rows, seed)
@@ -88,8 +94,8 @@ def suspect_labels(
             judge = _clone(model, seed)._fit(others)
             encoding = judge.hidden_layer_.encoding
             held_out = encoded_rows(rows.map(fold.rows), encoding, training=False)
-            worst += held_out.reduce("suspects", _worst_of_block, judge._examiner(), n)
-    return worst.index
+            worst += held_out.reduce("suspects", _suspects_in, judge._examiner(), n)
+    return worst
 
 
 def _deal(labeled: Rows, seed: int) -> StratifiedFolds:
@@ -135,33 +141,37 @@ class _Fold:
 
 
 @dataclass(frozen=True)
-class _Worst:
-    """The `n` rows with the most suspicion, worst first."""
+class Suspects:
+    """The `n` rows with the most suspicion, worst first, and what their judges `predicted`."""
 
     index: np.ndarray
     suspicion: np.ndarray
+    predicted: np.ndarray
     n: int
 
     @classmethod
-    def of_none(cls, n: int) -> _Worst:
-        return cls(np.empty(0, np.intp), np.empty(0), n)
+    def none(cls, n: int) -> Suspects:
+        return cls(np.empty(0, np.intp), np.empty(0), np.empty(0, object), n)
 
-    def __add__(self, other: _Worst) -> _Worst:
+    def __add__(self, other: Suspects) -> Suspects:
         index, suspicion = np.r_[self.index, other.index], np.r_[self.suspicion, other.suspicion]
+        predicted = np.concatenate([self.predicted, other.predicted])
         order = np.lexsort((index, -suspicion))[: self.n]
-        return _Worst(index[order], suspicion[order], self.n)
+        return Suspects(index[order], suspicion[order], predicted[order], self.n)
 
 
-def _worst_of_block(block: Block, judge: Examiner, n: int) -> _Worst:
-    tiles = score_tiles(block, len(judge.classes))
-    return sum((_Worst(t.index, _suspicion(t, judge), n) for t in tiles), _Worst.of_none(n))
+def _suspects_in(block: Block, judge: Examiner, n: int) -> Suspects:
+    worst, codes = Suspects.none(n), {label: k for k, label in enumerate(judge.classes.tolist())}
+    for tile in score_tiles(block, len(codes)):
+        scores = judge.scorer.scores(tile.X)
+        suspicion = _suspicion(scores, encode(tile.y, codes), judge.factor)
+        worst += Suspects(tile.index, suspicion, judge.classes[scores.argmax(axis=1)], n)
+    return worst
 
 
-def _suspicion(rows: Block, judge: Examiner) -> np.ndarray:
+def _suspicion(scores: np.ndarray, given: np.ndarray, factor: float | None) -> np.ndarray:
     """The log-odds against each row's label or, without probabilities, how far its score trails."""
-    scores = judge.scorer.scores(rows.X)
-    given = encode(rows.y, {label: k for k, label in enumerate(judge.classes.tolist())})
-    is_given = given[:, None] == np.arange(len(judge.classes))
+    is_given = given[:, None] == np.arange(scores.shape[1])
     lead = np.where(is_given, -np.inf, scores - (scores * is_given).sum(axis=1, keepdims=True))
-    against = lead.max(axis=1) if judge.factor is None else logsumexp(judge.factor * lead, axis=1)
+    against = lead.max(axis=1) if factor is None else logsumexp(factor * lead, axis=1)
     return np.where(given >= 0, against, np.inf)

@@ -147,7 +147,7 @@ class TableFiles:
         return names
 
     def load(self, names: Sequence[str], scratch: Scratch) -> None:
-        """Make these columns readable in `pieces`. This is the one time that text is parsed."""
+        """Make these columns readable in `pieces`. Text is parsed only by the first call."""
         names = list(dict.fromkeys(names))
         for file, schema in zip(self.files, self._schemas, strict=True):
             if absent := sorted(set(names) - set(schema.names)):
@@ -155,7 +155,7 @@ class TableFiles:
                     f"{file} has no column {absent[0]!r}, which other files have. Give all files "
                     "the same header, or --drop the column."
                 )
-        if self.is_text:
+        if self.is_text and not self.pieces:
             scratch.make()
             stage, n_empty = partial(CsvFile.stage, names=names, scratch=scratch), 0
             for pieces, empty in map_in_order("read", stage, self._csv, self.progress):
