@@ -36,6 +36,10 @@ class LocalLRTELMClassifier(Classifier):
     The corrections of a few partitions are averaged, and shrunk as far as held-out rows ask. The
     fitted model holds the training rows in that metric, so treat it as you treat the data.
 
+    Parameters that are not listed here mean what they do in `LRTELMClassifier`. Of those, `hidden`,
+    `activation`, `scaling`, `C1`, `tol`, `max_iter` and `dtype` are for the global model alone. The
+    cells use its metric if its layer is "learned", and otherwise learn their own.
+
     Parameters
     ----------
     n_hidden : int, default=1000
@@ -47,13 +51,6 @@ class LocalLRTELMClassifier(Classifier):
         In how many ways the rows are cut into cells, at most 64. "auto" takes from one to three.
     max_model_size : int or str, default="256MB"
         A bound on the fitted model, in bytes. To keep it, cells get fewer units than rows.
-    hidden, activation, scaling, C1, tol, max_iter, dtype
-        For the global model; see `LRTELMClassifier`. The cells use its metric if its layer is
-        "learned", and otherwise learn their own.
-    C2, loss, class_weight, time_column, categorical_features, missing, missing_label
-        As in `LRTELMClassifier`, for the cells too.
-    random_state, checkpoint, verbose
-        Likewise.
 
     Attributes
     ----------

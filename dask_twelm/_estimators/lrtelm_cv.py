@@ -28,11 +28,15 @@ class LRTELMClassifierCV(Classifier):
 
     Parameters
     ----------
-    n_hidden, C1, C2 : a value, or a list of candidates
-        C1="auto" is 13 ridges, half a decade apart, scaled to H.
-    hidden, scaling : as in `LRTELMClassifier`
-        "auto" goes by X alone: "rbf" and "minmax" for many columns with much the same range, such
-        as pixels, and otherwise "gaussian" and "standard".
+    n_hidden : int or list of int, default=1000
+        A list holds the candidates, here and for `C1` and `C2`.
+    C1 : float, list of float or "auto", default="auto"
+        "auto" is 13 ridges, half a decade apart, scaled to H.
+    C2 : float or list of float, default=1.0
+    hidden : str or transformer, default="auto"
+        No label may have a say in the layer, so "auto" goes by X alone, here and for `scaling`. It
+        is "rbf" and "minmax" for many columns with much the same range, such as pixels. Otherwise
+        it is "gaussian" and "standard", or "robust" for heavy tails.
     cv : int, splitter or list of (train, test) indices, default=5
         A number gives shuffled, stratified folds that keep `groups` together.
         Anything else needs y, and `groups`, in the driver's memory.

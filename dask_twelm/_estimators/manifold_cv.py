@@ -28,9 +28,11 @@ class LapLRTELMClassifierCV(GraphClassifier):
 
     Parameters
     ----------
-    n_hidden, C1, C2, C3, n_neighbors : a value, or a list of candidates
-        C3="auto" is four weights for each C1, from none to strong, scaled to the graph term.
-    hidden : as in `LapLRTELMClassifier`
+    C3 : float, list of float or "auto", default="auto"
+        "auto" is four weights for each C1, from none to strong, scaled to the graph term.
+    n_neighbors : int or list of int, default=7
+        A list holds the candidates, as for `n_hidden`, `C1`, `C2` and `C3`.
+    hidden : str or transformer, default="auto"
         "auto" is "anchor", as no label may have a say in the layer.
     cv : int, splitter or list of (train, test) indices, default=5
         A splitter sees, and indices count, the labelled rows only.

@@ -51,8 +51,8 @@ def graph_term(
         The default is the neighbour graph of X as it is, unscaled. A matrix is W itself.
     n_neighbors : int, optional
         The default is all that a `NeighborGraph` lists, or 7 when a graph is built.
-    metric, max_cell_rows, random_state
-        As in `nearest_neighbors`, when a graph is built.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        As in `nearest_neighbors`, when a graph is built; so are `max_cell_rows` and `random_state`.
     edge_weights : {"heat", "binary"}, default="heat"
         W₀ holds exp(−d²/σ²), with σ the row's distance to its last neighbour, or 1.
     laplacian : {"unnormalized", "normalized"}, default="unnormalized"

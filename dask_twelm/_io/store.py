@@ -102,8 +102,10 @@ def read_zarr(
     ----------
     path : path or URL
         A group or a single array, of Zarr format 2 or 3, in a folder or a zip file.
-    X, y : str
-        The names of the arrays in the group. `y=None` leaves the labels unread.
+    X : str, default="X"
+        The name of the array of features in the group.
+    y : str or None, default="y"
+        The name of the array of labels. None leaves them unread.
     storage_options : dict, optional
         Passed to fsspec for a URL.
 

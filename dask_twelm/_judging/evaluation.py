@@ -21,7 +21,8 @@ def evaluate(
     Parameters
     ----------
     model : a fitted estimator of this library
-    X, y : as in `fit`, in memory or lazy
+    X : array-like or table of shape (n_rows, n_features), in memory or lazy
+    y : array-like of shape (n_rows,), or (n_rows, n_outputs) for a regressor
     sample_weight : array-like of shape (n_rows,), optional
 
     Returns

@@ -64,6 +64,7 @@ class ConvergenceDisplay(_Display):
     def from_estimator(
         cls, model: BaseEstimator, *, name: str | None = None, ax: Axes | None = None
     ) -> Self:
+        """Draw a fitted model's `history_`, with `name` in the legend."""
         check_is_fitted(model)
         if not hasattr(model, "history_"):
             raise ValueError(f"{type(model).__name__} does not iterate, so it has no history.")
@@ -101,6 +102,7 @@ class ValidationCurveDisplay(_Display):
     def from_estimator(
         cls, search: BaseEstimator, param_name: str = "C1", *, ax: Axes | None = None
     ) -> Self:
+        """Draw the `cv_results_` of a fitted CV estimator against `param_name`."""
         check_is_fitted(search)
         results = getattr(search, "cv_results_", {})
         if f"param_{param_name}" not in results:
@@ -141,6 +143,7 @@ class ImportancesDisplay(_Display):
     def from_estimator(
         cls, model: BaseEstimator, *, max_features: int = 20, ax: Axes | None = None
     ) -> Self:
+        """Draw the `max_features` most important columns of a model with a learned layer."""
         check_is_fitted(model)
         if not hasattr(model, "feature_importances_"):
             raise ValueError('This model has no importances. Fit it with hidden="learned".')
