@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet
 # Every worker process imports anew, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint wheel-check lowest-check
+.PHONY: install demo test lint docs wheel-check lowest-check
 
 install: $(VENV)/installed
 
@@ -27,6 +27,10 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Writes the site to build/site. A broken link or a malformed docstring is an error.
+docs: install
+	$(BIN)/mkdocs build --strict
 
 wheel-check: install
 	set -e; clean=$$(mktemp -d); trap 'rm -rf "$$clean"' EXIT; \

@@ -3,9 +3,14 @@ import re
 import pytest
 
 import dask_twelm
+import dask_twelm.plot
 from tests.manual import ROOT, code_blocks
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+PAGES = [
+    "README.md",
+    "CONTRIBUTING.md",
+    *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md")),
+]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_blocks(page)])
@@ -25,6 +30,9 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (ROOT / page).parent.joinpath(link).exists()] == []
 
 
-def test_every_public_name_is_in_the_reference():
-    reference = (ROOT / "docs/api.md").read_text()
-    assert [name for name in dask_twelm.__all__ if f"`{name}" not in reference] == []
+@pytest.mark.parametrize("module", [dask_twelm, dask_twelm.plot], ids=lambda m: m.__name__)
+def test_every_public_name_is_in_the_reference(module):
+    overview = (ROOT / "docs/api.md").read_text()
+    assert [name for name in module.__all__ if f"`{name}" not in overview] == []
+    pages = "".join(path.read_text() for path in ROOT.glob("docs/reference/*.md"))
+    assert [name for name in module.__all__ if f"::: {module.__name__}.{name}\n" not in pages] == []
