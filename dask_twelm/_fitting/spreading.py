@@ -12,7 +12,7 @@ from .._data.block import Block
 from .._data.hashing import draw
 from .._data.labels import UNLABELED, encode
 from .._graph.propagation import Propagation
-from .._graph.spreading import refine, spread
+from .._graph.spreading import likely_sizes, refine, spread
 from .._layers.hidden import HiddenLayer
 from .._passes.exchange import Records
 from .graph import Graph
@@ -90,7 +90,8 @@ def _spread_on_evidence(
         rows = replace(rows, n_rows=len(trial.rows))
     else:
         seeds = partial(looked_up, guesses)
-        found = refine(Propagation(graph.attached, spreading_edges(graph), seeds, targets.count))
+        propagation = Propagation(graph.attached, spreading_edges(graph), seeds, targets.count)
+        found = refine(propagation, likely_sizes(guesses["code"], targets.labeled.class_totals))
         rate = min(_ROWS_PER_UNIT * spec.n_hidden / data.n_unlabeled, 1.0)
         rows = data.rows.map(partial(_relabel_some, pseudo, rate, data.seed), found)
         rows = replace(rows, n_rows=targets.labeled.n_rows + int(rate * data.n_unlabeled))

@@ -6,6 +6,8 @@ move the borders between classes to where the graph is thin.
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 from scipy.special import softmax
@@ -34,17 +36,17 @@ def spread(propagation: Propagation) -> Graph:
     return propagation.labels(propagation.map(_clamped, scores))
 
 
-def refine(propagation: Propagation) -> Graph:
+def refine(propagation: Propagation, sizes: np.ndarray) -> Graph:
     """The rounds alone, from seeds that are a sample of the rows, with labels that may be wrong.
 
     Diffusion lets a large class swallow the others wherever the graph has no clear gaps. So each
-    round shifts the scores until the classes have the shares that they had among the seeds.
+    round shifts the scores to bring the classes' sizes, among the seeds, near to `sizes`.
     """
     scores = propagation.map(lambda nodes: nodes.seeds.toarray())
     for done in range(ROUNDS):
         scores = propagation.map(lambda _, last: one_hot(last), scores) if done else scores
         scores = propagation.diffuse(scores, ROUND_SWEEPS)
-        offsets = propagation.shared(_offsets, propagation.map(_at_seeds, scores))
+        offsets = propagation.shared(partial(_offsets, sizes), propagation.map(_at_seeds, scores))
         scores = propagation.map(_shifted, scores, offsets)
     return propagation.labels(scores)
 
@@ -54,6 +56,14 @@ def one_hot(scores: np.ndarray) -> np.ndarray:
     hot = np.zeros_like(scores)
     hot[np.arange(len(scores)), scores.argmax(axis=1)] = scores.any(axis=1)
     return hot
+
+
+def likely_sizes(codes: np.ndarray, label_totals: np.ndarray) -> np.ndarray:
+    """The classes' relative sizes: between those of noisy guesses and those of the labels.
+
+    The labels' alone will not do, since a user may have labelled the same number of each class.
+    """
+    return np.sqrt((np.bincount(codes, minlength=len(label_totals)) + 1) * (label_totals + 1e-6))
 
 
 def matching_offsets(shares: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -99,14 +109,12 @@ def _shares(scores: np.ndarray) -> np.ndarray:
     return scores / np.where(totals > 0, totals, 1)
 
 
-def _at_seeds(nodes: Nodes, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    seeds = nodes.seeds.tocoo()
-    return _shares(scores[seeds.row]), seeds.col
+def _at_seeds(nodes: Nodes, scores: np.ndarray) -> np.ndarray:
+    return _shares(scores[np.flatnonzero(np.diff(nodes.seeds.indptr))])
 
 
-def _offsets(*samples: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    shares, classes = map(np.concatenate, zip(*samples, strict=True))
-    return matching_offsets(shares, np.bincount(classes, minlength=shares.shape[1]) + 1.0)
+def _offsets(sizes: np.ndarray, *samples: np.ndarray) -> np.ndarray:
+    return matching_offsets(np.concatenate(samples), sizes)
 
 
 def _shifted(nodes: Nodes, scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.special import softmax
 
 from .edges import normalized_cut
-from .spreading import ROUND_SWEEPS, ROUNDS, matching_offsets, one_hot
+from .spreading import ROUND_SWEEPS, ROUNDS, likely_sizes, matching_offsets, one_hot
 
 # Turns scores of unit size into probabilities.
 _SHARPNESS = 3.0
@@ -47,8 +47,7 @@ class RandomWalk:
     def thresholded(self, seeds: np.ndarray, reach: Reach) -> np.ndarray:
         """Poisson learning, then rounds of diffusing and thresholding."""
         scores, known = self.poisson(seeds, reach), seeds.any(axis=1, keepdims=True)
-        # The labels' shares may be a user's quota, and Poisson's are noisy: aim between them.
-        sizes = np.sqrt((one_hot(scores).sum(axis=0) + 1) * (seeds.sum(axis=0) + 1e-6))
+        sizes = likely_sizes(scores.argmax(axis=1)[scores.any(axis=1)], seeds.sum(axis=0))
         for _ in range(ROUNDS):
             scores = one_hot(np.where(known, seeds, scores))
             for _ in range(ROUND_SWEEPS):

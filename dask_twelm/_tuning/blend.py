@@ -33,7 +33,7 @@ from .calibration import sharpness
 
 _FOLDS = 4
 # In the order of the table above, for scores of unit size.
-_PRIOR_WEIGHTS, _PRIOR_PRECISION = np.array([0.2, 0.4, 1.0, 0.4]), 4.0
+_PRIOR_WEIGHTS, _PRIOR_PRECISION = np.array([0.5, 0.4, 0.6, 0.3]), 4.0
 # Poisson learning reaches far only if that cuts at most this share of the edges.
 _CLEANER_CUT = 0.8
 _KERNEL_RIDGE = 0.05
@@ -83,8 +83,6 @@ def blend_scores(
 
     cuts = {reach: walk.cut(walk.thresholded(seeds(0), reach)) for reach in (MIDDLE, FAR)}
     reach = FAR if cuts[FAR] < _CLEANER_CUT * cuts[MIDDLE] else MIDDLE
-    prior = _PRIOR_WEIGHTS.copy()
-    prior[-1] += _CLEAN_WEIGHT * np.exp(-cuts[reach] / _CLEAN_CUT)
 
     def all_kinds(i: int) -> np.ndarray:
         smoothed = walk.smoothed((_unit(linear[i]) + _unit(kernel[i])) / 2)
@@ -96,9 +94,10 @@ def blend_scores(
     if by_fold:
         held_out = np.concatenate(by_fold, axis=1)
         judges = labeled.take(np.argsort(folds, kind="stable")[np.sum(folds < 0) :])
-        weights = _stacked(held_out, judges, prior)
     else:
-        held_out, judges, weights = scores[:, nodes], labeled, prior
+        held_out, judges = scores[:, nodes], labeled
+    prior = _prior(cuts[reach], (held_out.argmax(axis=2) != judges.y) @ judges.weight)
+    weights = _stacked(held_out, judges, prior) if by_fold else prior
     factor = sharpness(np.tensordot(weights, held_out, 1), judges)[0]
     blended = np.tensordot(weights, scores, 1)
     components = connected_components(graph.adjacency, directed=False)[1]
@@ -159,6 +158,17 @@ def _unit(scores: np.ndarray) -> np.ndarray:
     """Scores that sum to zero at each node, and whose size is one at the average node."""
     scores = scores - scores.mean(axis=1, keepdims=True)
     return scores / (np.sqrt(np.square(scores).mean(axis=1)).mean() or 1.0)
+
+
+def _prior(cut: float, errors: np.ndarray) -> np.ndarray:
+    """A border that cuts hardly an edge is evidence that a few labels cannot give.
+
+    It counts only if the labels do not object: indicator columns leave clean gaps too.
+    """
+    prior = _PRIOR_WEIGHTS.copy()
+    if errors[-1] <= errors[0]:
+        prior[-1] += _CLEAN_WEIGHT * np.exp(-cut / _CLEAN_CUT)
+    return prior
 
 
 def _stacked(held_out: np.ndarray, judges: Block, prior: np.ndarray) -> np.ndarray:
