@@ -84,7 +84,7 @@ def _every_row(rows: Rows) -> Rows:
     """X and `X_unlabeled` as given, before any row was dropped or encoded."""
     arrays = rows.source.arrays
     opened = [Rows.open(rows.runner, arrays[n]) for n in ("X", "X_unlabeled") if n in arrays]
-    return opened[0] if len(opened) == 1 else with_unlabeled(*opened)
+    return opened[0] if len(opened) == 1 else with_unlabeled(opened[0], opened[1])
 
 
 def _identity(graph: GivenGraph) -> list[object]:
