@@ -75,6 +75,8 @@ def add_edge_products(
     Edges name rows of `X`, and hᵢ is `hidden(X[i])`, times `scales[i]` unless that is None.
     """
     sources, targets, weights = edges
+    if not len(weights):
+        return
     nodes, ends = np.unique(np.concatenate([sources, targets]), return_inverse=True)
     if len(nodes) > most_nodes(len(total)):
         for half in spans(len(weights), (len(weights) + 1) // 2):

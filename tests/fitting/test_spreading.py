@@ -2,10 +2,12 @@
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import make_moons
+from sklearn.exceptions import ConvergenceWarning
 
 from dask_twelm import LapLRTELMClassifier, load, nearest_neighbors
 from dask_twelm._fitting import sample_graph
@@ -120,3 +122,49 @@ def test_local_threads_refuse_a_graph_that_they_cannot_hold(monkeypatch):
     monkeypatch.setattr("dask_twelm._graph.propagation._BYTES_AN_EDGE", 1e12)
     with pytest.raises(ValueError, match="set max_unlabeled"):
         lap(True).fit(X, first_labels(6))
+
+
+def with_gaps(rows):
+    return np.where(np.arange(len(rows))[:, None] == [[50, 60]], np.nan, rows)
+
+
+def widened(rows, width):
+    return rows @ np.random.default_rng(0).normal(size=(2, width))
+
+
+@pytest.mark.parametrize(
+    ("table", "settings", "arguments"),
+    [
+        (sparse.csr_array(widened(X, 100)), {}, {}),
+        (sparse.hstack([sparse.csr_array(X), sparse.csr_array((400, 1_200))]).tocsr(), {}, {}),
+        (np.c_[widened(X, 100), np.full(400, 30)], {"metric": "cosine"}, {}),
+        (pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "text": "same"}), {}, {}),
+        (with_gaps(X), {"missing": "skip"}, {}),
+        (X, {"max_unlabeled": 330, "class_weight": "balanced", "loss": "huber"}, {}),
+        (X, {}, {"groups": np.arange(400) % 5}),
+        (X, {}, {"sample_weight": np.arange(400) % 50, "graph": nearest_neighbors(X, 9)}),
+    ],
+    ids=["sparse", "wide", "cosine", "frame", "gaps", "thinned", "groups", "dropped"],
+)
+def test_auto_spreads_whatever_form_the_input_takes(table, settings, arguments):
+    names = np.array(["one", "two"], object)[TRUTH]
+    model = lap(**settings).set_params(unlabeled="auto")
+    model.fit(table, np.where(np.arange(400) < 20, names, None), **arguments)
+    assert model.spread_labels_
+    assert model.score(table, names) > 0.95
+
+
+@either_way
+@pytest.mark.parametrize("rows", [np.ones((6, 2)), np.arange(6.0)[:, None]], ids=["equal", "few"])
+def test_a_degenerate_graph_still_gives_probabilities(spread, rows):
+    model = lap(spread).fit(rows, [0, -1, -1, -1, -1, 1])
+    assert_allclose(model.predict_proba(rows).sum(axis=1), 1)
+
+
+def test_a_resumed_fit_ends_as_an_unbroken_one(tmp_path):
+    model = lap(checkpoint=tmp_path, max_iter=1)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(X, first_labels(10))
+    resumed = model.set_params(max_iter=None, tol=1e-8).fit(X, first_labels(10))
+    expected = lap(tol=1e-8).fit(X, first_labels(10))
+    assert_allclose(resumed.predict_proba(X), expected.predict_proba(X), atol=0.01)

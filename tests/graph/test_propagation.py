@@ -107,7 +107,7 @@ def test_the_label_of_a_copy_spreads_from_the_row_that_it_copies():
 def test_refining_mends_wrong_seeds_and_lets_no_class_swallow_another():
     truth, rng = np.where(X[:, 0] > np.quantile(X[:, 0], 0.3), 0, 1), np.random.default_rng(0)
     noisy = np.where(rng.random(600) < 0.12, rng.permutation(truth), truth)
-    runner, seeds, sizes = Runner(), np.where(np.arange(600) % 2, noisy, -1), np.array([7, 3])
+    runner, seeds, sizes = Runner(), np.where(np.arange(600) % 2, noisy, -1), np.array([7, 3, 1e-3])
     codes, _ = gathered(runner, spreading.refine(prepared(runner, codes=seeds), sizes))
     assert np.mean(codes == truth) > 0.9
 
