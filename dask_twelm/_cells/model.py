@@ -15,7 +15,7 @@ from .._layers.products import read_only
 from .._spatial.tree import Tree
 
 _LEVELS = 2**15 - 1
-# Distances are in units of the kernel's width, so one far point must not coarsen the grid further.
+# In units of the kernel's width. Points that would need a coarser grid are clipped to its edge.
 _COARSEST_STEP = 2.0**-5
 
 
@@ -36,13 +36,13 @@ class Grid:
     @classmethod
     def of(cls, points: np.ndarray) -> Grid:
         """Round the points of one branch."""
-        center = np.median(points[:: len(points) // 1000 + 1], axis=0)
-        # On every grid, so that the rounding does not depend on which rows gave the median.
-        center = np.rint(center / _COARSEST_STEP) * _COARSEST_STEP
-        points = points - center
-        reach = max(points.max(), -points.min(), 1e-3)
-        step = np.float32(min(2.0 ** np.ceil(np.log2(reach / _LEVELS)), _COARSEST_STEP))
-        codes = np.rint(points / step).clip(-_LEVELS, _LEVELS).astype(np.int16)
+        # Unlike a median, the extremes are the same whether a row is weighted or repeated.
+        low, high = points.min(axis=0), points.max(axis=0)
+        center, reach = low / 2 + high / 2, max((high / 2 - low / 2).max(), 1e-3)
+        step = np.float32(2.0 ** np.ceil(np.log2(reach / _LEVELS)))
+        if step > _COARSEST_STEP:
+            center, step = np.median(points, axis=0), np.float32(_COARSEST_STEP)
+        codes = np.rint((points - center) / step).clip(-_LEVELS, _LEVELS).astype(np.int16)
         return cls(codes, center[None], np.array([step]))
 
 

@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 from dask_twelm._cells import growth
 from dask_twelm._cells.branch import Recipe, fit_branch
+from dask_twelm._cells.model import Grid
 from dask_twelm._data.block import Block
 from dask_twelm._losses.twin_hinge import TwinHinge
 
@@ -41,6 +42,11 @@ def test_a_cross_fitted_correction_is_that_of_a_fit_without_the_group_and_its_co
     _, crossed = fit_branch(Block.join([block, copies]), held_out(block, ROWS[:50:5]), recipe)
     without, _ = fit_branch(block.take(block.groups != 0), held_out(block, ROWS[:0]), recipe)
     assert_allclose(crossed, without.corrections(POINTS[:50:5], 3), atol=5e-3)
+
+
+def test_a_far_point_does_not_cost_the_others_their_precision():
+    grid = Grid.of(np.r_[POINTS, np.float32([[1e12, 0]])])
+    assert_allclose(grid.origins + grid.steps * grid.codes[:-1], POINTS, atol=0.02)
 
 
 def test_a_plane_with_nothing_to_correct_in_a_cell_is_not_stored():

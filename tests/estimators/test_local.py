@@ -98,6 +98,14 @@ def test_a_raw_table_is_fitted_and_evaluated_with_its_cells():
     assert evaluate(fitted, table(NEW), NEW_Y)["accuracy"] == pytest.approx(accuracy)
 
 
+def test_a_weight_is_the_same_as_copies_in_any_order():
+    counts = np.random.default_rng(0).integers(1, 3, 500)
+    copies = np.arange(500).repeat(counts)[::-1]
+    weighted, repeated = local().fit(X[:500], y[:500], counts), local().fit(X[copies], y[copies])
+    assert weighted.shrinkage_ > 0
+    assert_allclose(weighted.predict_proba(NEW), repeated.predict_proba(NEW), atol=1e-3)
+
+
 def test_weights_decide_between_rows_on_one_point():
     both, weight = np.r_[y, (y + 1) % 3], np.repeat([1.0, 9.0], len(y))
     heavy = local().fit(np.r_[X, X], both, weight)
