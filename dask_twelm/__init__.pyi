@@ -16,6 +16,7 @@ from ._estimators.saving import load as load
 from ._estimators.telm import TELMClassifier as TELMClassifier
 from ._estimators.twin_regressors import LapLRTELMRegressor as LapLRTELMRegressor
 from ._estimators.twin_regressors import LRTELMRegressor as LRTELMRegressor
+from ._export.export import to_onnx as to_onnx
 from ._graph.neighbors import NeighborGraph as NeighborGraph
 from ._graph.neighbors import nearest_neighbors as nearest_neighbors
 from ._graph.term import graph_term as graph_term

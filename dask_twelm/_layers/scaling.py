@@ -16,7 +16,7 @@ from .._types import Matrix
 from .products import read_only
 
 # Far enough out to saturate any activation, near enough for float32 to square and sum.
-_FARTHEST = 1e15
+FARTHEST = 1e15
 _COMPILED_FOR = (np.dtype(np.float32), np.dtype(np.float64))
 
 
@@ -81,5 +81,5 @@ def _scale(
         for j in range(tile.shape[1]):
             z = (tile[i, j] - offset[j]) * scale[j]
             z = z if z == z else fill[j]
-            z = z if z < _FARTHEST else _FARTHEST
-            out[i, j] = z if z > -_FARTHEST else -_FARTHEST
+            z = z if z < FARTHEST else FARTHEST
+            out[i, j] = z if z > -FARTHEST else -FARTHEST

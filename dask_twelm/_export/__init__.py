@@ -1,0 +1,1 @@
+"""Fitted models as ONNX graphs, which predict without this library."""
