@@ -12,6 +12,7 @@ from typing import NoReturn
 import click
 
 from .convert import convert
+from .export import export
 from .fit import fit
 from .info import info
 from .labelling import suggest, suspects
@@ -21,7 +22,7 @@ _USER_ERRORS = (ValueError, TypeError, OSError, ImportError)
 
 
 @click.group(
-    commands=[convert, fit, predict, score, suggest, suspects, info],
+    commands=[convert, fit, predict, score, suggest, suspects, export, info],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="dask-twelm")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import TypeAlias
@@ -162,6 +162,17 @@ class Graph:
             opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
             ir_version=_IR_VERSION,
         )
+
+
+def signature(values: Iterable[onnx.ValueInfoProto]) -> dict[str, str]:
+    """The inputs or outputs of a graph, each in words such as "float32 (rows, 5)"."""
+    found = {}
+    for value in values:
+        tensor = value.type.tensor_type
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        shape = ", ".join(str(axis.dim_param or axis.dim_value) for axis in tensor.shape.dim)
+        found[value.name] = f"{'string' if dtype.hasobject else dtype} ({shape})"
+    return found
 
 
 def _element_type(dtype: DTypeLike) -> int:

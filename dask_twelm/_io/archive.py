@@ -9,6 +9,7 @@ import os
 import uuid
 import zipfile
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
@@ -28,21 +29,25 @@ def write_archive(
     storage_options: StorageOptions = None,
 ) -> None:
     """Write an .npz file, with `header` as JSON text in the array "header"."""
-    location = _locate(path, storage_options)
-    filesystem, target = location.filesystem()
     members: dict[str, Any] = {"header": np.array(json.dumps(header)), **arrays}
+    write_whole(_locate(path, storage_options), lambda file: np.savez(file, **members))
+
+
+def write_whole(location: Location, write: Callable[[IO[bytes]], object]) -> None:
+    """Put what `write` writes in the place of a file; if it fails, the old one stays."""
+    filesystem, target = location.filesystem()
     if location.local and (os.path.isdir(target) or not os.path.isdir(os.path.dirname(target))):
         raise ValueError(f"Cannot write {target}: give a file name in a folder that exists.")
 
     def upload() -> None:
-        np.savez(buffer := io.BytesIO(), **members)
+        write(buffer := io.BytesIO())
         filesystem.pipe_file(target, buffer.getvalue())
 
     def write_and_rename() -> None:
         draft = f"{target}.{uuid.uuid4().hex[:8]}.partial"
         try:
             with filesystem.open(draft, "wb") as file:
-                np.savez(file, **members)
+                write(file)
                 if location.local:
                     file.flush()
                     os.fsync(file.fileno())

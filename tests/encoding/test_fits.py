@@ -55,8 +55,10 @@ def test_the_manual_s_reader_encodes_as_the_model_does(model, tmp_path):
     new = NEW.replace("shop 1", "a new shop")
     seconds = (new["placed"] - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
     model.save(tmp_path / "model")
-    found = manual["encode"](tmp_path / "model", new.assign(placed=seconds).to_dict("list"))
-    assert_allclose(found, encoded(model, new), atol=1e-5)
+    columns = new.assign(placed=seconds).to_dict("list")
+    layer = manual["read"](tmp_path / "model")[1]["hidden_layer_"]
+    assert_allclose(manual["encode"](layer, columns), encoded(model, new), atol=1e-5)
+    assert (manual["predict"](tmp_path / "model", columns) == model.predict(new)).all()
 
 
 def test_numbers_without_gaps_need_no_encoding_and_no_more_passes(tmp_path):

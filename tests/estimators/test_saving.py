@@ -11,8 +11,11 @@ from sklearn.exceptions import NotFittedError
 
 from dask_twelm import (
     ELMClassifier,
+    ELMRegressor,
     LapLRTELMClassifier,
+    LocalLRTELMClassifier,
     LRTELMClassifier,
+    LRTELMRegressor,
     TELMClassifier,
     load,
 )
@@ -21,6 +24,17 @@ from tests.oracles import blobs
 
 X, y = blobs(120, 3)
 NAMES = np.array(["ash", "birch", "cedar"])
+GAPS = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+
+
+def readers():
+    """The manual's `predict` for format 1, and the one for both formats."""
+    names, found = {}, []
+    for block in code_blocks("docs/models.md"):
+        if "def predict" in block:
+            exec(block, names)
+            found.append(names["predict"])
+    return found
 
 
 def fitted(**settings):
@@ -54,12 +68,52 @@ def test_everything_comes_back(tmp_path):
     ],
     ids=repr,
 )
-def test_the_manuals_numpy_reader_predicts_the_same(model, tmp_path):
-    reader = {}
-    exec(next(block for block in code_blocks("docs/models.md") if "def predict" in block), reader)
+def test_both_readers_of_the_manual_read_format_1(model, tmp_path):
     model.set_params(missing="mean").fit(X, NAMES[y].astype(object)).save(tmp_path / "model")
-    new = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
-    np.testing.assert_array_equal(reader["predict"](tmp_path / "model", new), model.predict(new))
+    for predict in readers():
+        np.testing.assert_array_equal(predict(tmp_path / "model", GAPS), model.predict(GAPS))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LRTELMClassifier(12, hidden="laplace"),
+        LRTELMClassifier(24, hidden="learned", scaling="robust", decision="normalized"),
+        LRTELMClassifier(12, hidden="identity", scaling="robust"),
+        LRTELMClassifier(12, hidden="gaussian", missing="indicate"),
+        LapLRTELMClassifier(12, hidden="laplace", metric="cosine", C3=0.1),
+        LRTELMRegressor(24, hidden="learned"),
+        ELMRegressor(12, hidden="rbf", fit_intercept=True),
+    ],
+    ids=repr,
+)
+def test_only_the_second_reader_reads_format_2(model, tmp_path):
+    rows = np.column_stack([GAPS, np.digitize(X[:, 0], [-1, 0, 1])])
+    model.set_params(random_state=0, missing=model.missing.replace("auto", "mean"))
+    model.fit(rows, y).save(tmp_path / "model")
+    first, second = readers()
+    np.testing.assert_allclose(second(tmp_path / "model", rows), model.predict(rows), atol=1e-5)
+    with pytest.raises(KeyError):
+        first(tmp_path / "model", rows)
+
+
+def test_class_offsets_alone_make_format_2(tmp_path):
+    model, (first, second) = fitted(hidden="gaussian", scaling="standard"), readers()
+    before, model.class_offsets_ = model.predict(X), {"raw": np.array([0, 2.0, 0])}
+    model.save(tmp_path / "model")
+    assert (model.predict(X) != before).any()
+    np.testing.assert_array_equal(second(tmp_path / "model", X), model.predict(X))
+    with pytest.raises(KeyError):
+        first(tmp_path / "model", X)
+
+
+def test_no_reader_takes_a_local_model_for_its_global_one(tmp_path):
+    LocalLRTELMClassifier(12, hidden="gaussian").fit(X, y).save(tmp_path / "model")
+    first, second = readers()
+    with pytest.raises(KeyError):
+        first(tmp_path / "model", X)
+    with pytest.raises(ValueError, match="LocalLRTELMClassifier"):
+        second(tmp_path / "model", X)
 
 
 def test_any_damage_is_noticed_or_harmless(tmp_path):
