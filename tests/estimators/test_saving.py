@@ -52,15 +52,14 @@ def test_everything_comes_back(tmp_path):
         assert vars(copy).keys() == vars(model).keys()
         assert (copy.history_, copy.class_weight) == (model.history_, model.class_weight)
         np.testing.assert_array_equal(copy.predict_proba(frame), model.predict_proba(frame))
-        with pytest.raises(ValueError, match="same order"):
-            copy.predict(frame[list("edcba")])
+        np.testing.assert_array_equal(copy.predict(frame[list("edcba")]), model.predict(frame))
 
 
 @pytest.mark.parametrize(
     "model",
     [
         *(LRTELMClassifier(12, hidden=h) for h in ("uniform", "rbf", "anchor", "identity")),
-        *(LRTELMClassifier(12, activation=a) for a in ("tanh", "relu", "sine")),
+        *(LRTELMClassifier(12, hidden="gaussian", activation=a) for a in ("tanh", "relu", "sine")),
         LRTELMClassifier(12, hidden="rbf", decision="normalized", scaling=None),
         LapLRTELMClassifier(12, hidden="gaussian", metric="cosine"),
         TELMClassifier(12, hidden="gaussian", decision="nearest"),
