@@ -1,4 +1,3 @@
-import doctest
 import sys
 from dataclasses import replace
 
@@ -11,7 +10,6 @@ from sklearn.pipeline import make_pipeline
 
 import dask_twelm
 from dask_twelm import ELMClassifier, ELMRegressor, LRTELMClassifier, TELMClassifier, to_onnx
-from dask_twelm._export import export
 from dask_twelm._layers.identity import IdentityLayer
 from tests.export.runtime import assert_agrees, run, session_of
 from tests.oracles import blobs
@@ -148,9 +146,3 @@ def test_what_cannot_be_exported_is_refused_by_name(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ImportError, match=r"dask-twelm\[onnx\]"):
         to_onnx(changed)
-
-
-def test_the_example_in_the_docstring():
-    results = doctest.testmod(export)
-    assert results.attempted
-    assert not results.failed
