@@ -132,7 +132,9 @@ def _against_peers(options: Namespace) -> Iterator[dict[str, Any]]:
 
 def against_cap(options: Namespace) -> Iterator[dict[str, Any]]:
     for cap in (0, 1_000) if options.quick else (0, 1_000, 5_000, 20_000):
-        yield {"max_unlabeled": cap} | ours(options, max_unlabeled=cap)
+        yield {"max_unlabeled": cap} | ours(
+            options, n_hidden=2_000, spread_labels=False, max_unlabeled=cap
+        )
 
 
 def graph_alone(options: Namespace) -> Iterator[dict[str, Any]]:
