@@ -50,7 +50,7 @@ class LRTELMClassifier(Classifier):
         Both reach the same optimum. "fixed-point" is the paper's iteration; "auto" is Newton's
         method, which needs far fewer passes.
     accelerate : bool, default=True
-        False gives the paper's plain fixed-point iteration, without Anderson mixing.
+        False gives the paper's plain fixed-point iteration, over all rows in every step.
     decision : {"raw", "normalized"}, default="raw"
         Predict the class with the largest h·β, or with the largest h·β/‖β‖ as the paper does.
     tol : float, default=1e-4

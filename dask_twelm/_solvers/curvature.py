@@ -57,14 +57,9 @@ class Curvature:
         afresh = gram_coef is None or not gram_coef.any()
         arguments = Losses.of(planes), coef, gram_coef, afresh, screen, self.sampling
         found = hidden.reduce("newton" if known else "grams", newton_pass, *arguments)
-        changes, zeros = assemble(found[2], len(planes), hidden.center), packed.zeros(hidden.width)
-        # Planes may share Grams, so none is changed in place.
-        for k, plane in enumerate(planes):
-            own, active = changes.pop(k, None), changes.pop(len(planes) + k, None)
-            own = add(plane.own_gram if known else None, own)
-            plane.own_gram = zeros if own is None else own
-            plane.active_gram = add(zeros if afresh else plane.active_gram, active)
-            plane.gram_coef, plane.gram_share = coef[k], self.share
+        update_grams(planes, found[2], hidden.center, afresh)
+        for plane, at in zip(planes, coef, strict=True):
+            plane.gram_coef, plane.gram_share = at, self.share
         return found
 
 
@@ -126,6 +121,18 @@ def cheapest_curvature(hidden: HiddenRows, planes: Sequence[Plane], tol: float) 
             return Sketched(share)
     much_work = len(planes) > 2 and len(planes) * rows.n_rows * hidden.width**2 > _WORTH_SHARING
     return Shared() if much_work and hidden.is_kept and not coefs(planes).any() else Curvature()
+
+
+def update_grams(planes: Sequence[Plane], pieces: Pieces, center: np.ndarray, afresh: bool) -> None:
+    """Use up the pieces of a pass. With `afresh`, they make up the whole of the active Grams."""
+    known = planes[0].active_gram is not None
+    changes, zeros = assemble(pieces, len(planes), center), packed.zeros(len(center))
+    # Planes may share Grams, so none is changed in place.
+    for k, plane in enumerate(planes):
+        own, active = changes.pop(k, None), changes.pop(len(planes) + k, None)
+        own = add(plane.own_gram if known else None, own)
+        plane.own_gram = zeros if own is None else own
+        plane.active_gram = add(zeros if afresh else plane.active_gram, active)
 
 
 def assemble(pieces: Pieces, n: int, center: np.ndarray) -> dict[int, np.ndarray]:

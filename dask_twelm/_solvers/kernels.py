@@ -41,7 +41,7 @@ def newton_pass(
     With `afresh` the active Grams are whole in any case. Sampling needs a screening.
     """
     totals, gradient, need = np.zeros((2, len(coef))), np.zeros(coef.shape), np.zeros(len(block))
-    sums: dict[tuple[int, ...], GramSum] = defaultdict(lambda: GramSum(tiles.center))
+    sums = GramSums(tiles.center)
     planes = coef if gram_coef is None else np.vstack([coef, gram_coef])
     vectors = np.vstack([planes, *(screen.projections if screen else ())], dtype=tiles.center.dtype)
     for span, H in tiles(block):
@@ -55,17 +55,37 @@ def newton_pass(
             if sampling:
                 # One draw for all planes, as they share products.
                 weight = weight * sampling(block.index[span], (leverage * quadratic).max((0, 1)))
-            for grams, rows in _shared_rows(_by_gram(terms, quadratic) & (weight > 0)):
-                sums[grams].add(H, np.flatnonzero(rows), weight)
-            continue
-        before = terms.is_quadratic(terms.slack(found[len(coef) : len(planes)]))
-        if (turned := quadratic != (before & ~terms.hinged if afresh else before)).any():
-            for sign, moved in ((1, turned & quadratic), (-1, turned & ~quadratic)):
+            sums.add(H, terms, weight, quadratic)
+        else:
+            before = terms.is_quadratic(terms.slack(found[len(coef) : len(planes)]))
+            sums.change(H, terms, weight, before & ~terms.hinged if afresh else before, quadratic)
+    shortlist = Shortlist.of(block, need, screen.size) if screen else None
+    return totals, gradient, sums.finish(), shortlist
+
+
+class GramSums:
+    """Collects the pieces of some planes' Grams from the tiles of a block."""
+
+    def __init__(self, center: np.ndarray) -> None:
+        self._sums: dict[tuple[int, ...], GramSum] = defaultdict(lambda: GramSum(center))
+
+    def add(self, H: np.ndarray, terms: Terms, weight: np.ndarray, chosen: np.ndarray) -> None:
+        """Add the rows of the chosen terms."""
+        for grams, rows in _shared_rows(_by_gram(terms, chosen) & (weight > 0)):
+            self._sums[grams].add(H, np.flatnonzero(rows), weight)
+
+    def change(
+        self, H: np.ndarray, terms: Terms, weight: np.ndarray, before: np.ndarray, now: np.ndarray
+    ) -> None:
+        """Add the rows of terms that are newly chosen, and remove those that no longer are."""
+        if (turned := now != before).any():
+            for sign, moved in ((1, turned & now), (-1, turned & before)):
                 masks = _by_gram(terms, moved)
                 for k in np.flatnonzero(masks.any(axis=1)).tolist():
-                    sums[k,].add(H, np.flatnonzero(masks[k]), weight, sign)
-    pieces = {key: sums.pop(key).finish() for key in list(sums)}
-    return totals, gradient, pieces, Shortlist.of(block, need, screen.size) if screen else None
+                    self._sums[k,].add(H, np.flatnonzero(masks[k]), weight, sign)
+
+    def finish(self) -> Pieces:
+        return {key: self._sums.pop(key).finish() for key in list(self._sums)}
 
 
 def _by_gram(terms: Terms, chosen: np.ndarray) -> np.ndarray:

@@ -77,7 +77,8 @@ class Plane:
     `fold` names the split whose training rows it is fitted to. The Grams are packed, and carry the
     rows' weights but not C2. They hold the terms that are quadratic at `gram_coef`: `active_gram`
     the hinges, and `own_gram` the others (OᵀO). With a `gram_share` below 1 they are sketched.
-    `projections` come from a `Certificate`, of all rows or of a sample.
+    `projections` come from a `Certificate`, of all rows or of a sample. In the place of Grams a
+    plane may have a `rough_hessian` (V, d), whose inverse is V·diag(1/d)·Vᵀ.
     """
 
     label: int
@@ -90,6 +91,7 @@ class Plane:
     gram_coef: np.ndarray | None = None
     gram_share: float = 1.0
     projections: np.ndarray | None = None
+    rough_hessian: tuple[np.ndarray, np.ndarray] | None = None
     objective: float = np.inf
     gap: float = np.inf
 
@@ -134,6 +136,10 @@ class Losses:
         folds = None if planes[0].fold is None else np.array([p.fold for p in planes])
         loss = replace(planes[0].loss, C2=C2)  # type: ignore[arg-type]
         return cls(loss, np.array([plane.label for plane in planes]), folds)
+
+    def take(self, planes: list[int]) -> Losses:
+        loss = replace(self.loss, C2=np.asarray(self.loss.C2)[planes])
+        return Losses(loss, self.labels[planes], None if self.folds is None else self.folds[planes])
 
     def terms(self, block: Block, span: slice = slice(None)) -> Terms:
         """With the rows' weights, folds and offsets. One column of offsets serves all planes."""
