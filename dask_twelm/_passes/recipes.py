@@ -20,12 +20,14 @@ Digest = Callable[[Block], int]
 class Recipe:
     """How a task gets its block: `load` the values of `needs`, then apply `steps`.
 
-    A step is a function and some keys, whose values it gets after the block.
+    A step is a function and some keys, whose values it gets after the block. Of recipes that
+    load the same rows, only one `is_checked` for changes to them.
     """
 
     load: Callable[..., Block]
     needs: tuple[Key, ...] = ()
     steps: tuple[tuple[Callable[..., Block], tuple[Key, ...]], ...] = ()
+    is_checked: bool = True
 
     def then(self, step: Callable[..., Block], *needs: Key) -> Recipe:
         return replace(self, steps=(*self.steps, (step, needs)))
@@ -40,7 +42,7 @@ class Recipe:
         values = iter(given)
         with one_core():
             block = self.load(*islice(values, len(self.needs)))
-            found = digest(block) if digest else 0
+            found = digest(block) if digest and self.is_checked else 0
             for step, needs in self.steps:
                 block = step(block, *islice(values, len(needs)))
             return found, kernel(block, *values, *args.values)

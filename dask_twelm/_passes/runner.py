@@ -23,6 +23,7 @@ from .._memory import usable_memory
 from .._progress import Progress
 from .._threads import inside_task, local_cores
 from .cluster import active_client, annotated_layers, report_missing_resources, watching
+from .placement import even_placement
 
 Graph = dict[Any, Any]
 
@@ -53,7 +54,8 @@ class Runner:
         if isinstance(getattr(chosen, "__self__", None), Client):
             chosen = None
         if self.client is not None:
-            self.threads = sum(self.client.nthreads().values())
+            self._first_workers = self.client.nthreads()
+            self.threads = sum(self._first_workers.values())
             if not self.threads:
                 self.progress.say("the cluster is empty: waiting for workers")
                 self.threads = _THREADS_TO_COME
@@ -91,7 +93,8 @@ class Runner:
 
     def has_room_for(self, n_bytes: float) -> bool:
         """Whether that much can be held for the length of a fit without crowding the tasks."""
-        return n_bytes <= 0.25 * self.threads * self.memory_per_thread() < float("inf")
+        threads = sum(self.client.nthreads().values()) if self.client else self.threads
+        return n_bytes <= 0.25 * threads * self.memory_per_thread() < float("inf")
 
     def run(
         self, name: str, graph: Graph, keys: Sequence[Key], steps: Sequence[Key] = ()
@@ -157,7 +160,8 @@ class Runner:
         wanted = [*ticks, *kept, *keys]
         # Data sent in the graph, unlike scattered data, survives the loss of a worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-            submitted = client.get(self._with_annotations(graph | ticks), wanted, sync=False)
+            annotated = self._with_annotations(graph | ticks, self._placed(client, graph, steps))
+            submitted = client.get(annotated, wanted, sync=False)
         self._futures.update(submitted)
         futures = dict(zip(wanted, submitted, strict=True))
         # Unlike `wait`, this ends at the first error, not when the rest of the pass does.
@@ -172,10 +176,33 @@ class Runner:
         values = client.gather([futures[key] for key in keys], direct=direct) if keys else []
         return {key: futures[key] for key in kept}, list(values)
 
-    def _with_annotations(self, graph: Graph) -> Graph | HighLevelGraph:
-        if not self._annotated:
+    def _placed(self, client: Client, graph: Graph, steps: Sequence[Key]) -> list[Layer]:
+        """If workers have joined, layers that suggest a worker for each step on held values."""
+        held = {key: value for key, value in graph.items() if isinstance(value, Future)}
+        tasks = (step for step in steps if isinstance(graph[step], Task))
+        inputs = {step: graph[step].dependencies & held.keys() for step in tasks} if held else {}
+        threads = client.nthreads() if any(inputs.values()) else {}
+        if threads.keys() <= self._first_workers.keys():
+            return []
+        where = client.who_has(list(held.values()))
+        holders = {
+            step: [worker for key in keys for worker in where.get(held[key].key, ())]
+            for step, keys in inputs.items()
+            if keys
+        }
+        return [
+            MaterializedLayer(
+                {step: graph[step] for step in its},
+                {"workers": [worker], "allow_other_workers": True},
+            )
+            for worker, its in even_placement(holders, threads).items()
+        ]
+
+    def _with_annotations(self, graph: Graph, placed: list[Layer]) -> Graph | HighLevelGraph:
+        if not (self._annotated or placed):
             return graph
-        layers = {"pass": MaterializedLayer(graph)}
+        layers: dict[str, Layer] = {"pass": MaterializedLayer(graph)}
+        layers |= {f"placed-{i}": layer for i, layer in enumerate(placed)}
         for i, layer in enumerate(self._annotated):
             tasks = {key: graph[key] for key in layer.get_output_keys() if key in graph}
             layers[f"input-{i}"] = MaterializedLayer(tasks, layer.annotations)

@@ -36,7 +36,7 @@ def duality_gaps(hidden: HiddenRows, planes: Sequence[Plane], gradients: np.ndar
     indices = range(len(planes))
     steps = map_threads(lambda k: -Certificate(planes[k]).factor.solve(gradients[k]), indices)
     arguments = hidden.tiles, Losses.of(planes), coefs(planes), np.array(steps)
-    sums = hidden.rows.reduce("duality-gap", _sum_parts, *arguments, combine=_combine)
+    sums = hidden.rows_now().reduce("duality-gap", _sum_parts, *arguments, combine=_combine)
     return map_threads(lambda k: _gap(planes[k], *(part[:, k] for part in sums)), indices)
 
 

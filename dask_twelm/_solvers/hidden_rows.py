@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from .._data.block import Block, spans
 from .._layers.hidden import HiddenLayer, tile_rows
+from .._passes.pieces import cut_for
 from .._passes.rows import Rows
 from .._passes.runner import Graph
 from .._threads import one_core
@@ -37,8 +38,20 @@ class Tiles:
     def __call__(self, block: Block) -> Iterator[tuple[slice, np.ndarray]]:
         kept = ((s, block.X[s]) for s in spans(len(block), tile_rows(len(self.center))))
         walk = kept if self.layer is None else self.layer.tiles(block.X)
-        walk = ((span, with_intercept(tile, self.intercept)) for span, tile in walk)
+        if self.intercept:
+            return self._with_ones(walk)
         return ((span, tile.astype(self.center.dtype, copy=False)) for span, tile in walk)
+
+    def _with_ones(
+        self, walk: Iterator[tuple[slice, np.ndarray]]
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """One buffer serves all tiles, of which the first is the longest."""
+        buffer = None
+        for span, tile in walk:
+            if buffer is None:
+                buffer = np.ones((len(tile), len(self.center)), self.center.dtype)
+            buffer[: len(tile), :-1] = tile
+            yield span, buffer[: len(tile)]
 
     def __sizeof__(self) -> int:
         return self.layer.__sizeof__()
@@ -50,6 +63,7 @@ class HiddenRows:
 
     rows: Rows
     tiles: Tiles
+    _cut: dict[int, Rows] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(
@@ -95,12 +109,20 @@ class HiddenRows:
         """The same rows, with H kept between passes if that pays."""
         if (layer := self.tiles.layer) is None or not self.is_worth_keeping(n_rows):
             return self
-        kept = self.rows.map(partial(_to_hidden, layer, self.tiles.intercept)).hold("hidden")
+        kept = self.rows_now().map(partial(_to_hidden, layer, self.tiles.intercept)).hold("hidden")
         return HiddenRows(kept, Tiles(None, self.tiles.center))
+
+    def rows_now(self) -> Rows:
+        """The rows, in smaller parts if the cluster has outgrown theirs."""
+        threads = self.rows.runner.threads_now()
+        if threads > self.rows.runner.threads and threads not in self._cut:
+            self._cut.clear()
+            self._cut[threads] = cut_for(self.rows, threads)
+        return self._cut.get(threads, self.rows)
 
     def reduce(self, name: str, kernel: Callable[..., Result], *args: object) -> Result:
         """One pass of `kernel(block, tiles, *args)`; see `Rows.reduce`."""
-        return self.rows.reduce(name, kernel, self.tiles, *args)
+        return self.rows_now().reduce(name, kernel, self.tiles, *args)
 
 
 class StatefulPasses:
@@ -110,7 +132,7 @@ class StatefulPasses:
     """
 
     def __init__(self, hidden: HiddenRows, losses: Losses) -> None:
-        self._rows, self._arguments = hidden.rows, (hidden.tiles, losses)
+        self._rows, self._arguments = hidden.rows_now(), (hidden.tiles, losses)
         self._states: Graph | None = None
 
     def run(self, name: str, kernel: Callable[..., tuple[object, Result]], *args: object) -> Result:
