@@ -71,7 +71,8 @@ class _Sizes:
         grams = (4 if part <= 4096 else 6) * self.order**2 + 7 * min(part, 768) * self.order
         loaded = _row_bytes(self.rows) if self.rows.source.may_change else 0
         each = self.n_planes * (grams + 80 * tile) + 8 * tile * self.n_hidden + part * (loaded + 56)
-        return min(threads, len(self.rows)) * each
+        # A vector for each class, in the task's sums and in those that they are added to.
+        return min(threads, len(self.rows)) * (each + 16 * self.n_classes * self.order)
 
     def worker(self, threads: int) -> float:
         return _IDLE_WORKER_BYTES + self.layer + self.tasks(threads)
@@ -81,15 +82,17 @@ class _Sizes:
         rows, runner = self.rows, self.rows.runner
         sample = rows.n_rows * min(Sampler.for_shape(rows.n_rows, rows.n_features, 0).fraction, 1)
         few, width = min(sample, 3_000), min(self.n_hidden, 1_000)
-        trial = 28 * few * width + 16 * min(few, width) ** 2 + 48 * few * self.n_classes
+        trial = 28 * few * width + 16 * min(few, width) ** 2 + 48 * few * min(self.n_classes, 1_000)
         choosing = min(self.n_trials, local_cores()) * trial
         choosing += self.n_trials * 8 * rows.n_features * width
         # From a cluster, the last two sums of a pass arrive.
         passing = 8 * self.n_planes * self.order**2 if runner.client else self.tasks(runner.threads)
         # H of a few rows: several times over where the solver factors it.
         calibrating = few * (12 if self.order == self.n_hidden else 32) * self.n_hidden
-        calibrating += 64 * few * self.n_classes
+        calibrating += 64 * min(few * self.n_classes, 2**22)
         solving = self.layer + (16 * self.n_planes + 8) * self.order**2 + max(passing, calibrating)
+        # Planes without matrices of their own are found by least squares, or else by L-BFGS.
+        solving += (24 if self.n_planes == 1 else 160) * self.n_classes * self.order
         return 2.5 * sample * _row_bytes(rows) + max(choosing, solving)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .block import Block
+from .block import Block, positions_by_value
 from .hashing import draw, mix, row_hashes, value_hashes
 from .labels import factorize, strata
 
@@ -48,8 +48,9 @@ class Sampler:
         values, labels = factorize(strata(block.y))
         keep = draws < self.fraction
         quota = max(self.class_rows // max(len(values), 1), 2)
-        for label in np.flatnonzero(np.bincount(labels[keep], minlength=len(values)) < quota):
-            rows = np.flatnonzero(labels == label)
+        short = np.flatnonzero((np.bincount(labels[keep], minlength=len(values)) < quota)[labels])
+        for _, at in positions_by_value(labels[short]):
+            rows = short[at]
             keep[rows[np.argsort(draws[rows])[:quota]]] = True
         return block.take(keep)
 

@@ -18,7 +18,6 @@ from .._solvers.objective import Penalty
 from .._solvers.ridge import NormalEquations
 from .._solvers.solve import Labeled
 from .layer_choice import choose_layer
-from .methods import least_squares_targets
 from .reading import open_rows, read_tables, runner_for
 from .regression import n_outputs, require_outputs
 from .result import FitResult
@@ -51,7 +50,7 @@ def fit_batch(
         # A batch cannot be read again if float32 turns out too coarse for the sum of them all.
         tiles = Tiles(layer, np.zeros(layer.n_hidden + intercept), intercept)
         added = NormalEquations.of(
-            HiddenRows(rows.map(to_codes), tiles), least_squares_targets(classes)
+            HiddenRows(rows.map(to_codes), tiles), None if classes is None else len(classes)
         )
     equations, penalty = so_far.equations + added, Penalty(spec.given_C1 or so_far.C1)
     planes = equations.solve(penalty.sparing_intercept() if intercept else penalty)
@@ -89,7 +88,7 @@ def _without_rows(
             "The first call of partial_fit fixes the scaling, but its rows are all the same. "
             "Start with a batch that is typical of the data."
         )
-    width = least_squares_targets(classes)(targets.labeled.sample.y[:0]).shape[1]
+    width = 1 if classes is not None and len(classes) == 2 else targets.count
     order = layer.n_hidden + spec.task.has_intercept
     empty = NormalEquations(packed.zeros(order), np.zeros((width, order)))
     coef, _ = targets.coefficients(empty.cross, layer.n_hidden)

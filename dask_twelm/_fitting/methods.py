@@ -16,6 +16,7 @@ from .._losses.twin_hinge import TwinHinge
 from .._memory import require_room_for_state
 from .._solvers import fixed_point, interior_point, newton, ridge, sor
 from .._solvers.hidden_rows import HiddenRows
+from .._solvers.many_planes import planes_at_once, solve_classes
 from .._solvers.monitor import Monitor
 from .._solvers.objective import Plane
 from .._solvers.solve import Problem, Solver, Start, solve, start_from_sample
@@ -37,8 +38,8 @@ class Method(Protocol):
     def tol(self) -> float:
         """The relative gap that the solver has to reach."""
 
-    def n_grams(self, n_classes: int) -> int:
-        """How many planes need L × L matrices of their own."""
+    def n_grams(self, n_classes: int, n_hidden: int | None = None) -> int:
+        """How many planes need L × L matrices of their own; given L, how many at a time."""
 
     def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved: ...
 
@@ -53,8 +54,9 @@ class PiecewiseQuadratic:
     solver: str = "auto"
     accelerate: bool = True
 
-    def n_grams(self, n_classes: int) -> int:
-        return n_classes
+    def n_grams(self, n_classes: int, n_hidden: int | None = None) -> int:
+        in_batches = self._takes_newton()
+        return planes_at_once(n_classes, n_hidden) if n_hidden and in_batches else n_classes
 
     def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved:
         problem = Problem(targets.labeled, design.layer, design.penalty, self.loss)
@@ -62,13 +64,14 @@ class PiecewiseQuadratic:
         start = Start(_last_planes(spec.warm, targets, problem) if spec.warm else design.start)
         solver: Solver
         if self._takes_newton():
-            solver, max_iter = newton.newton, newton.MAX_ITER
-            if start.coef is None and not checkpoint.has("planes"):
-                start = start_from_sample(problem)
+            solver, max_iter = solve_classes, newton.MAX_ITER
         else:
             _require_room(problem, fixed_point.STATE_BYTES, 'set solver="newton"')
             solver = partial(fixed_point.fixed_point, accelerate=self.accelerate)
             max_iter = fixed_point.MAX_ITER
+        few = planes_at_once(len(problem.labels), design.layer.n_hidden) == len(problem.labels)
+        if few and self.accelerate and start.coef is None and not checkpoint.has("planes"):
+            start = start_from_sample(problem)
         max_iter, resume = self.max_iter or max_iter, checkpoint.restore_planes
         monitor = Monitor(self.tol, max_iter, data.progress, checkpoint.save_planes)
         found = solve(
@@ -92,7 +95,7 @@ class PlainHinge:
     max_iter: int | None
     solver: str
 
-    def n_grams(self, n_classes: int) -> int:
+    def n_grams(self, n_classes: int, n_hidden: int | None = None) -> int:
         return n_classes
 
     def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved:
@@ -127,31 +130,25 @@ class LeastSquares:
     # There is no iteration, so nothing but the ridge can ask for float64.
     tol: float = 1.0
 
-    def n_grams(self, n_classes: int) -> int:
+    def n_grams(self, n_classes: int, n_hidden: int | None = None) -> int:
         return 1
 
     def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved:
         layer, penalty, labeled = design.layer, design.penalty, targets.labeled
-        values, intercept = least_squares_targets(targets.classes), spec.task.has_intercept
+        n_classes = None if targets.classes is None else len(targets.classes)
+        intercept = spec.task.has_intercept
         penalty = penalty.sparing_intercept() if intercept else penalty
         hidden = HiddenRows.of(labeled.rows, layer, labeled.sample, intercept=intercept)
-        equations = ridge.NormalEquations.of(hidden, values)
+        equations = ridge.NormalEquations.of(hidden, n_classes)
         if hidden.is_float32 and not equations.outweighed_by(penalty):
             data.progress.say("the ridge is too small for float32; going on in float64")
             layer = replace(layer, dtype="float64") if spec.may_widen else layer
             hidden = HiddenRows.of(labeled.rows, layer, labeled.sample, "float64", intercept)
-            equations = ridge.NormalEquations.of(hidden, values)
+            equations = ridge.NormalEquations.of(hidden, n_classes)
         coef = equations.solve(penalty)
         if isinstance(targets, NumberTargets) and intercept:
             equations = equations.shifted(targets.center)
         return Solved(layer, coef, equations=equations if self.keeps_equations else None)
-
-
-def least_squares_targets(classes: np.ndarray | None) -> ridge.Targets:
-    """Numbers as they are, and ±1 for classes, of which two share the second one's column."""
-    if classes is None:
-        return np.asarray
-    return partial(_signs, np.arange(1 if len(classes) == 2 else 0, len(classes)))
 
 
 def warn_if_short(monitor: Monitor) -> None:
@@ -164,10 +161,6 @@ def warn_if_short(monitor: Monitor) -> None:
             f"most {gap:.1e}, above tol={monitor.tol:g}. {remedy}.",
             ConvergenceWarning,
         )
-
-
-def _signs(labels: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.where(y[:, None] == labels, 1.0, -1.0)
 
 
 def _last_planes(warm: WarmStart, targets: Targets, problem: Problem) -> np.ndarray:

@@ -21,8 +21,9 @@ def require_room(
     layer = layer or spec.given_layer
     if layer is None and spec.hidden not in ("auto", "uniform", "gaussian"):
         return
-    n_planes = spec.method.n_grams(n_classes) * (2 if spec.search else 1)
     n_hidden = layer.n_hidden if layer else spec.n_hidden
+    n_grams = spec.method.n_grams
+    n_planes = 2 * n_grams(n_classes) if spec.search else n_grams(n_classes, n_hidden)
     is_open = spec.hidden == "auto" or spec.scaling == "auto"
     n_trials = 0 if layer or spec.search else 4 if is_open else int(spec.given_C1 is None)
     require_memory(

@@ -8,8 +8,11 @@ import numpy as np
 from scipy.special import softmax
 
 from .._cells.corrector import Corrector
+from .._data.block import spans
 from .._layers.hidden import HiddenLayer
 from .._types import Matrix
+
+_SCORES_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,10 @@ class Scorer:
         return -abs(scores) if self.nearest else scores
 
     def codes(self, X: Matrix) -> np.ndarray:
-        return self.scores(X).argmax(axis=1)
+        pieces = list(spans(X.shape[0], _SCORES_AT_ONCE // len(self.planes)))
+        if len(pieces) <= 1:
+            return self.scores(X).argmax(axis=1)
+        return np.concatenate([self.codes(X[piece]) for piece in pieces])
 
     def labels(self, classes: np.ndarray, X: Matrix) -> np.ndarray:
         return classes[self.codes(X)]

@@ -27,6 +27,8 @@ ClassWeight: TypeAlias = Mapping[Label, float] | Literal["balanced"] | None
 
 # In the choice of a layer, a rare class counts as if it were at least this share of a mean one.
 _LEAST_SAY = 0.1
+# More classes would leave a trial too few rows of each, so it takes a selection of them.
+_MOST_TRIAL_CLASSES = 1_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,16 @@ class Targets:
 
     def for_choices(self) -> Targets:
         """The targets as the automatic choices should see them."""
-        return self
+        if self.classes is None or self.count <= _MOST_TRIAL_CLASSES:
+            return self
+        labeled = self.labeled
+        # Evenly spaced in the order of their weight, from the heaviest.
+        ranks = np.arange(_MOST_TRIAL_CLASSES) * self.count // _MOST_TRIAL_CLASSES
+        chosen = np.sort(np.argsort(-labeled.class_totals, kind="stable")[ranks])
+        to_codes = partial(with_codes, chosen, np.ones(len(chosen)))
+        sample, totals = to_codes(labeled.sample), labeled.class_totals[chosen]
+        fewer = Labeled(labeled.rows.map(to_codes), labeled.n_rows, totals, sample, False)
+        return Targets(fewer, self.classes[chosen])
 
     def coefficients(
         self, planes: np.ndarray, n_hidden: int

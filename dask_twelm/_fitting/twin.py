@@ -44,8 +44,10 @@ class TwinPlanes:
     accelerate: bool = True
     planes_each: int = 1
 
-    def n_grams(self, n_classes: int) -> int:
-        return self.planes_each * n_classes
+    def n_grams(self, n_classes: int, n_hidden: int | None = None) -> int:
+        if self.planes_each > 1:
+            return self.planes_each * n_classes
+        return self._method(TwinHinge(self.C2)).n_grams(n_classes, n_hidden)
 
     def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved:
         if self.loss == "huber" and (self.solver == "fixed-point" or not self.accelerate):
@@ -54,8 +56,10 @@ class TwinPlanes:
             )
         with data.progress.phase("choice"):
             loss = self._sized(targets, design)
-        method = PiecewiseQuadratic(loss, self.tol, self.max_iter, self.solver, self.accelerate)
-        return method.solve(spec, data, targets, design)
+        return self._method(loss).solve(spec, data, targets, design)
+
+    def _method(self, loss: Loss) -> PiecewiseQuadratic:
+        return PiecewiseQuadratic(loss, self.tol, self.max_iter, self.solver, self.accelerate)
 
     def _sized(self, targets: Targets, design: Design) -> Loss:
         if not isinstance(targets, NumberTargets):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -15,17 +15,19 @@ from .._data.labels import encode, factorize, is_among
 from .._fitting.scores import Scorer
 from .._passes.merging import add
 from .._passes.rows import Rows
-from .._passes.survey import MOST_CLASSES
 from .._types import Label, Metrics
 from .curves import OneAgainstRest
 
 Confusion: TypeAlias = dict[Label, np.ndarray]
-"""For each label in y, the weight of its rows that each class is predicted for."""
+"""For each label in y, the weight of its rows that each class is predicted for.
+
+For the accuracy alone there are two weights: of the rows predicted wrongly, and rightly."""
 
 Sums: TypeAlias = tuple[Confusion, float, list[OneAgainstRest]]
 """The confusion, the sum of the log losses, and the scores of each class that gets a curve."""
 
 _TILE_SCORES = 2**21
+_MOST_UNKNOWN_LABELS = 4_000
 # The bins of all classes together, and the bounds on those of one.
 _BINS, _FEWEST_BINS, _MOST_BINS = 2**20, 2**11, 2**16
 # scikit-learn's log loss clips probabilities by this much.
@@ -45,8 +47,8 @@ class Examiner:
     factor: float | None
 
     def accuracy(self, rows: Rows) -> float:
-        matrix = self._matrix(self._sums(rows, with_curves=False)[0])[1]
-        return float(matrix.trace() / matrix.sum())
+        wrong, right = np.sum(list(self._sums(rows, with_curves=False)[0].values()), axis=0)
+        return float(right / (wrong + right))
 
     def metrics(self, rows: Rows) -> Metrics:
         confusion, loss, rankings = self._sums(rows, with_curves=True)
@@ -75,7 +77,8 @@ class Examiner:
         return [1] if len(self.classes) == 2 else list(range(len(self.classes)))
 
     def _sums(self, rows: Rows, with_curves: bool) -> Sums:
-        sums = rows.reduce("score", _block_sums, self, with_curves, combine=_merged)
+        merged = partial(_merged, len(self.classes))
+        sums = rows.reduce("score", _block_sums, self, with_curves, combine=merged)
         if sums is None:
             raise ValueError("There is no labelled row to score. Pass rows with labels.")
         y_is_text = all(isinstance(label, str | bytes) for label in sums[0])
@@ -97,13 +100,14 @@ class Examiner:
     def _tile_sums(self, tile: Block, with_curves: bool) -> Sums:
         scores, n_classes = self.scorer.scores(tile.X), len(self.classes)
         labels, label_of = factorize(tile.y)
-        _require_few(labels)
-        pairs = label_of * n_classes + scores.argmax(axis=1)
-        counts = np.bincount(pairs, tile.weight, len(labels) * n_classes)
-        confusion = dict(zip(labels, counts.reshape(-1, n_classes), strict=True))
+        truth = encode(tile.y, {label: k for k, label in enumerate(self.classes.tolist())})
+        predicted = scores.argmax(axis=1)
+        columns, width = (predicted, n_classes) if with_curves else (predicted == truth, 2)
+        _require_few(labels, n_classes)
+        counts = np.bincount(label_of * width + columns, tile.weight, len(labels) * width)
+        confusion = dict(zip(labels, counts.reshape(-1, width), strict=True))
         if not with_curves:
             return confusion, 0.0, []
-        truth = encode(tile.y, {label: k for k, label in enumerate(self.classes.tolist())})
         if self.factor is None:
             loss, rank = 0.0, OneAgainstRest.of_scores
             scores = scores - scores[:, :1] if n_classes == 2 else scores
@@ -138,18 +142,19 @@ def constant_metrics(metrics: Metrics) -> dict[str, float]:
 
 def _block_sums(block: Block, examiner: Examiner, with_curves: bool) -> Sums | None:
     tiles = score_tiles(block.take(~is_among(block.y, examiner.unlabeled)), len(examiner.classes))
-    return reduce(_merged, (examiner._tile_sums(tile, with_curves) for tile in tiles), None)
+    merged = partial(_merged, len(examiner.classes))
+    return reduce(merged, (examiner._tile_sums(tile, with_curves) for tile in tiles), None)
 
 
-def _merged(a: Sums | None, b: Sums | None) -> Sums | None:
+def _merged(n_classes: int, a: Sums | None, b: Sums | None) -> Sums | None:
     if sums := add(a, b):
-        _require_few(sums[0])
+        _require_few(sums[0], n_classes)
     return sums
 
 
-def _require_few(labels: Collection[Label]) -> None:
-    if len(labels) > 2 * MOST_CLASSES:
+def _require_few(labels: Collection[Label], n_classes: int) -> None:
+    if len(labels) > (most := n_classes + _MOST_UNKNOWN_LABELS):
         raise ValueError(
-            f"y has more than {2 * MOST_CLASSES:,} different labels. Is it an id column, or "
+            f"y has more than {most:,} different labels. Is it an id column, or "
             "continuous? Pass class labels."
         )

@@ -18,7 +18,9 @@ from .rows import Rows
 
 Tally = dict[Label, tuple[int, float]]
 
-MOST_CLASSES = 2_000
+MOST_CLASSES = 100_000
+# Beyond this many, classes that mostly have a single row are taken for an id column.
+_MOST_LONE_CLASSES = 2_000
 # Rasters and netCDF mark missing data with values near the largest float32.
 _FILL_VALUE = 1e30
 
@@ -61,6 +63,9 @@ def survey(rows: Rows, seed: int, *, unit_length: bool = False) -> Survey:
         raise ValueError(
             "No row is left to fit: every row has a sample_weight of zero or a missing value."
         )
+    n_lone = sum(n_rows == 1 for n_rows, _ in found.labels.values())
+    if _MOST_LONE_CLASSES < len(found.labels) < 2 * n_lone:
+        raise _not_classes(f"{len(found.labels):,} classes, most of them with one row")
     if not np.isfinite(found.moments.squares).all():
         column = np.isfinite(found.moments.squares).argmin()
         raise ValueError(f"Column {column} of X is too large to square. Scale it down first.")
@@ -84,8 +89,12 @@ def _survey(block: Block, sampler: Sampler, unit_length: bool) -> Survey | None:
 
 def _few_enough(labels: Tally) -> Tally:
     if len(labels) > MOST_CLASSES:
-        raise ValueError(
-            f"y has more than {MOST_CLASSES:,} classes, and memory grows as classes × n_hidden². "
-            "Is it an id column, or continuous? Pass class labels, or merge rare classes."
-        )
+        raise _not_classes(f"more than {MOST_CLASSES:,} classes")
     return labels
+
+
+def _not_classes(finding: str) -> ValueError:
+    return ValueError(
+        f"y has {finding}. Is it an id column, or continuous? Pass class labels, or merge rare "
+        "classes."
+    )

@@ -2,9 +2,14 @@
 
 Dropping rows changes the Hessian by a matrix of low rank, so the Newton step that refits the planes
 without them has a closed form. It is exact as long as no other row changes side.
+
+Of many planes, only a few have Hessians. The others' steps are taken with their rough Hessians, and
+scaled by how far such steps are off for those few.
 """
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,7 +18,7 @@ from .._data.labels import factorize
 from .._data.sample import held_out_share
 from .._threads import map_threads
 from .hidden_rows import with_intercept
-from .objective import Losses, coefs
+from .objective import Losses, Plane, coefs
 from .solve import Solution
 
 _LEAST_FREEDOM = 1e-10
@@ -56,4 +61,31 @@ def held_out_margins(solution: Solution, rows: Block) -> np.ndarray:
             moved[at] = leverage @ np.linalg.solve(freedom, derivative[k, at])
         return moved
 
-    return (margins + np.array(map_threads(shift, range(len(margins))))).T
+    known = [k for k, plane in enumerate(solution.planes) if plane.active_gram is not None]
+    shifts = exact = np.array(map_threads(shift, known))
+    if len(known) < len(margins):
+        shifts = _rough_shifts(solution.planes, H, derivative, share, groups)
+        is_own = rows.y == np.array([[plane.label] for plane in solution.planes])
+        for kind in (is_own, ~is_own):
+            if rough := abs(shifts[known][kind[known]]).sum():
+                shifts[kind] *= abs(exact[kind[known]]).sum() / rough
+        shifts[known] = exact
+    return (margins + shifts).T
+
+
+def _rough_shifts(
+    planes: Sequence[Plane],
+    H: np.ndarray,
+    derivative: np.ndarray,
+    share: np.ndarray,
+    groups: list[np.ndarray] | None,
+) -> np.ndarray:
+    """A rough Hessian holds no row in particular, so there is nothing to take out of it."""
+    hessians = [plane.rough_hessian for plane in planes if plane.rough_hessian]
+    H, inverses = H @ hessians[0][0], 1 / np.array([diagonal for _, diagonal in hessians])
+    if groups is None:
+        return inverses @ np.square(H).T * share * derivative
+    shifts = np.empty(derivative.shape)
+    for at in groups:
+        shifts[:, at] = (inverses * (derivative[:, at] @ H[at])) @ H[at].T
+    return shifts

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from .._data.block import Block
 from . import packed
@@ -13,9 +13,6 @@ from .gram import Gram, GramSum
 from .hidden_rows import HiddenRows, Tiles
 from .objective import Penalty
 from .solve import ridge_too_small
-
-Targets = Callable[[np.ndarray], np.ndarray]
-"""From a block's y to its rows of T."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +23,11 @@ class NormalEquations:
     cross: np.ndarray
 
     @classmethod
-    def of(cls, hidden: HiddenRows, targets: Targets) -> NormalEquations:
-        gram, cross = hidden.reduce("grams", _products, targets)
+    def of(cls, hidden: HiddenRows, n_classes: int | None) -> NormalEquations:
+        """T is y itself, or ±1 for each class; two classes share the second one's column."""
+        gram, cross = hidden.reduce("grams", _products, n_classes)
+        if n_classes is not None:
+            cross = (2 * cross - cross.sum(axis=0))[int(n_classes == 2) :]
         return cls(gram.matrix(hidden.center), cross)
 
     def __add__(self, other: NormalEquations) -> NormalEquations:
@@ -54,11 +54,16 @@ class NormalEquations:
             raise ridge_too_small() from None
 
 
-def _products(block: Block, tiles: Tiles, targets: Targets) -> tuple[Gram, np.ndarray]:
+def _products(block: Block, tiles: Tiles, n_classes: int | None) -> tuple[Gram, np.ndarray]:
+    """The Gram, and yᵀH or the sum of each class's rows."""
     gram = GramSum(tiles.center)
-    cross = np.zeros((targets(block.y[:0]).shape[1], len(tiles.center)))
+    cross = np.zeros((n_classes or block.y.shape[1], len(tiles.center)))
     for span, tile in tiles(block):
-        weight = block.weight[span]
-        gram.add(tile, np.arange(len(tile)), weight)
-        cross += (weight[:, None] * targets(block.y[span])).T @ tile
+        y, weight, rows = block.y[span], block.weight[span], np.arange(len(tile))
+        gram.add(tile, rows, weight)
+        if n_classes is None:
+            cross += (weight[:, None] * y).T @ tile
+        else:
+            present, place = np.unique(y, return_inverse=True)
+            cross[present] += sparse.csr_array((weight, (place, rows))) @ tile
     return gram.finish(), cross

@@ -12,11 +12,13 @@ from .._data.hashing import value_hashes
 from .._data.sample import held_out_share, standing_for, thin
 from .._solvers import newton
 from .._solvers.held_out import held_out_margins
+from .._solvers.many_planes import solve_classes
 from .._solvers.monitor import Monitor
 from .._solvers.solve import Labeled, Problem, Solution, solve
 
 _ROWS = 2_500
 _MOST_WORK = 8e10  # planes × rows × n_hidden²
+_MOST_MARGINS = 2**22
 _REFIT_TOL = 1e-4
 
 
@@ -30,6 +32,7 @@ def cross_fitted_margins(
     data = problem.data
     affordable = _MOST_WORK / (len(solution.planes) * problem.layer.n_hidden**2)
     rows = thin(data.sample, int(np.clip(affordable, _ROWS / 2, _ROWS)))
+    rows = rows.take(slice(max(_MOST_MARGINS // len(solution.planes), _ROWS // 2)))
     groups_are_whole = rows.groups is None or (data.complete and len(rows) == len(data.sample))
     if not groups_are_whole or solution.planes[0].active_gram is None:
         # The planes' Hessians are missing, or hold rows that would have to be left out too.
@@ -39,7 +42,7 @@ def cross_fitted_margins(
                 read = read.take(~np.isin(value_hashes(read.groups), value_hashes(rows.groups)))
             fitted = Block.join([rows, thin(read, 3 * len(rows))])
         smaller = replace(problem, data=Labeled.of(fitted, len(data.class_totals)))
-        solution = solve(smaller, newton.newton, Monitor(_REFIT_TOL, newton.MAX_ITER))
+        solution = solve(smaller, solve_classes, Monitor(_REFIT_TOL, newton.MAX_ITER))
     return standing_for(rows, data.class_totals), held_out_margins(solution, rows)
 
 
