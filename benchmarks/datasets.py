@@ -137,6 +137,31 @@ def synthetic_mixture(n_features: int = 28, n_classes: int = 2) -> tuple[BlockMa
     return make, make(20_000, 2**31 + 1)
 
 
+def clouds(n_features: int, n_classes: int) -> tuple[BlockMaker, Pair]:
+    """A Gaussian cloud for each class, as embeddings have: a maker of blocks, and test rows."""
+    centres = np.random.default_rng(2**31).standard_normal((n_classes, n_features), np.float32)
+
+    def make(n_rows: int, seed: int) -> Pair:
+        rng = np.random.default_rng(seed)
+        y = rng.integers(n_classes, size=n_rows, dtype=np.int32)
+        return centres[y] + 1.5 * rng.standard_normal((n_rows, n_features), np.float32), y
+
+    return make, make(5_000, 2**31 + 1)
+
+
+def wavy(n_features: int) -> tuple[BlockMaker, Pair]:
+    """A noisy sum of eight waves, for regression: a maker of blocks, and test rows."""
+    waves = np.random.default_rng(2**31).standard_normal((n_features, 8), np.float32)
+
+    def make(n_rows: int, seed: int) -> Pair:
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((n_rows, n_features), np.float32)
+        noise = 0.3 * rng.standard_normal(n_rows, np.float32)
+        return X, np.sin(X @ waves / n_features**0.5).sum(axis=1) + noise
+
+    return make, make(20_000, 2**31 + 1)
+
+
 def lazy_rows(make: BlockMaker, n_rows: int, chunk_rows: int) -> tuple[da.Array, da.Array]:
     """X and y as Dask arrays whose block i is ``make(rows, seed=i)``, the same on every read."""
     X0, y0 = make(1, 0)

@@ -11,13 +11,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from .. import datasets
-from . import local, scale, speed
+from . import engine, local, scale, speed
 from .bench import Bench, Skipped
 from .report import machine, write_json
 from .session import ROOT
 
 CASES = {
-    case.__name__: case
+    case.__name__.replace("_", "-"): case
     for case in (
         speed.covertype,
         speed.elm,
@@ -27,6 +27,12 @@ CASES = {
         speed.predict,
         local.boosting,
         local.field,
+        engine.fixed_point,
+        engine.defaults,
+        engine.regression,
+        engine.classes,
+        engine.elm_classes,
+        engine.growth,
         scale.workers,
         scale.rows,
         scale.chunks,

@@ -33,7 +33,7 @@ def fit(
     if workers:
         client.cluster.scale(workers)
         client.wait_for_workers(workers)
-    _warm_up(data.store, model.scaling, tuple(client.nthreads()))
+    warm_up(data.store, model.scaling, tuple(client.nthreads()))
     held = dask_chunk_rows and _held(data, dask_chunk_rows)
     with measured(client) as record, Phases() as phases:
         model.fit(*(held or read_zarr(data.store)))
@@ -73,7 +73,7 @@ def _held(data: Data, chunk_rows: int) -> list[da.Array]:
 
 
 @cache
-def _warm_up(store: str, scaling: str, workers: tuple[str, ...]) -> None:
+def warm_up(store: str, scaling: str, workers: tuple[str, ...]) -> None:
     """Have every process import the library and load its compiled kernels."""
     client = default_client()
     fits = [

@@ -15,6 +15,8 @@ from .. import datasets
 Record = dict[str, Any]
 
 _GENERATED_BYTES = 8 * 2**20
+# These are used whole, so their "test rows" are some of their training rows.
+_WITHOUT_TEST_ROWS = ("skin", "kddcup99_10pct")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Data:
         if self.kind == "real-covertype":
             X, y = datasets.real_covertype(self.folder)[0]
             return X[: self.n_rows], y[: self.n_rows]
+        if self.kind in _WITHOUT_TEST_ROWS:
+            X, y = datasets.load(self.kind, self.folder)
+            rows = np.random.default_rng(0).permutation(len(y))[: self.n_rows]
+            return X[rows], y[rows]
         make, _ = self._maker()
         return datasets.lazy_rows(make, self.n_rows, _GENERATED_BYTES // (4 * self.n_features))
 
@@ -54,6 +60,9 @@ class Data:
             return X[60_000:], y[60_000:]
         if self.kind == "real-covertype":
             return datasets.real_covertype(self.folder)[1]
+        if self.kind in _WITHOUT_TEST_ROWS:
+            X, y = datasets.load(self.kind, self.folder)
+            return X[::25], y[::25]
         return self._maker()[1]
 
     def _maker(self) -> tuple[datasets.BlockMaker, datasets.Pair]:
@@ -61,6 +70,10 @@ class Data:
             return datasets.resampled_covertype(self.folder)
         if self.kind == "field":
             return datasets.field()
+        if self.kind == "clouds":
+            return datasets.clouds(self.n_features, self.n_classes)
+        if self.kind == "wavy":
+            return datasets.wavy(self.n_features)
         return datasets.synthetic_mixture(self.n_features, self.n_classes)
 
 
