@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import dask.threaded
 from dask._task_spec import convert_legacy_graph as convert_legacy_graph
+from dask.highlevelgraph import HighLevelGraph
 from distributed import Client
 from zarr.core.sync import sync
 
@@ -46,6 +47,21 @@ def has_shuffle_task(array: da.Array) -> bool:
     """Whether an array came from such a frame, which only the names of its tasks tell."""
     keys = (key for layer in array.dask.layers.values() if layer.is_materialized() for key in layer)
     return any(map(_SHUFFLE_TASKS.search, {str(key[0]) for key in keys if isinstance(key, tuple)}))
+
+
+def assignable(array: da.Array, frame: dd.Series | dd.DataFrame) -> da.Array:
+    """`array`, with the tasks that Dask lacks when it is assigned to a column of `frame`.
+
+    Dask then asks for the frame's index by a name that no task has, if the frame was concatenated,
+    repartitioned or the like. Any other computation drops these tasks.
+    """
+    index = frame.index
+    keys = index.__dask_keys__()
+    if keys[0][0] == index._name:
+        return array
+    tasks = dict(index.__dask_graph__()) | {(index._name, i): key for i, key in enumerate(keys)}
+    graph = HighLevelGraph.merge(array.dask, HighLevelGraph.from_collections(index._name, tasks))
+    return da.Array(graph, array.name, array.chunks, meta=meta_of(array))
 
 
 def forget_thread_pools() -> None:

@@ -157,6 +157,8 @@ class TableInput:
             read = self.table.columns([name], types, levels)
             if pa.types.is_decimal(read.schema[0].type):  # A store has no such type.
                 read = replace(read, types={name: "number"})
+            elif read.schema[0].type in (pa.binary(), pa.large_binary()):  # Nor this one.
+                read = replace(read, types={name: "text"})
             columns[use] = as_vector(self.table.frame(read, exact=True)[name], use)
         return columns
 

@@ -56,15 +56,31 @@ class Field:
         """`read`, for Python objects with None for gaps."""
         if self.width is not None:
             return self._lists(values)
-        if self.kind == "text":
-            return np.array([np.nan if v is None else text_key(as_text(v)) for v in values])
         types = set(map(type, values)) - {type(None)}
+        if self.kind == "text":
+            # Timestamps have many spellings, so they would all pass for new levels.
+            if types and all(issubclass(t, datetime) for t in types):
+                refuse_kind(self.label, self.name, HOLDS["time"], self.kind)
+            return np.array([np.nan if v is None else text_key(as_text(v)) for v in values])
+        if self.kind == "time" and str in types:
+            return self.read_objects(_objects(list(map(self._as_time, values))))
         for found in map(_kind_of, types):
             if found != ("time" if self.kind == "time" else "number"):
                 refuse_kind(self.label, self.name, HOLDS.get(found, found), self.kind)
         if self.kind == "time" or any(issubclass(t, _DURATIONS) for t in types):
             return np.array([np.nan if v is None else _seconds(v) for v in values])
         return values.astype(float)
+
+    def _as_time(self, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        try:
+            return datetime.fromisoformat(value.strip()) if value.strip() else None
+        except ValueError:
+            raise ValueError(
+                f"Column {self.label!r} of {self.name} holds {value[:60]!r}, where a timestamp or "
+                "an ISO 8601 date must be. Convert the column, as pandas.to_datetime does."
+            ) from None
 
     def _lists(self, values: np.ndarray) -> np.ndarray:
         assert self.width is not None

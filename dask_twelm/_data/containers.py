@@ -59,7 +59,7 @@ def as_table(X: Input, name: str = "X", *, sized: bool = True) -> Table:
             raise ValueError(
                 f"Column {table.label(column)!r} of {name} holds {HOLDS[kind]}, but only numbers "
                 "can be used here. Drop the column, or give the table straight to fit, which "
-                "encodes its features."
+                "encodes it, and builds any graph from the encoded rows."
             )
     return read_table(table, name) if sized and table.lazy else table
 
@@ -69,7 +69,9 @@ def table_like(
 ) -> Table:
     """The columns of `X` that a model was fitted on: by name if both have names, else by place."""
     if not isinstance(X, np.ndarray) and frames.is_frame(X):
-        X = frames.read_frame(X, "X", names, kinds)
+        frame, X = X, frames.read_frame(X, "X", names, kinds)
+        if frames.is_lazy(frame):
+            X = replace(X, array=series.lined_up(X.array, frame))
     table = read_table(X, sized=sized)
     if names is not None and table.names is not None and list(names) != list(table.names):
         columns = find_columns(list(names), list(table.names))

@@ -28,6 +28,8 @@ Result = TypeVar("Result")
 _FEW_ROWS = 16
 _MOST_PARTITIONS_AT_ONCE = 64
 _LIST_ELEMENT = re.compile(r"(.*)\[\d+\]", re.DOTALL)
+# What Arrow and Polars show of a pandas index without a name. It often follows the labels' order.
+_SAVED_INDEX = re.compile(r"__index_level_\d+__")
 
 
 def is_frame(data: object) -> bool:
@@ -100,6 +102,7 @@ def read_frame(
         frame = sys.modules["pyarrow"].table(frame)
     labels = column_labels(frame)
     named = string_names(labels) is not None and labels != [""]
+    named = named or (names is not None and set(names) <= set(labels))
     names = names if named else None
     is_numeric = not alone and {"text", "time"}.isdisjoint(kinds or ())
     if is_numeric and (table := _as_it_is(frame, labels, names)):
@@ -110,7 +113,7 @@ def read_frame(
     elif kinds is not None and len(kinds) == len(labels) and not alone:
         fields = [Field(label, name, kind) for label, kind in zip(labels, kinds, strict=True)]
     else:
-        fields = _describe(frame, name)
+        fields = [f for f in _describe(frame, name) if not _SAVED_INDEX.fullmatch(str(f.label))]
     reader = _Reader(tuple(fields))
     features = [feature for field in fields for feature in field.features]
     if is_lazy(frame):

@@ -11,7 +11,7 @@ import dask.array as da
 import narwhals as nw
 import numpy as np
 
-from .._compat import has_shuffle_step, has_shuffle_task
+from .._compat import assignable, has_shuffle_step, has_shuffle_task
 from .._passes.cluster import active_client, watching
 from .._types import Column, Input
 from .._warnings import warn
@@ -69,6 +69,18 @@ def check_fixed_order(column: Input, name: str) -> None:
             "between passes, so it would not match X. Call persist() on the frame, or write it "
             "to Parquet, before you take its columns."
         )
+
+
+def lined_up(array: da.Array, frame: Input) -> da.Array:
+    """The rows of a lazy frame, such that what is computed from them can be assigned to it."""
+    if not has_shuffle_step(frame):
+        return assignable(array, frame)
+    warn(
+        "X is a shuffled, sorted or merged Dask frame, whose row order changes each time it is "
+        "computed, so results may not line up with its rows. Call persist() on the frame, or "
+        "write it to Parquet, first."
+    )
+    return array
 
 
 def check_indexes(X: Input, **columns: Input) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -31,6 +32,7 @@ _PRIOR_ROWS = 10
 _FEWEST_IDS = 50
 # Wider tables are pixels, spectra or embeddings, and the search for codes would only cost time.
 _WIDEST_WITH_CODES = 200
+_DATE = re.compile(r"(\d{4}[-/]\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d.*)?")
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,11 @@ class EncodingSpec:
         """The columns that are categories by their type or by request."""
         declared = ("text", "category") if self.automatic else ("text",)
         columns = {c for c, kind in enumerate(table.kinds or ()) if kind in declared}
-        if not isinstance(self.categorical_features, str):
-            columns |= set(_requested(table, list(self.categorical_features)))
-        return sorted(columns)
+        return sorted(columns.union(self.requested(table)))
+
+    def requested(self, table: Table) -> list[int]:
+        features = self.categorical_features
+        return [] if isinstance(features, str) else _requested(table, list(features))
 
     def growth(self, table: Table) -> float:
         """About how many times as wide the encoded rows will be."""
@@ -61,7 +65,7 @@ class EncodingSpec:
     def agrees_with(self, encoding: Encoding | None, table: Table) -> bool:
         """Whether an encoding that is kept or given has the categories that were asked for."""
         numbers = range(table.array.shape[1]) if encoding is None else encoding.numbers
-        return set(self.categorical(replace(table, kinds=None))).isdisjoint(numbers)
+        return set(self.requested(table)).isdisjoint(numbers)
 
 
 def learn_encoding(
@@ -90,6 +94,7 @@ def learn_encoding(
         counter = _LevelCounter.for_sample(spec, found, sample, seed)
         codes = counter.codes(numbers) if seeks_codes else []
         categories = counter.count(tables, rows, categorical, codes)
+        _warn_of_dates(table, categories, spec.requested(table))
         if any(part.cross_fitted is not None for part in categories):
             folds = counter.folds
     if not (categorical or categories or times or gaps):
@@ -119,6 +124,17 @@ def _requested(table: Table, features: list[str | int]) -> list[int]:
                 f"{'names or ' if names else ''}positions from 0 to {n_columns - 1}."
             )
     return columns
+
+
+def _warn_of_dates(table: Table, parts: list[Categories], requested: list[int]) -> None:
+    for part in parts:
+        texts = [level for level in part.levels if isinstance(level, str) and level]
+        if texts and part.column not in requested and all(map(_DATE.fullmatch, texts)):
+            warn(
+                f"Column {table.label(part.column)!r} of X holds dates as text, such as "
+                f"{texts[0]!r}, so each is a category and later ones are unknown. Convert it, as "
+                "pandas.to_datetime does, or name it in categorical_features."
+            )
 
 
 def _values(X: Matrix, column: int) -> np.ndarray:
@@ -204,8 +220,8 @@ class _LevelCounter:
             return keys
         warn(
             f"Column {table.label(column)!r} of X looks like a row id or free text: most rows "
-            "have a value of their own, which says nothing about new rows. Drop the column, or "
-            "turn it into features, such as an embedding."
+            "have a value of their own, which says nothing about new rows. Drop the column, "
+            "convert it if it holds dates or numbers, or turn it into an embedding."
         )
         return keys[counts > 1]
 

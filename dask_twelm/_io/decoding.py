@@ -24,7 +24,8 @@ def encode_labels(labels: np.ndarray) -> np.ndarray:
 
 def _encode(label: Label) -> str:
     label = label.item() if isinstance(label, np.generic) else label
-    label = label.decode() if isinstance(label, bytes) else label
+    if isinstance(label, bytes):
+        raise TypeError(f"A store cannot hold bytes, such as {label[:30]!r}. Decode them to text.")
     if isinstance(label, str) and not label.startswith(_ESCAPE):
         return label
     if not isinstance(label, str | int | float | None):

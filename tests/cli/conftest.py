@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 
 import dask
 import pytest
@@ -43,9 +44,16 @@ def refusal(command, capsys):
     return run
 
 
+@pytest.fixture(scope="session")
+def iris_files(tmp_path_factory, model):
+    folder = tmp_path_factory.mktemp("iris")
+    write_zarr(folder / "iris.zarr", X, SPECIES, chunk_rows=40)
+    model.save(folder / "iris.twelm")
+    return folder
+
+
 @pytest.fixture
-def run(command, model):
+def run(command, iris_files):
     """`command`, in a folder that holds iris.zarr and iris.twelm."""
-    write_zarr("iris.zarr", X, SPECIES, chunk_rows=40)
-    model.save("iris.twelm")
+    shutil.copytree(iris_files, ".", dirs_exist_ok=True)
     return command

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -35,7 +36,9 @@ def test_fit_saves_the_model_that_the_library_gives(run):
 def test_every_estimator_can_be_fitted_and_applied(run, name):
     write_zarr("numbers.zarr", X, Y)
     more = "--unlabeled-store iris.zarr" if name.startswith(("lap", "ss")) else ""
-    run(f"fit numbers.zarr new.twelm --estimator {name} --n-hidden 20 --seed 0 {more}")
+    more += " --C3 .001" if more and not name.endswith("cv") else ""
+    flags = FLAGS.replace("--C1 .1", "--C1 [.1,1] --set cv=2") if name.endswith("cv") else FLAGS
+    run(f"fit numbers.zarr new.twelm --estimator {name} {flags} {more}")
     assert run("info new.twelm")["estimator"] == _ESTIMATORS[name]
     assert run("score new.twelm numbers.zarr")["r2" if "regressor" in name else "accuracy"] > 0.8
     run("predict new.twelm numbers.zarr out.zarr")
@@ -122,7 +125,9 @@ def test_info_describes_stores_and_models(run, capsys):
 )
 def test_a_mistake_gives_one_line_and_leaves_nothing(run, capsys, line, message):
     FRAME.to_parquet("iris.parquet")
-    write_zarr("holed.zarr", np.where(np.arange(150)[:, None] == 100, np.nan, X), Y, chunk_rows=40)
+    if "holed.zarr" in line:
+        holed = np.where(np.arange(150)[:, None] == 100, np.nan, X)
+        write_zarr("holed.zarr", holed, Y, chunk_rows=40)
     before = sorted(os.listdir())
     quick = {"distributed.comm.timeouts.connect": "50ms", "scheduler": "sync"}
     with dask.config.set(quick), pytest.raises(SystemExit) as stop:
@@ -143,13 +148,14 @@ def test_help_imports_no_numerical_library():
     assert "--scheduler-file" in result.stdout, result.stderr
 
 
-def test_an_error_on_a_local_worker_is_one_line_too(run):
+def test_an_error_on_a_local_worker_is_one_line_too(iris_files, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(shutil.copytree(iris_files, tmp_path / "iris"))
     os.remove("iris.zarr/X/c/1/0")
-    command = [*PROGRAM, "predict", "iris.twelm", "iris.zarr", "out.zarr", "--workers=1", "-q"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (1, "")
-    assert result.stderr.count("\n") == 1, result.stderr
-    assert "chunk c/1/0" in result.stderr
+    with pytest.raises(SystemExit) as stop:
+        main(["predict", "iris.twelm", "iris.zarr", "out.zarr", "--workers=1", "-q"])
+    output, errors = capfd.readouterr()  # the worker's too
+    assert (stop.value.code, output, errors.count("\n")) == (1, "", 1), errors
+    assert "chunk c/1/0" in errors
     assert sorted(os.listdir()) == ["iris.twelm", "iris.zarr"]
 
 

@@ -17,7 +17,7 @@ from tests.cli.samples import FRAME, SPECIES, X
     ],
 )
 def test_convert_reads_each_format(run, source):
-    np.savez("iris.npz", X=X, y=SPECIES)
+    np.savez("iris.npz", X=X, y=SPECIES.astype("S"))
     np.save("X.npy", X)
     np.save("y.npy", SPECIES)
     FRAME.to_parquet("iris.parquet")

@@ -68,11 +68,13 @@ def test_the_option_that_a_file_needs_is_named(command, refusal, text, remedy):
     [
         (CLEAN.replace("o\n", "o,\n").replace("s\n", "s,\n"), "trailing separator"),
         (CLEAN.replace("3.5,30", "30"), "Row 4 of"),
+        ("a,b,label\n1,1.5,10,no\n", "saved index"),
         (CLEAN.replace("10,no", '10,"no'), "never closed"),
         (CLEAN.replace("1.5", '"1,5"'), "decimal point"),
         (CLEAN.replace("yes", "sí").encode("latin-1"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("a,b,", "a,,"), "no name"),
+        (CLEAN + CLEAN, "header again"),
         ("a,b,label\n", "no rows"),
         ("", "no first row"),
     ],

@@ -45,6 +45,8 @@ def assert_like(fitted, path="new"):
 def test_a_model_from_one_format_applies_to_the_other(run, fitted, first, then):
     assert run(f"fit in.{first} new {FIT}")["classes"] == [False, True]
     assert_like(fitted)
+    as_text = pd.read_csv("in.csv", keep_default_na=False, na_values="")
+    assert_array_equal(load("new").predict(as_text), fitted.predict(TABLE))
     accuracy = run(f"score new in.{then} --labels late")["accuracy"]
     assert accuracy == fitted.score(TABLE, TABLE["late"])
     run(f"predict new in.{then} out.parquet --keep id --keep posted --probabilities")
@@ -67,6 +69,17 @@ def test_the_model_says_how_a_column_is_read(run, refusal, fitted):
     assert ids.compute().tolist() == digits["id"].tolist()
     digits.drop(columns="depot").to_csv("less.csv", index=False)
     assert "no column 'depot'" in refusal("predict model less.csv out.csv")
+
+
+def test_na_among_words_is_the_gap_that_the_model_knows(run, fitted):
+    TABLE.to_csv("in.csv", index=False, na_rep="NA")
+    run("predict model in.csv out.parquet --scores")
+    assert_allclose(pd.read_parquet("out.parquet")["score"], fitted.decision_function(TABLE))
+
+
+def test_labels_that_parquet_holds_as_bytes_are_text(command):
+    FRAME.assign(species=SPECIES.astype("S").tolist()).to_parquet("in.parquet")
+    assert command(f"fit in.parquet new --labels species {FLAGS}")["classes"][0] == "setosa"
 
 
 def test_levels_with_spaces_around_them_are_found_in_csv(command):

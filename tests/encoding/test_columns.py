@@ -64,6 +64,31 @@ def test_new_levels_and_new_gaps_just_work(model):
     assert np.isfinite(model.decision_function(new)).all()
 
 
+@pytest.mark.parametrize("n_rows", [3, 50])
+def test_timestamps_may_arrive_as_iso_text_but_text_not_as_timestamps(model, n_rows):
+    new = X[:n_rows].assign(placed=X["placed"].shift())
+    for times in (new["placed"].dt.tz_convert("Asia/Tokyo"), new["placed"].dt.tz_localize(None)):
+        text = new.assign(placed=times.astype("string"))
+        assert_array_equal(encoded(model, text), encoded(model, new))
+    with pytest.raises(ValueError, match=r"'placed' of X holds '01/02/2024'.* ISO 8601"):
+        model.predict(new.assign(placed="01/02/2024"))
+    with pytest.raises(ValueError, match="'shop' of X holds timestamps, where text"):
+        model.predict(new.assign(shop=new["placed"]))
+
+
+def test_dates_in_text_get_a_warning_unless_they_are_named_as_categories():
+    days = X.assign(placed=X["placed"].dt.strftime("%Y-%m-%d"))
+    with pytest.warns(UserWarning, match="'placed' of X holds dates as text"):
+        quick(n_hidden=5).fit(days, Y)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        quick(n_hidden=5, categorical_features=["placed"]).fit(days, Y)
+
+
+def test_a_further_column_need_not_be_named_by_a_string(model):
+    wider = pd.concat([X.iloc[:, ::-1], pd.Series(VALUE)], axis=1)
+    assert_array_equal(model.predict(wider), model.predict(X))
+
+
 @pytest.mark.parametrize("estimator", [LapLRTELMClassifier, LRTELMClassifierCV])
 def test_no_labels_are_read_where_they_are_few_or_held_out(estimator):
     settings = {"C1": [0.1], "cv": 2} if estimator is LRTELMClassifierCV else {"C3": 0.1}

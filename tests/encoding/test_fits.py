@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.neighbors import kneighbors_graph
 
 import dask_twelm
 from dask_twelm import ELMRegressor, LapLRTELMClassifier, load, read_zarr, write_zarr
@@ -40,8 +41,10 @@ def assert_same(found, expected):
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_every_estimator_learns_from_a_raw_table_and_keeps_it_in_its_file(name, tmp_path):
     y, y_new = (VALUE, NEW_VALUE) if name.endswith("Regressor") else (Y, NEW_VALUE > 0)
-    model = getattr(dask_twelm, name)(n_hidden=80, random_state=0).fit(X[:600], y[:600])
-    assert model.score(NEW, y_new * 1) > 0.65
+    more = {"C3": 1e-5} if name.startswith(("Lap", "SS")) else {}
+    model = quick(getattr(dask_twelm, name), **more).fit(X[:600], y[:600])
+    # With a graph there are no mean targets, so only 16 of the 40 shops have an effect on R².
+    assert model.score(NEW, y_new * 1) > (0.5 if name == "LapLRTELMRegressor" else 0.65)
     model.save(tmp_path / "model")
     for copy in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert_array_equal(copy.predict(NEW.iloc[:, ::-1].assign(more="x")), model.predict(NEW))
@@ -80,6 +83,15 @@ def test_a_graph_of_the_columns_as_given_still_fits_them_once_encoded():
         model.fit(numbers + 1, Y[:300], graph=graph)
 
 
+def test_a_graph_for_a_raw_table_may_be_a_matrix():
+    W = kneighbors_graph(VALUE[:300, None], 5)
+    model = quick(LapLRTELMClassifier, C3=0.1, spread_labels=False)
+    given = model.fit(X[:300], Y[:300], graph=W + W.T).coef_
+    assert not np.allclose(given, model.fit(X[:300], Y[:300]).coef_)
+    with pytest.raises(ValueError, match=r"'shop' of X holds text.* builds any graph"):
+        dask_twelm.nearest_neighbors(X)
+
+
 def staged(frame):
     table = read_table(dd.from_pandas(frame, 3))
     return replace(table, array=table.array.compute())
@@ -88,6 +100,7 @@ def staged(frame):
 CONTAINERS = {
     "polars": pl.from_pandas,
     "arrow": pa.table,
+    "a saved index": lambda frame: pa.table(frame.set_axis(np.arange(len(frame)) ** 2)),
     "objects": lambda frame: frame.astype(object),
     "partitions": lambda frame: dd.from_pandas(frame, 7),
     "unknown categories": lambda frame: dd.from_pandas(frame, 3).astype({"shop": "category"}),
@@ -120,6 +133,30 @@ def test_a_lazy_frame_is_not_read_until_its_predictions_are(model):
 def test_one_row_is_scored_as_among_many(model):
     alone = [model.decision_function(NEW[row : row + 1])[0] for row in range(10)]
     assert_allclose(alone, model.decision_function(NEW)[:10], atol=1e-9)
+
+
+STEPS = {
+    "concat": lambda frame: dd.concat([frame, frame]),
+    "repartition": lambda frame: frame.repartition(npartitions=2),
+    "fill": lambda frame: frame.assign(price=frame["price"].fillna(frame["price"].mean())),
+    "look up": lambda frame: frame.merge(pd.DataFrame({"gift": [True, False], "fee": [1, 0]})),
+    "persisted shuffle": lambda frame: frame.shuffle("shop").persist(),
+}
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_predictions_can_be_assigned_to_a_frame_that_was_worked_on(model, step):
+    frame = STEPS[step](dd.from_pandas(NEW, 3))
+    scores = model.decision_function(frame)
+    frame["score"] = scores
+    rows = frame.compute()
+    for found in (rows["score"], scores.compute(), scores.compute(optimize_graph=False)):
+        assert_allclose(found, model.decision_function(rows), atol=1e-9)
+
+
+def test_predictions_for_a_shuffled_frame_get_a_warning(model):
+    with pytest.warns(UserWarning, match=r"may not line up .* persist"):
+        model.predict(dd.from_pandas(NEW, 3).shuffle("shop"))
 
 
 def test_parquet_in_and_out_on_workers(client, model, tmp_path):

@@ -263,3 +263,9 @@ def test_columns_of_a_shuffled_frame_are_written_in_step_once_it_is_persisted(tm
     write_zarr(tmp_path / "s", held[["a"]], held["y"])
     features, labels = read_zarr(tmp_path / "s")
     assert_array_equal(features[:, 0], labels)
+
+
+def test_labels_of_bytes_are_refused_since_they_would_come_back_as_text(tmp_path):
+    with pytest.raises(TypeError, match="cannot hold bytes"):
+        write_zarr(tmp_path / "s", np.eye(2), np.array([b"a", b"b"]))
+    assert not list(tmp_path.iterdir())

@@ -109,7 +109,7 @@ def parse(cells: pa.Array, to: CellType, date_formats: Sequence[str]) -> pa.Arra
     """Text as values of one type. Gaps become nulls, and any other cell that fails is an error."""
     if to == "text":
         return cells
-    cells = pc.if_else(pc.is_in(cells, pa.array(_GAP_WORDS, cells.type)), None, cells)
+    cells = _with_gaps(cells)
     if to in ("time", "local time"):
         times = _times(cells, date_formats)
         _require(pc.is_valid(times), cells)
@@ -127,14 +127,23 @@ def respell(cells: pa.Array, levels: Sequence[str | None]) -> pa.Array:
     """Give a cell the spelling of the level from which it differs only in the spaces around it.
 
     CSV files lose those spaces, and cannot tell an empty text from a gap, but Parquet keeps both.
+    A word such as NA that is no level is a gap, as it was to pandas, if there were gaps.
     """
     known = pa.array(levels, cells.type)
 
     def bare(text: pa.Array) -> pa.Array:
         return pc.utf8_trim_whitespace(text).fill_null("")
 
-    position = pc.coalesce(pc.index_in(cells, known), pc.index_in(bare(cells), bare(known)))
+    position = pc.coalesce(
+        pc.index_in(cells, known),
+        pc.index_in(bare(cells), bare(known)),
+        pc.index_in(_with_gaps(cells), known),
+    )
     return pc.if_else(pc.is_valid(position), known.take(position), cells)
+
+
+def _with_gaps(cells: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_in(cells, pa.array(_GAP_WORDS, cells.type)), None, cells)
 
 
 def _times(cells: pa.Array, formats: Sequence[str]) -> pa.Array:

@@ -71,6 +71,7 @@ class CsvFile:
         scratch.check_shared()
         pieces, n_empty = [], 0
         for cells in self._tables():
+            self._check_one_header(cells)
             filled = reduce(pc.or_, (pc.greater(pc.binary_length(c), 0) for c in cells.columns))
             rows = cells.select(names).filter(filled)
             n_empty += len(cells) - len(rows)
@@ -142,6 +143,17 @@ class CsvFile:
         if batches:
             yield pa.Table.from_batches(batches)
 
+    def _check_one_header(self, cells: pa.Table) -> None:
+        if self.options.header is False or len(self.first_row) == 1:
+            return
+        for position, name in enumerate(self.first_row):
+            if not len(cells := cells.filter(pc.equal(cells.column(position), name.encode()))):
+                return
+        raise ValueError(
+            f"{self.location} has its header again among its rows, as if files had been joined. "
+            "Remove those rows, or give the folder of the separate files."
+        )
+
     def _reads_like_rows(self, cell: bytes) -> bool:
         n_separators, lines = len(self.first_row) - 1, cell.splitlines()[1:]
         found = [line.count(self.separator.encode()) for line in lines if line]
@@ -188,6 +200,8 @@ class CsvFile:
             remedy = "The header has a trailing separator that the row lacks. Remove it."
         elif row.number == skipped + 2 or expected == 1:
             remedy = "If a title stands above the header, pass --skip-rows; else check --separator."
+            if found == expected + 1:
+                remedy += " If rows begin with a saved index, begin the header with a separator."
         else:
             remedy = (
                 "Mend or remove the row. A cell that holds the --separator must be in quotes, "
