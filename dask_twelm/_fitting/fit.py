@@ -9,6 +9,7 @@ from .graph import Graph
 from .layer_choice import choose_layer
 from .reading import open_rows, read_tables, runner_for
 from .relabeling import relabel
+from .requirements import require_room
 from .result import FitResult, GraphResult
 from .search import search_design
 from .spec import FitSpec, TrainingSet
@@ -37,6 +38,8 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
         else:
             # Whatever is "auto" about the scaling and the layer is tried out on the sample.
             layer, C1 = choose_layer(spec, data, targets.for_choices())
+            # The choice may have seen only some of the classes.
+            require_room(spec, data.rows, targets.count, layer)
             graph = Graph.of(spec, data, layer, training_set.graph)
 
         # The penalty is C1·I + C3·HᵀLH. The CV classes try out a grid of them.

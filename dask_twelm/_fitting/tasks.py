@@ -28,7 +28,7 @@ ClassWeight: TypeAlias = Mapping[Label, float] | Literal["balanced"] | None
 # In the choice of a layer, a rare class counts as if it were at least this share of a mean one.
 _LEAST_SAY = 0.1
 # More classes would leave a trial too few rows of each, so it takes a selection of them.
-_MOST_TRIAL_CLASSES = 1_000
+_MOST_TRIAL_CLASSES = 200
 
 
 @dataclass(frozen=True)
