@@ -101,18 +101,12 @@ def _read_numpy(
     if drop or len(features) > is_archive or (extras and not is_archive):
         raise click.UsageError("NumPy files have no named columns to keep or drop.")
     if not is_archive:
-        return _load(source), _as_text(_load(labels)) if labels else None, {}
+        return _load(source), _load(labels) if labels else None, {}
     with _load(source) as archive:
         name = features[0] if features else "X"
         labels = labels or ("y" if "y" in archive else None)
         _check_names([name, labels, *extras], archive.files, f"{source} has no array")
-        y = _as_text(archive[labels]) if labels else None
-        return archive[name], y, {extra: _as_text(archive[extra]) for extra in extras}
-
-
-def _as_text(values: Input) -> Input:
-    """NumPy files often hold text as bytes, which a store does not."""
-    return values.astype("T") if values.dtype.kind == "S" else values
+        return archive[name], archive[labels] if labels else None, {n: archive[n] for n in extras}
 
 
 def _load(path: str) -> Input:

@@ -19,13 +19,14 @@ _ESCAPE = "json:"
 
 def encode_labels(labels: np.ndarray) -> np.ndarray:
     """Objects as strings. Whatever is not a string, such as None, becomes "json:null"."""
+    if any(isinstance(label, bytes) for label in labels.flat):
+        warn("A store holds no bytes, so these labels will come back as text. Decode them first.")
     return np.array([_encode(label) for label in labels.flat], object).reshape(labels.shape)
 
 
 def _encode(label: Label) -> str:
     label = label.item() if isinstance(label, np.generic) else label
-    if isinstance(label, bytes):
-        raise TypeError(f"A store cannot hold bytes, such as {label[:30]!r}. Decode them to text.")
+    label = label.decode() if isinstance(label, bytes) else label
     if isinstance(label, str) and not label.startswith(_ESCAPE):
         return label
     if not isinstance(label, str | int | float | None):

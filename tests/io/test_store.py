@@ -265,7 +265,7 @@ def test_columns_of_a_shuffled_frame_are_written_in_step_once_it_is_persisted(tm
     assert_array_equal(features[:, 0], labels)
 
 
-def test_labels_of_bytes_are_refused_since_they_would_come_back_as_text(tmp_path):
-    with pytest.raises(TypeError, match="cannot hold bytes"):
+def test_labels_of_bytes_come_back_as_text_with_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="holds no bytes"):
         write_zarr(tmp_path / "s", np.eye(2), np.array([b"a", b"b"]))
-    assert not list(tmp_path.iterdir())
+    assert read_zarr(tmp_path / "s")[1].compute().tolist() == ["a", "b"]
