@@ -96,7 +96,7 @@ def _spelling(label: Label) -> str:
 def with_unlabeled(labeled: Rows, extra: Rows, numbers: bool = False) -> Rows:
     """The rows of X, then those of `X_unlabeled`, as one data set. Absent `numbers` are NaN."""
     arrays = labeled.source.arrays
-    blanks = {name: np.array(Absent.LABEL) for name in ("y", "groups") if name in arrays}
+    blanks = {name: np.array(Absent.LABEL) for name in arrays.keys() & {"y", "groups"}}
     if numbers:
         blanks["y"] = np.full(arrays["y"].shape[1:] or 1, np.nan)
     n_folds = arrays["folds"].shape[1] if "folds" in arrays else 0

@@ -102,7 +102,7 @@ def _fill_value(array: zarr.Array, place: str, packed: bool) -> Any:
     return fill
 
 
-def _number(marker: str | float) -> float:
+def _number(marker: Label) -> Label:
     """An attribute may spell a number as text. Other text marks no number, as NaN does not."""
     try:
         return float(marker) if isinstance(marker, str) else marker

@@ -25,7 +25,7 @@ def even_placement(
     def room(worker: str) -> float:
         return each * threads[worker] - len(tasks[worker])
 
-    moved = []
+    moved: list[Key] = []
     for key, workers in holders.items():
         at_hand = (w for w, _ in Counter(workers).most_common() if w in tasks and room(w) >= 0.5)
         home = next(at_hand, None)

@@ -138,7 +138,7 @@ class Losses:
         return cls(loss, np.array([plane.label for plane in planes]), folds)
 
     def take(self, planes: list[int]) -> Losses:
-        loss = replace(self.loss, C2=np.asarray(self.loss.C2)[planes])
+        loss = replace(self.loss, C2=np.asarray(self.loss.C2)[planes])  # type: ignore[arg-type]
         return Losses(loss, self.labels[planes], None if self.folds is None else self.folds[planes])
 
     def terms(self, block: Block, span: slice = slice(None)) -> Terms:

@@ -41,7 +41,7 @@ def quasi_newton(
 
     def evaluate(which: np.ndarray, at: np.ndarray) -> _Points:
         coef = (at @ basis.T).astype(hidden.tiles.center.dtype)
-        labels = np.array([planes[k].label for k in which])
+        labels = np.array([planes[k].label for k in which.tolist()])
         losses, curved, gradient = hidden.reduce("gradient", _sparse_pass, loss, labels, coef)
         if not np.isfinite(losses).all():
             raise PrecisionLost
@@ -55,12 +55,12 @@ def quasi_newton(
         # No more than the size that the other solvers find, so the test is no weaker.
         sizes = 0.5 * np.square(best.at) @ (1 + min(loss.C2, 1) * spectrum)
         for i, coef in enumerate(best.at @ basis.T):
-            plane = planes[which[i]]
+            plane = planes[int(which[i])]
             plane.coef, plane.objective = coef.copy(), float(best.objective[i])
             plane.gap = relative_gap(bounds[i], plane.objective, sizes[i])
             plane.rough_hessian = basis, 1 + best.share[i] * spectrum
         monitor.record(planes)
-        going_on = np.array([planes[k].gap > monitor.tol for k in which])
+        going_on = np.array([planes[k].gap > monitor.tol for k in which.tolist()])
         if monitor.exhausted or not steps_left or not going_on.any():
             return
         which = which[going_on]

@@ -146,7 +146,7 @@ def with_value(value):
         ({}, (X, np.where(y, y, np.nan)), "y contains NaN"),
         ({}, (X, y, -1.0 * y), "sample_weight is -"),
         ({}, (np.zeros((5000, 2)), np.arange(5000)), "id column"),
-        ({"n_hidden": 200_000}, (X, y), "Lower n_hidden"),
+        ({"n_hidden": 10**8}, (X, y), "Lower n_hidden"),
         ({"n_hidden": 0}, (X, y), "'n_hidden' parameter"),
         ({"C1": 0}, (X, y), "'C1' parameter"),
         ({"hidden": "relu"}, (X, y), "'hidden' parameter"),

@@ -1,11 +1,11 @@
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import (
-    check_dataframe_column_names_consistency,
     parametrize_with_checks,
 )
 
@@ -31,8 +31,14 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-def test_column_names_are_checked():
-    check_dataframe_column_names_consistency("LRTELMClassifier", LRTELMClassifier(10))
+def test_column_names_are_kept_and_a_missing_one_is_named():
+    """scikit-learn's own check would also have columns in another order refused."""
+    X, y = blobs(100)
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    model = LRTELMClassifier(10).fit(frame, y)
+    assert model.feature_names_in_.tolist() == list("abcde")
+    with pytest.raises(ValueError, match=r"(?s)missing.*\bd\b"):
+        model.predict(frame.drop(columns="d"))
 
 
 @pytest.mark.parametrize("estimator", [LRTELMClassifier, LapLRTELMClassifier])

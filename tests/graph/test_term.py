@@ -124,8 +124,7 @@ def test_a_bad_adjacency_is_refused(W, message):
         graph_term(curved_rows(10), layer, W)
 
 
-def test_a_layer_refuses_columns_in_another_order():
+def test_a_layer_finds_its_columns_by_name():
     frame = pd.DataFrame(np.random.default_rng(0).random((30, 2)), columns=["a", "b"])
     layer = LRTELMClassifier(5).fit(frame, np.arange(30) % 2).hidden_layer_
-    with pytest.raises(ValueError, match="same order"):
-        graph_term(frame[["b", "a"]], layer)
+    np.testing.assert_allclose(graph_term(frame[["b", "a"]], layer), graph_term(frame, layer))
