@@ -18,7 +18,7 @@ from .._layers.hidden import HiddenLayer
 from .._layers.learned import LearnedLayer
 from .._losses.epsilon_twin import EpsilonTwin
 from .._solvers.solve import Labeled
-from .._tuning.calibration import sharpness
+from .._tuning.calibration import HELD_OUT_ROWS, sharpness
 from .._tuning.intervals import Intervals, fit_intervals
 from .calibration import held_out_rows, with_more_common_rows, with_offsets
 from .layer_choice import layer_with_metric
@@ -47,7 +47,7 @@ def for_global_planes(
     """
     assert spec.cells is not None
     # A bound that is too small is refused now, not after the fit.
-    _room(spec.cells, layer, spec.method.n_grams(targets.count))
+    _room(spec.cells, layer, targets)
     labeled, size = targets.labeled, max(_GLOBAL_ROWS, _ROWS_PER_UNIT * layer.n_hidden)
     if labeled.n_rows <= size:
         return targets
@@ -82,7 +82,7 @@ def _fit(
         layer = layer_with_metric(spec, data, targets.for_choices(), solved.layer)
     assert isinstance(layer.units, LearnedLayer)
     space = Space(layer.scaling, layer.units.columns, layer.units.metric)
-    recipe = _recipe(cells, labeled, solved, space, data.seed)
+    recipe = _recipe(cells, targets, solved, space, data.seed)
 
     correct = _correct_numbers if isinstance(targets, NumberTargets) else _correct_classes
     corrector, calibration = correct(targets, solved, space, recipe)
@@ -148,10 +148,10 @@ def _judge(
     return shrinkage, Calibration({"raw": factor})
 
 
-def _recipe(spec: CellSpec, labeled: Labeled, solved: Solved, space: Space, seed: int) -> Recipe:
+def _recipe(spec: CellSpec, targets: Targets, solved: Solved, space: Space, seed: int) -> Recipe:
     assert solved.to_calibrate is not None
-    problem, n_planes = solved.to_calibrate[0], len(solved.coef)
-    bytes_per_row = (_room(spec, solved.layer, n_planes) - space.nbytes) / labeled.n_rows
+    problem, labeled, n_planes = solved.to_calibrate[0], targets.labeled, len(solved.coef)
+    bytes_per_row = (_room(spec, solved.layer, targets) - space.nbytes) / labeled.n_rows
     shape = _shape(spec, labeled.n_rows, bytes_per_row, space.width, n_planes)
     # The metric's ridge suits rows of weight one.
     ridge = space.metric.ridge * float(np.median(labeled.sample.weight))
@@ -176,10 +176,14 @@ def _shape(
     return int(cell_rows if spec.cell_rows == "auto" else spec.cell_rows), n_partitions
 
 
-def _room(spec: CellSpec, layer: HiddenLayer, n_planes: int) -> int:
+def _room(spec: CellSpec, layer: HiddenLayer, targets: Targets) -> int:
     """The bytes that the global model leaves of `max_model_size`."""
     allowed, per_column = parse_bytes(str(spec.max_model_size)), 128 * len(layer.scaling.scale)
-    taken = _FILE_BYTES + per_column + layer.__sizeof__() + 8 * n_planes * layer.n_hidden
+    per_target = 8 * layer.n_hidden
+    if isinstance(targets, NumberTargets):
+        # Intervals with the cells and without: a plane, and two numbers for each held-out row.
+        per_target += 2 * (per_target + 16 * min(len(targets.labeled.sample), HELD_OUT_ROWS))
+    taken = _FILE_BYTES + per_column + layer.__sizeof__() + targets.count * per_target
     if taken > allowed:
         raise ValueError(
             f"max_model_size={spec.max_model_size!r} is less than the global model's "

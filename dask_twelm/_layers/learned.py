@@ -56,10 +56,6 @@ class LearnedLayer(Layer):
         self._write(z[:, self.columns], H)
         return H
 
-    def points(self, scaling: Scaling, X: Matrix) -> np.ndarray:
-        """Where some unscaled rows lie in the metric, in float32."""
-        return self.metric(scaled_columns(scaling, X, self.columns))
-
     def writer(self, scaling: Scaling, X: Matrix, dtype: str) -> TileWriter:
         return lambda rows, tile: self._write(scaled_columns(scaling, rows, self.columns), tile)
 

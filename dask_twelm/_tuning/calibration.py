@@ -16,7 +16,7 @@ from .._solvers.many_planes import solve_classes
 from .._solvers.monitor import Monitor
 from .._solvers.solve import Labeled, Problem, Solution, solve
 
-_ROWS = 2_500
+HELD_OUT_ROWS = 2_500
 _MOST_WORK = 8e10  # planes × rows × n_hidden²
 _MOST_MARGINS = 2**22
 _REFIT_TOL = 1e-4
@@ -31,8 +31,8 @@ def cross_fitted_margins(
     """
     data = problem.data
     affordable = _MOST_WORK / (len(solution.planes) * problem.layer.n_hidden**2)
-    rows = thin(data.sample, int(np.clip(affordable, _ROWS / 2, _ROWS)))
-    rows = rows.take(slice(max(_MOST_MARGINS // len(solution.planes), _ROWS // 2)))
+    rows = thin(data.sample, int(np.clip(affordable, HELD_OUT_ROWS / 2, HELD_OUT_ROWS)))
+    rows = rows.take(slice(max(_MOST_MARGINS // len(solution.planes), HELD_OUT_ROWS // 2)))
     groups_are_whole = rows.groups is None or (data.complete and len(rows) == len(data.sample))
     if not groups_are_whole or solution.planes[0].active_gram is None:
         # The planes' Hessians are missing, or hold rows that would have to be left out too.

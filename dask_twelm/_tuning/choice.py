@@ -27,6 +27,8 @@ RIDGES = 10.0 ** np.arange(1, -6.1, -0.5)
 # Without the two weakest, for searches in which each ridge costs a solve.
 SEARCHED_RIDGES = RIDGES[:13]
 _VALUES_AT_ONCE = 2**20
+# Equal rows may seem to differ by this share of their length.
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,10 @@ def columns_are_alike(moments: Moments) -> bool:
 
 
 def variance(H: np.ndarray, weight: np.ndarray) -> float:
-    """The mean squared distance of a row of H from the mean row."""
-    centered = H - np.average(H, axis=0, weights=weight)
-    return float(np.average(np.square(centered).sum(axis=1), weights=weight)) or 1.0
+    """The mean squared distance of a row of H from the mean row, or one if all are equal."""
+    mean = np.average(H, axis=0, weights=weight)
+    found = float(np.average(np.square(H - mean).sum(axis=1), weights=weight))
+    return found if found > _ROUNDING**2 * (mean @ mean) else 1.0
 
 
 def ridge_unit(H: np.ndarray, rows: Block) -> float:
@@ -118,7 +121,11 @@ def held_out_ridge(
         scaled = H @ vectors
     projected = scaled.T @ weighted
     groups = [] if rows.groups is None else group_members(rows.groups)
-    values_each = targets.size + max(map(len, groups), default=0) * len(H)
+    # Leaving a group out takes a system of its size for each ridge. For a large one, refit instead.
+    small = [at for at in groups if 2 * len(at) <= len(values)]
+    large = [at for at in groups if 2 * len(at) > len(values)]
+    refits = [_without(scaled[at], weighted[at], values, projected) for at in large]
+    values_each = targets.size + max(map(len, small), default=0) * len(H)
     for some in spans(len(ridges), max(_VALUES_AT_ONCE // values_each, 1)):
         # The hat matrix for ridge r is scaled·diag(shrink[r])·scaledᵀ.
         shrink = 1 / (values.clip(0) + ridges[some, None])
@@ -127,7 +134,21 @@ def held_out_ridge(
         if not groups:
             leverage = shrink @ np.square(scaled).T * held_out_share(rows)
             residuals /= np.maximum(1 - leverage, 1e-12)[:, :, None]
-        for at in groups:
+        for at in small:
             hat = (scaled[at] * shrink[:, None, :]) @ scaled[at].T
             residuals[:, at] = np.linalg.solve(np.eye(len(at)) - hat, residuals[:, at])
+        for at, refit in zip(large, refits, strict=True):
+            residuals[:, at] = [weighted[at] - refit(ridge) for ridge in ridges[some]]
         yield from targets - residuals / roots
+
+
+def _without(
+    H: np.ndarray, targets: np.ndarray, gram: np.ndarray, cross: np.ndarray
+) -> Callable[[float], np.ndarray]:
+    """For any ridge, the predictions of some rows by a regression on all the others.
+
+    Over all rows, HᵀH is the diagonal `gram`, and Hᵀ·targets is `cross`.
+    """
+    values, vectors = np.linalg.eigh(np.diag(gram) - H.T @ H)
+    rotated, projected = H @ vectors, vectors.T @ (cross - H.T @ targets)
+    return lambda ridge: rotated @ (projected / (values.clip(0) + ridge)[:, None])

@@ -175,6 +175,14 @@ def test_a_fit_resumes_from_a_checkpoint_and_from_a_warm_start(tmp_path):
     assert_allclose(model.predict(X), whole.predict(X) + 7, atol=1e-6)
 
 
+def test_the_bound_on_a_local_model_allows_for_its_intervals(tmp_path):
+    X = np.random.default_rng(0).random((900, 2))
+    model = LocalLRTELMRegressor(20, max_model_size="200kB", **GIVEN).fit(X, np.sin(12 * X[:, [0, 1] * 2]))
+    model.save(tmp_path / "model")
+    assert model.n_cells_ > 0
+    assert (tmp_path / "model").stat().st_size <= 200_000
+
+
 @parametrize_with_checks(
     [
         LRTELMRegressor(20, hidden="rbf", scaling="standard", tol=1e-10, random_state=0),

@@ -19,7 +19,7 @@ from tests.oracles import blobs
 
 
 @pytest.mark.parametrize("width", [8, 50])
-@pytest.mark.parametrize("group_size", [1, 5])
+@pytest.mark.parametrize("group_size", [1, 4, 9, 20])
 def test_held_out_ridge_equals_refitting(width, group_size):
     rng = np.random.default_rng(0)
     H, targets, weight = rng.normal(size=(30, width)), rng.normal(size=(30, 2)), rng.random(30) + 1
@@ -123,3 +123,9 @@ def test_the_ridge_follows_the_scale_of_the_weights(weight):
     X, y = blobs(200, spread=0.5)
     plain, weighted = (LRTELMClassifier(30, random_state=0).fit(X, y, w) for w in (None, weight))
     assert weighted.C1_ / weight == pytest.approx(plain.C1_, rel=0.01)
+
+
+@pytest.mark.parametrize("hidden", ["gaussian", "rbf", "learned"])
+def test_constant_columns_give_the_commoner_class(hidden):
+    X, y = np.ones((3000, 2)), np.arange(3000) % 3 > 0
+    assert LRTELMClassifier(40, hidden=hidden, random_state=0).fit(X, y).predict(X[:1])
