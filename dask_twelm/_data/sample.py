@@ -72,6 +72,11 @@ def distinct(block: Block, seed: int) -> Block:
     return replace(block.take(first), weight=weight, copies=copies)
 
 
+def n_points(block: Block) -> int:
+    """How many different rows X has."""
+    return len(np.unique(row_hashes(block.X)))
+
+
 def learning_share(block: Block) -> np.ndarray:
     """Which rows of a sample a layer may read the labels of: three in four, or whole groups.
 

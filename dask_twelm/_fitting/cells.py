@@ -13,7 +13,7 @@ from .._cells.corrector import Corrector, Space
 from .._cells.growth import grow_cells
 from .._data.block import Block
 from .._data.hashing import draw
-from .._data.sample import classes_of
+from .._data.sample import classes_of, n_points
 from .._layers.hidden import HiddenLayer
 from .._layers.learned import LearnedLayer
 from .._losses.epsilon_twin import EpsilonTwin
@@ -75,7 +75,7 @@ def _fit(
 ) -> LocalResult:
     labeled = targets.labeled
     nothing = LocalResult(*_shape(cells, labeled.n_rows))
-    if len(labeled.sample) <= nothing.cell_rows and labeled.complete:
+    if n_points(labeled.sample) <= nothing.cell_rows and labeled.complete:
         # The one cell would be a second global model.
         return nothing
     with data.progress.phase("metric"):

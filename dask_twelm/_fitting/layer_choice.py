@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from .._data.sample import learning_share
+from .._data.sample import learning_share, n_points
 from .._layers.anchors import ANCHOR_KINDS
 from .._layers.hidden import HiddenLayer
 from .._layers.layer import LearningSet
@@ -80,7 +80,7 @@ def by_labels(
     trials = [spec.given_layer] if spec.given_layer else []
     if not trials:
         source = _learning_set(spec, data, targets)
-        options = _options(spec, source, len(targets.labeled.sample))
+        options = _options(spec, source, n_points(targets.labeled.sample))
         # Learning is done once, at the full width. The other layers are cheap to make again.
         narrow = min(spec.n_hidden, choice.TRIAL_WIDTH) if len(options) > 1 else spec.n_hidden
         widths = [spec.n_hidden if learner_of(kind).reads_labels else narrow for kind, _ in options]
@@ -104,7 +104,7 @@ def layer_with_metric(
         return layer
     spec = replace(spec, hidden="learned", activation="sigmoid")
     source = _learning_set(spec, data, targets)
-    return make_layer(source, *_options(spec, source, len(targets.labeled.sample))[0], 2)
+    return make_layer(source, *_options(spec, source, n_points(targets.labeled.sample))[0], 2)
 
 
 def fair_to(layers: list[HiddenLayer], targets: Targets) -> Targets:

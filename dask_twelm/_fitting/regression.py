@@ -84,8 +84,7 @@ class Regression:
             raise ValueError("y is NaN in every row that counts. Label some rows.")
         (n_rows, total), sample = counted[0], _labeled_rows(data.survey.sample)
         complete, sample = len(sample) == n_rows, distinct_sample(sample, data.seed)
-        # In an order that X alone decides, so that y's units have no say in what is sampled.
-        sample = sample.take(np.lexsort([*sample.y.T, mix(row_hashes(sample.X), data.seed)]))
+        sample = _shuffled(sample, data.seed)
         tame = _tame(sample) if self.robust else sample
         moments = Moments.of(tame.y, tame.weight)
         spread = np.sqrt(moments.variance)
@@ -127,6 +126,16 @@ def n_outputs(rows: Rows) -> int:
 def require_outputs(found: int, expected: int) -> None:
     if found != expected:
         raise ValueError(f"y has {found} outputs, but the model was fitted to {expected}.")
+
+
+def _shuffled(sample: Block, seed: int) -> Block:
+    """In a random order, so that the first rows stand for all. The units of y have no say in it."""
+    keys = mix(row_hashes(sample.X), seed)
+    order = np.lexsort([*sample.y.T, keys])
+    keys = keys[order]
+    # Rows with equal X must not stay together, so each one's rank among them changes its key.
+    ranks = np.arange(len(keys)) - np.searchsorted(keys, keys)
+    return sample.take(order[np.argsort(np.where(ranks, mix(keys + mix(ranks)), keys))])
 
 
 def _tame(sample: Block) -> Block:

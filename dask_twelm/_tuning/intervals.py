@@ -67,8 +67,11 @@ def fit_intervals(
     logs = np.log(errors + np.where(floor > 0, floor, np.finfo(float).tiny))
     coef, held_out = _log_spread(layer, rows, logs - np.average(logs, axis=0, weights=weight))
     ratios = errors / _bounded_exp(held_out)
+    # Among rows with equal X, the held-out prediction falls as the row's own target rises. Without
+    # a blur, the bins would sort those rows by their errors.
+    blurred = outputs + 2 * floor * np.random.default_rng(0).normal(size=(len(rows), 1))
     knots, factors = map(
-        np.array, zip(*map(_factors, outputs.T, ratios.T, [weight] * len(center)), strict=True)
+        np.array, zip(*map(_factors, blurred.T, ratios.T, [weight] * len(center)), strict=True)
     )
     ratios = ratios.T / np.array(list(map(np.interp, outputs.T, knots, factors)))
     order = np.argsort(ratios, axis=1)

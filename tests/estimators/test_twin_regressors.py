@@ -175,9 +175,22 @@ def test_a_fit_resumes_from_a_checkpoint_and_from_a_warm_start(tmp_path):
     assert_allclose(model.predict(X), whole.predict(X) + 7, atol=1e-6)
 
 
+@pytest.mark.parametrize("n_levels", [1, 3])
+@pytest.mark.parametrize("estimator", [LRTELMRegressor, LocalLRTELMRegressor])
+def test_intervals_hold_for_each_of_a_few_rows_that_recur(estimator, n_levels):
+    rng = np.random.default_rng(0)
+    level = rng.integers(n_levels, size=8000)
+    X, y = level[:, None], 5 * level + (1 + level) * rng.normal(size=8000)
+    low, high = estimator(20, random_state=0).fit(X, y).predict_interval(X).T
+    covered = np.bincount(level, (low < y) & (y < high)) / np.bincount(level)
+    assert_allclose(covered, 0.9, atol=0.04)
+
+
 def test_the_bound_on_a_local_model_allows_for_its_intervals(tmp_path):
     X = np.random.default_rng(0).random((900, 2))
-    model = LocalLRTELMRegressor(20, max_model_size="200kB", **GIVEN).fit(X, np.sin(12 * X[:, [0, 1] * 2]))
+    model = LocalLRTELMRegressor(20, max_model_size="200kB", **GIVEN).fit(
+        X, np.sin(12 * X[:, [0, 1] * 2])
+    )
     model.save(tmp_path / "model")
     assert model.n_cells_ > 0
     assert (tmp_path / "model").stat().st_size <= 200_000
