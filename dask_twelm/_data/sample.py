@@ -18,6 +18,8 @@ _CLASS_ROWS = 8_000
 # more likely an accident, which must not let a held-out row be fitted.
 RECURRING = 5
 _FEWEST_TO_READ = 40
+# Groups so uneven that they leave the reader or the judge less than this share are split up.
+_LEAST_SIDE = 0.05
 
 
 @dataclass(frozen=True)
@@ -84,14 +86,19 @@ def learning_share(block: Block) -> np.ndarray:
     comes from another fit to the same rows.
     """
     read = draw(row_hashes(block.X), 0) < 0.75
+    classes = classes_of(block)
+    counts = np.bincount(classes, minlength=1)
+    # A few rows of a rare class can teach a layer little, and its calibration needs them all.
+    common = counts >= min(_FEWEST_TO_READ, 0.1 * counts.mean())
     if block.groups is not None:
         keys, group_of = np.unique(value_hashes(block.groups.astype(object)), return_inverse=True)
-        read = group_of >= max(len(keys) // 4, 2) if len(keys) >= 4 else read
-    if block.y.ndim == 1:
-        # A few rows of a rare class can teach a layer little, and its calibration needs them all.
-        counts = np.bincount(block.y)
-        read &= (counts >= min(_FEWEST_TO_READ, 0.1 * counts.mean()))[block.y]
-    return read
+        # Each class sets a group aside, or the calibration would learn never to predict it.
+        firsts = np.full(len(counts), len(keys))
+        np.minimum.at(firsts, classes, group_of)
+        by_group = (group_of >= max(len(keys) // 4, 2)) & ~np.isin(group_of, firsts[common])
+        if len(keys) >= 4 and _LEAST_SIDE < by_group.mean() < 1 - _LEAST_SIDE:
+            read = by_group
+    return read & common[classes]
 
 
 def held_out_share(rows: Block) -> np.ndarray:

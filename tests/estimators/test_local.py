@@ -11,6 +11,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dask_twelm import LocalLRTELMClassifier, LRTELMClassifier, evaluate, load
 from dask_twelm._cells import growth
+from dask_twelm._data.block import Block
+from dask_twelm._data.sample import learning_share
 from dask_twelm._fitting import cells
 from tests.cells.problems import chessboard, local
 
@@ -119,6 +121,16 @@ def test_noise_stays_at_chance_even_if_rows_are_repeated(copies):
     fitted = local().fit(np.tile(rows, (copies, 1)), np.tile(labels, copies))
     probabilities = fitted.predict_proba(rng.normal(size=(2000, 8)))
     assert log_loss(labels, probabilities) < np.log(2) + 0.01
+
+
+@pytest.mark.parametrize("giant", [False, True])
+def test_groups_that_are_of_one_class_or_very_uneven_leave_enough_to_judge_by(giant):
+    rows = np.random.default_rng(0).normal(size=(1500, 2))
+    labels = (rows.prod(axis=1) > 0).astype(int)
+    groups = np.arange(1500).clip(0, 5) if giant else np.arange(1500) % 2 + 2 * labels
+    judges = ~learning_share(Block(rows, np.arange(1500), labels, groups=groups))
+    assert np.bincount(labels[judges], minlength=2).min() > 100
+    assert local().fit(rows, labels, groups=groups).score(-rows, labels) > 0.9
 
 
 def test_what_holds_only_within_a_group_is_not_trusted():
