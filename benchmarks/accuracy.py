@@ -147,7 +147,7 @@ def main():
     options = parser.parse_args()
     options.output.parent.mkdir(parents=True, exist_ok=True)
     results = json.loads(options.output.read_text()) if options.output.exists() else {}
-    for fit in METHODS.values():
+    for fit in map(METHODS.get, options.methods):
         fit(np.random.default_rng(0).random((300, 4)), np.arange(300) % 2)  # imports and caches
     for name in options.sets:
         if name == "targets":

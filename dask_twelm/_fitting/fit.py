@@ -31,16 +31,14 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
         data = take_survey(spec, rows, tables)
         # Labels become class codes, and unlabelled rows are set apart.
         data, targets = relabel(spec, data)
-        graph: Graph | None
-        # Those may get pseudo-labels over the graph; the layer is then chosen to suit them.
-        if spread := spread_labels(spec, data, targets, training_set.graph):
-            targets, layer, C1, graph = spread
-        else:
+        # A semi-supervised fit may give its unlabelled rows pseudo-labels, and a layer for those.
+        spread = spread_labels(spec, data, targets, training_set.graph)
+        if spread is None:
             # Whatever is "auto" about the scaling and the layer is tried out on the sample.
             layer, C1 = choose_layer(spec, data, targets.for_choices())
-            # The choice may have seen only some of the classes.
-            require_room(spec, data.rows, targets.count, layer)
             graph = Graph.of(spec, data, layer, training_set.graph)
+        else:
+            targets, layer, C1, graph = spread
 
         # The penalty is C1·I + C3·HᵀLH. The CV classes try out a grid of them.
         if spec.search:
@@ -48,6 +46,7 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
         else:
             design = choose_design(spec, targets.for_choices(), layer, C1, graph)
         fitted_to = for_global_planes(spec, data, targets, layer) if spec.cells else targets
+        # The solver makes its passes, and held-out rows then give probabilities or intervals.
         solved = design.method.solve(spec, data, fitted_to, design)
         calibration = calibrate(spec, targets, solved, runner.progress)
         # The local models go on: one regroup of the rows, and a small fit in every cell.
