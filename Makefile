@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+MARKS ?= not slow
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet
 # Every worker process imports anew, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint docs wheel-check lowest-check
+.PHONY: install demo test test-all lint docs wheel-check lowest-check
 
 install: $(VENV)/installed
 
@@ -21,7 +22,10 @@ demo: install
 
 # The tests' matrices are too small for BLAS threads to help.
 test: install
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(TESTS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "$(MARKS)" $(TESTS)
+
+test-all: MARKS =
+test-all: test
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,12 +1,18 @@
 import uuid
 from pathlib import Path
 
+import dask
 import fsspec
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
 REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+# An idle cluster that profiles itself and checks its pulse takes a fifth of a core from the tests.
+dask.config.set(
+    {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
+)
 
 
 def loopback_cluster(n_workers=2, **options):

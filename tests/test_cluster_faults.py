@@ -364,6 +364,7 @@ def test_a_forked_child_fits_after_its_parent(cluster, forking, connected):
     assert parent.exitcode == 0
 
 
+@pytest.mark.slow
 def test_fifty_fits_do_not_grow_memory(client):
     def resident():
         gc.collect()

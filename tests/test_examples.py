@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -19,6 +21,7 @@ def numbers_after(words, output):
     return [float(number) for number in re.findall(rf"{words} ([\d.]+)", output)]
 
 
+@pytest.mark.slow
 def test_out_of_core_reaches_one_optimum_with_both_solvers():
     output = run_example("out_of_core.py", "--n-hidden", 60)
     newton, fixed_point = numbers_after("objective", output)
@@ -27,6 +30,7 @@ def test_out_of_core_reaches_one_optimum_with_both_solvers():
     assert "Dashboard: http://127.0.0.1:" in output
 
 
+@pytest.mark.slow
 def test_existing_cluster_saves_a_model(cluster, tmp_path):
     sizes = "--rows", 4000, "--n-hidden", 100
     output = run_example("existing_cluster.py", cluster.scheduler_address, tmp_path, *sizes)
@@ -34,6 +38,7 @@ def test_existing_cluster_saves_a_model(cluster, tmp_path):
     assert (tmp_path / "shell.twelm").exists()
 
 
+@pytest.mark.slow
 def test_dataframes_predicts_text_labels():
     output = run_example("dataframes.py", "--n-hidden", 50)
     assert numbers_after("accuracy", output)[0] > 0.9
@@ -46,6 +51,7 @@ def test_raw_table_is_scored_from_parquet_to_parquet():
     assert re.search("depot .* predicted +probability", output)
 
 
+@pytest.mark.slow
 def test_image_cube_maps_all_pixels_that_have_data():
     output = run_example("image_cube.py", "--size", 80)
     assert numbers_after("accuracy", output)[0] > 0.95
@@ -53,6 +59,7 @@ def test_image_cube_maps_all_pixels_that_have_data():
     assert "from x = 400000" in output
 
 
+@pytest.mark.slow
 def test_tuning_finds_a_good_model_and_draws_its_curve(tmp_path):
     output = run_example("tuning.py", "--n-hidden", 80, "--output", tmp_path / "curve.png")
     assert numbers_after("test accuracy", output)[0] > 0.85
@@ -66,6 +73,7 @@ def test_two_moons_needs_the_graph_and_draws_both_models(tmp_path):
     assert (tmp_path / "moons.png").exists()
 
 
+@pytest.mark.slow
 def test_few_labels_gains_from_the_unlabelled_store():
     alone, helped = numbers_after("accuracy", run_example("few_labels.py", "--rows", 5000))
     assert alone < 0.8
@@ -79,6 +87,7 @@ def test_regression_covers_new_rows_despite_wild_targets(tmp_path):
     assert (tmp_path / "plot.png").exists()
 
 
+@pytest.mark.slow
 def test_label_in_rounds_beats_random_rows_and_draws_both(tmp_path):
     sizes = "--rounds", 2, "--n-hidden", 100
     output = run_example("label_in_rounds.py", *sizes, "--output", tmp_path / "rounds.png")

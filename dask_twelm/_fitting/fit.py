@@ -9,7 +9,6 @@ from .graph import Graph
 from .layer_choice import choose_layer
 from .reading import open_rows, read_tables, runner_for
 from .relabeling import relabel
-from .requirements import require_room
 from .result import FitResult, GraphResult
 from .search import search_design
 from .spec import FitSpec, TrainingSet

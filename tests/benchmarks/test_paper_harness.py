@@ -99,6 +99,7 @@ def test_rank_tests_give_the_papers_own_ranks_and_critical_difference(tmp_path):
     assert (tmp_path / "ranks.png").stat().st_size > 0
 
 
+@pytest.mark.slow
 def test_every_experiment_reports_and_takes_a_variant(tmp_path, monkeypatch):
     for name, n_rows in [("australian", 60), ("nir_seed", 40), ("g50c", 240)]:
         np.savez(tmp_path / name, **dict(zip("Xy", blobs(n_rows, spread=2), strict=True)))

@@ -81,6 +81,7 @@ def test_a_linear_peers_time_is_bracketed_or_known_to_pass_the_cap(needed):
     assert short >= 100 or needed <= found["seconds"] <= max(1.2 * short, 10)
 
 
+@pytest.mark.slow
 def test_a_case_reports_and_cleans_up(folder, monkeypatch):
     monkeypatch.setattr(bench, "_QUICK_SHARE", 0)
     scratch, output = folder / "stores", folder / "results"

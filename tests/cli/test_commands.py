@@ -148,6 +148,7 @@ def test_help_imports_no_numerical_library():
     assert "--scheduler-file" in result.stdout, result.stderr
 
 
+@pytest.mark.slow
 def test_an_error_on_a_local_worker_is_one_line_too(iris_files, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(shutil.copytree(iris_files, tmp_path / "iris"))
     os.remove("iris.zarr/X/c/1/0")
@@ -159,6 +160,7 @@ def test_an_error_on_a_local_worker_is_one_line_too(iris_files, tmp_path, monkey
     assert sorted(os.listdir()) == ["iris.twelm", "iris.zarr"]
 
 
+@pytest.mark.slow
 def test_a_terminated_fit_on_the_local_cluster_ends_tidily(run):
     endless = "--solver fixed-point --set tol=0 --set max_iter=1000000 --set accelerate=false"
     command = [*PROGRAM, *f"fit iris.zarr new.twelm --workers 1 {FLAGS} {endless}".split()]

@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 from dask_twelm._graph import cells, search
@@ -10,6 +11,7 @@ from dask_twelm._graph.shortlist import empty_shortlist, merge_into
 from .oracles import curved_rows, recall, true_neighbors
 
 
+@pytest.mark.slow
 def test_two_pynndescent_searches_run_at_once_in_one_process(monkeypatch):
     monkeypatch.setattr(search, "_descent_cost", lambda _: 0)
     X = np.random.default_rng(0).normal(size=(1_500, 20)) + 1e8

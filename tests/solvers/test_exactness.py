@@ -104,6 +104,7 @@ def test_float32_meets_tol_on_nearly_dependent_units(solver, C1):
     assert gap_against_float64(model, X, y) <= 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["skin", "kddcup99_10pct"])
 def test_default_precision_meets_tol_on_real_data(real_data, name):
     X, y = real_data(name)
