@@ -188,6 +188,9 @@ class _Newton:
         if not (hidden.is_kept or any(descent.cautious for descent in descents)):
             return coef + direction
         steps = step_lengths(hidden, planes, coef, direction)
+        # The search takes kinks that lie close together for one, and may then overshoot.
+        # Tried again unchanged, such a step would fail again.
+        steps *= 0.9 ** np.array([descent.fruitless for descent in descents])
         for descent, step in zip(descents, steps, strict=True):
             descent.cautious = step < _SHORT_STEP or hidden.is_kept
         return coef + steps[:, None] * direction

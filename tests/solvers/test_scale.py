@@ -39,3 +39,12 @@ def test_an_optimum_of_zero_counts_as_found(solver):
     model = LRTELMClassifier(hidden="identity", scaling=None, C1=1.0, solver=solver)
     model.fit(np.vstack([X, -X]), np.tile(np.arange(50) % 2, 2))
     assert np.abs(model.coef_).max() < 1e-12
+
+
+def test_a_step_that_overshoots_close_kinks_is_shortened():
+    rng = np.random.RandomState(0)
+    X = rng.uniform(size=(40, 3))
+    X[X < 0.6] = 0
+    model = LRTELMClassifier(40, hidden="gaussian", scaling="minmax", C1=7.22e-6, random_state=58)
+    model.fit(X, (4 * rng.uniform(size=40)).astype(int))
+    assert model.history_[-1]["gap"] <= model.tol
