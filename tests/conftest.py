@@ -25,6 +25,12 @@ def loopback_cluster(n_workers=2, **options):
     )
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """A model without a `random_state` draws its seed here, so that every run tests the same."""
+    np.random.seed(0)  # noqa: NPY002
+
+
 @pytest.fixture(scope="session")
 def cluster():
     with loopback_cluster(threads_per_worker=2) as cluster:

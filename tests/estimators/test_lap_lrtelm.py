@@ -128,10 +128,10 @@ def test_iterations_do_not_read_the_unlabelled_rows(driver_rows, monkeypatch):
     def fit(tol):
         reads.clear()
         rows = da.from_array(X, -1).map_blocks(lambda x: reads.append(1) or x, meta=X[:0])
-        model = lap(solver="fixed-point", tol=tol).fit(rows, y)
+        model = lap(accelerate=False, tol=tol).fit(rows, y)
         return model.n_iter_, model.n_passes_, len(reads)
 
-    rough, fine = fit(1e-1), fit(1e-8)
+    rough, fine = fit(1e-1), fit(1e-12)
     assert fine[0] > rough[0] + 5
     assert fine[1] == fine[2] == rough[2]
 

@@ -68,7 +68,9 @@ def test_everything_comes_back(tmp_path):
     ids=repr,
 )
 def test_both_readers_of_the_manual_read_format_1(model, tmp_path):
-    model.set_params(missing="mean").fit(X, NAMES[y].astype(object)).save(tmp_path / "model")
+    linear = "standard" if model.scaling == "auto" else model.scaling
+    model.set_params(missing="mean", scaling=linear, C1=0.1)
+    model.fit(X, NAMES[y].astype(object)).save(tmp_path / "model")
     for predict in readers():
         np.testing.assert_array_equal(predict(tmp_path / "model", GAPS), model.predict(GAPS))
 

@@ -48,9 +48,11 @@ def test_many_planes_get_the_probabilities_of_exact_hessians(monkeypatch, estima
 
 
 def test_workers_find_the_same_many_planes(client, monkeypatch):
-    count_as_many(monkeypatch)
     (X, y), model = clouds(10, 4000), LRTELMClassifier(12, **SETTINGS | {"C1": 50.0})
-    assert worst_gap(model.fit(da.from_array(X, (1000, -1)), y), X, y) < 1e-4
+    by_newton = clone(model).set_params(tol=1e-10).fit(X, y).history_[-1]["objective"]
+    count_as_many(monkeypatch)
+    model.fit(da.from_array(X, (1000, -1)), y)
+    assert model.history_[-1]["objective"] == pytest.approx(by_newton, rel=1e-4)
 
 
 def test_the_plain_elm_needs_no_array_of_rows_by_classes():
