@@ -24,7 +24,7 @@ _WARM_ROWS = 3_000
 _COVERTYPE_ROWS = (5_000, 50_000, 541_012)
 _DEEP = {"max_depth": 20, "n_estimators": 40, "learning_rate": 0.5}
 _LEAFY = {"num_leaves": 1023, "n_estimators": 100, "min_child_samples": 5, "reg_lambda": 1.0}
-# xRFM solves a dense system for every 60,000 rows, which takes a processor hours beyond this.
+# xRFM solves dense systems of up to 60,000 rows, for which it is meant to have a GPU.
 _MOST_XRFM_ROWS = 5_000
 
 
