@@ -86,11 +86,15 @@ class Outputs:
         return {"rows": n_rows, "columns": names}
 
     def _arrays(self, X: Input) -> dict[str, Column]:
-        arrays = {"y": self.model.predict(X)}
+        if not (self.probabilities or self.scores):
+            return {"y": self.model.predict(X)}
+        # All three follow from the scores, so the hidden layer is evaluated once.
+        scores = self.model.decision_function(X)
+        arrays = {"y": self.model._labels_from(scores)}
         if self.probabilities:
-            arrays["probabilities"] = self.model.predict_proba(X)
+            arrays["probabilities"] = self.model._probabilities_from(scores)
         if self.scores:
-            arrays["scores"] = self.model.decision_function(X)
+            arrays["scores"] = scores
         return arrays
 
     def _scored(self, read: Callable[[Part], Block], placed: tuple[Part, int]) -> pa.Table:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from functools import partial
 from typing import ClassVar, Self
 
+import dask.array as da
 import numpy as np
+from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from .._fitting.scores import Scorer
+from .._fitting.scores import Scorer, class_scores
 from .._fitting.spec import FitSpec, GivenGraph, GraphSpec, TrainingSet
 from .._fitting.tasks import Classification
 from .._metrics.classification import Examiner
@@ -77,6 +79,24 @@ class Classifier(ClassifierMixin, Model):
         offsets = getattr(self, "class_offsets_", {}).get(self._decision, 0.0)
         return Scorer.of(self.hidden_layer_, self.coef_, self._decision, offsets)
 
+    def _labels_from(self, decisions: Column) -> Column:
+        """What `predict` gives, from what `decision_function` gave."""
+        dtype, fill = self._label_dtype()
+        labels = partial(_labels, self.classes_.astype(dtype), fill)
+        if not isinstance(decisions, da.Array):
+            return labels(decisions)
+        axes = list(range(1, decisions.ndim))
+        return decisions.map_blocks(labels, drop_axis=axes, meta=np.empty(0, dtype))
+
+    def _probabilities_from(self, decisions: Column) -> Column:
+        """What `predict_proba` gives, from what `decision_function` gave."""
+        probabilities = partial(_probabilities, self.calibration_[self._decision])
+        columns = decisions[:, None] if decisions.ndim == 1 else decisions
+        if not isinstance(columns, da.Array):
+            return probabilities(columns)
+        chunks = columns.chunks[0], (len(self.classes_),)
+        return columns.map_blocks(probabilities, chunks=chunks, meta=np.empty((0, 0)))
+
     def _examiner(self) -> Examiner:
         factor = self.calibration_[self._decision] if self._has_probabilities else None
         unlabeled = {None, *getattr(self, "unlabeled_", ())} - set(self.classes_.tolist())
@@ -129,3 +149,16 @@ class GraphClassifier(Classifier):
 
     def _make_spec(self, **given: object) -> FitSpec:
         return super()._make_spec(**{"graph": self._make(GraphSpec)} | given)
+
+
+def _labels(classes: np.ndarray, fill: object, decisions: np.ndarray) -> np.ndarray:
+    scores = class_scores(decisions[:, None]) if decisions.ndim == 1 else decisions
+    labels = classes[scores.argmax(axis=1)]
+    if fill is not None:
+        labels[np.isnan(scores[:, 0])] = fill
+    return labels
+
+
+def _probabilities(factor: float, decisions: np.ndarray) -> np.ndarray:
+    scores = class_scores(decisions)
+    return softmax(factor * scores, axis=1) if len(scores) else scores
