@@ -74,6 +74,8 @@ def test_each_of_several_classes_gets_a_curve_and_its_name_stays_text(ax):
         plot.plot_roc(found, pos_label="z")
     with pytest.raises(ValueError, match="for a classifier"):
         plot.plot_confusion({"r2": 1.0})
+    with pytest.raises(TypeError, match=r"evaluate\(model, X, y\)"):
+        plot.plot_roc(LRTELMClassifier())
 
 
 def test_the_largest_importances_are_drawn_from_the_top_down(ax):

@@ -161,7 +161,12 @@ def fit(
             # An array has the same name in a second store; a table's columns are found by name.
             chosen = Selection(features if type(pool) is type(source) else ())
             arguments["X_unlabeled"] = pool.to_apply(chosen, Expected.like(X), staged=True)[0]
-        learner.fit(X, **arguments).save(model)
+        learner.fit(X, **arguments)
+        if "verbose" not in parameters:
+            # The progress was for this command, not for a program that loads the model.
+            for part in (learner, getattr(learner, "global_model_", learner)):
+                part.set_params(verbose=False)
+        learner.save(model)
         seconds = time.perf_counter() - started
     rows = X.array.shape[0]
     result = {"model": model, "rows": rows, "seconds": seconds, **describe_model(learner)}

@@ -114,7 +114,7 @@ def report(result: dict[str, Any], as_json: bool) -> None:
         return
     for name, value in json.loads(json.dumps(result, default=_plain)).items():
         if isinstance(value, dict):
-            click.echo(f"{name}:")
+            click.echo(f"{name}:" if value else f"{name}: none")
             for inner, item in value.items():
                 click.echo(f"  {inner}: {_text(item)}")
         else:

@@ -14,6 +14,9 @@ from .options import Names
 if TYPE_CHECKING:
     from .._types import Metrics
 
+# These are not refused, since release 0.1 wrote a store under any name.
+_OTHER_FORMATS = (".arrow", ".feather", ".json", ".jsonl", ".npy", ".npz", ".txt", ".xls", ".xlsx")
+
 
 @click.command()
 @click.argument("model")
@@ -48,15 +51,18 @@ def predict(
     """
     from .._io.locations import Location
     from .._io.tables.files import has_table_name
+    from .._warnings import warn
     from .job import Job
     from .outputs import Outputs
     from .selection import Selection
 
     job, target = Job(output, **where), Location.of(output)
+    outputs = Outputs(dask_twelm.load(model), probabilities, scores)
     source, to_table = job.open(data), has_table_name(target)
     job.protect(Location.of(model), "the model")
     (target.check_file_writable if to_table else target.check_writable)(overwrite)
-    outputs = Outputs(dask_twelm.load(model), probabilities, scores)
+    if output.lower().endswith(_OTHER_FORMATS):
+        warn(f"{output} will be a Zarr store. For a table, end its name in .parquet or .csv.")
     write = outputs.write_table if to_table else outputs.write_store
     with job.running():
         selection = Selection(features, drop, {f"keep {name}": name for name in keep})

@@ -102,7 +102,8 @@ class TableInput:
     def _load(self, selection: Selection, features: Sequence[str] = ()) -> list[str]:
         """The names of the features: these, or else those that the options leave."""
         table, columns = self.table, [*selection.columns.values(), *selection.later]
-        table.require([*columns, *features, *selection.features, *selection.drop])
+        defaults = {"y": "--labels"} if selection.columns.get("y") == "y" else {}
+        table.require([*columns, *features, *selection.features, *selection.drop], defaults)
         left_out = {*columns, *selection.drop}
         named = list(features) or [name for name in selection.features if name not in left_out]
         names = named if features or selection.features else table.others(left_out)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import dask
@@ -141,8 +141,13 @@ def as_targets(y: Input) -> Array:
 def _unwrap(X: Input, name: str) -> tuple[Input, np.ndarray | None]:
     """The array inside a Zarr or xarray object, and the names of its columns."""
     xarray = sys.modules.get("xarray")
-    if isinstance(X, str | os.PathLike | zarr.Group):
+    if isinstance(X, zarr.Group):
         raise TypeError(f"{name} must be an array, not a store; open it with read_zarr(path).")
+    if isinstance(X, str | os.PathLike):
+        raise TypeError(
+            f"{name} must be the data itself, not a name or a path. Pass a column as frame[name], "
+            "and open a file with dask.dataframe.read_parquet(path) or read_zarr(path)."
+        )
     if xarray and isinstance(X, xarray.Dataset):
         raise TypeError(f"{name} is an xarray Dataset; pass one of its variables.")
     if xarray and isinstance(X, xarray.DataArray):
@@ -157,6 +162,11 @@ def _unwrap(X: Input, name: str) -> tuple[Input, np.ndarray | None]:
 def _from_sequence(rows: Input, name: str) -> np.ndarray:
     if isinstance(rows, tuple) and len(rows) == 2 and np.ndim(rows[0]) == 2:
         raise TypeError(f"{name} must be an array, not a pair; for a store, read_zarr(path)[0].")
+    if isinstance(rows[0] if isinstance(rows, list) and rows else rows, Mapping):
+        raise ValueError(
+            f"{name} must be an array or a table, not made of dicts. Use pandas.DataFrame(rows), "
+            "or pandas.DataFrame([row]) for one."
+        )
     try:
         array = np.asarray(rows)
     except ValueError as error:

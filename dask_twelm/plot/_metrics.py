@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -157,6 +158,8 @@ def _curves(
 
 
 def _require_classes(metrics: Metrics) -> None:
+    if not isinstance(metrics, Mapping):
+        raise TypeError(f"Pass what evaluate(model, X, y) returns, not a {type(metrics).__name__}.")
     if "curves" not in metrics:
         raise ValueError("This plot is for classes. Pass what evaluate returns for a classifier.")
 

@@ -6,6 +6,7 @@ import sys
 
 import dask
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from numpy.testing import assert_allclose
@@ -14,6 +15,7 @@ import dask_twelm
 from dask_twelm import LRTELMClassifier, load, read_zarr, write_zarr
 from dask_twelm._cli import main
 from dask_twelm._cli.fit import _ESTIMATORS
+from dask_twelm._fitting.scores import Scorer
 from tests.cli.samples import FLAGS, FRAME, SETTINGS, SPECIES, X, Y
 
 PROGRAM = [sys.executable, "-c", "from dask_twelm._cli import main; main()"]
@@ -59,6 +61,39 @@ def test_predict_writes_labels_and_scores(run, model):
     assert labels.compute().tolist() == model.predict(X).tolist()
     assert_allclose(scores, model.decision_function(X))
     assert zarr.open_group("out.zarr", mode="r").attrs["classes"] == model.classes_.tolist()
+
+
+@pytest.mark.parametrize("output", ["out.zarr", "out.parquet"])
+@pytest.mark.parametrize("labels", [SPECIES, Y == 1], ids=["three", "two"])
+def test_predict_makes_all_its_columns_from_one_evaluation(command, monkeypatch, output, labels):
+    model = LRTELMClassifier(**SETTINGS, missing="skip").fit(X, labels)
+    model.save("model")
+    holed = np.where(np.arange(150)[:, None] == 100, np.nan, X)
+    write_zarr("holed.zarr", holed, chunk_rows=40)
+    scored, scores = [], Scorer.scores
+    monkeypatch.setattr(Scorer, "scores", lambda s, X: scored.append(len(X)) or scores(s, X))
+    command(f"predict model holed.zarr {output} --probabilities --scores")
+    assert sum(scored) == 150
+    if output == "out.zarr":
+        probabilities, predicted = dask.compute(*read_zarr(output, X="probabilities"))
+    else:
+        table = pd.read_parquet(output)
+        probabilities, predicted = table.filter(like="probability"), table["prediction"]
+    assert predicted.tolist() == model.predict(holed).tolist()
+    assert_allclose(probabilities, model.predict_proba(holed))
+
+
+def test_a_store_that_is_named_like_a_spreadsheet_gets_a_warning(run):
+    run("predict iris.twelm iris.zarr out.xlsx")
+    assert "Warning: out.xlsx will be a Zarr store" in run.stderr
+
+
+def test_a_saved_model_is_silent_unless_verbose_was_set(run):
+    run(f"fit iris.zarr local.twelm {FLAGS} --estimator local-lrtelm")
+    local = load("local.twelm")
+    assert (local.verbose, local.global_model_.verbose) == (False, False)
+    run(f"fit iris.zarr loud.twelm {FLAGS} --set verbose=true")
+    assert load("loud.twelm").verbose
 
 
 def test_a_running_cluster_is_used(run, model, client):
@@ -119,6 +154,9 @@ def test_info_describes_stores_and_models(run, capsys):
         ("convert iris.parquet out.zarr --labels species", "straight to fit"),
         ("convert iris.parquet out.zarr --labels kind", "no column 'kind'"),
         ("convert iris.twelm out.zarr", "as Parquet"),
+        ("fit iris.parquet m", "Name the right one with --labels"),
+        ("fit iris.parquet m --labels Species", "Did you mean 'species'?"),
+        ("predict iris.parquet iris.twelm out.csv", "iris.parquet is damaged, or is not a"),
         ("convert absent.npy out.zarr", "absent.npy"),
         ("info absent", "no Zarr store at"),
     ],

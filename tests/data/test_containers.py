@@ -167,6 +167,17 @@ def test_a_path_is_refused_with_the_remedy():
         as_table("train.zarr")
 
 
+def test_the_name_of_a_column_is_refused_with_the_remedy():
+    with pytest.raises(TypeError, match=r"frame\[name\]"):
+        as_vector("late", "y")
+
+
+@pytest.mark.parametrize("rows", [{"a": 1.0}, [{"a": 1.0}]])
+def test_dicts_are_refused_with_the_remedy(rows):
+    with pytest.raises(ValueError, match=r"pandas\.DataFrame"):
+        as_table(rows)
+
+
 @pytest.mark.parametrize("wrap", [lambda s: s, lambda s: s.array, lambda s: lazy_frame(s, 2)])
 @pytest.mark.parametrize(
     ("values", "dtype", "kind"),

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import partial
 from itertools import pairwise
 
@@ -98,14 +99,20 @@ class TableFiles:
         self.untyped |= set(keys)
         self.pieces += pieces
 
-    def require(self, names: Collection[str]) -> None:
-        """Stop unless the table has these columns, and its header is really one."""
+    def require(self, names: Collection[str], options: Mapping[str, str] = {}) -> None:
+        """Stop unless the table has these columns, and its header is really one.
+
+        `options` has, for a name that is only a default, the option that gives another.
+        """
         present = set(self.names)
         if absent := [name for name in names if name not in present]:
             shown = ", ".join(self.names[:20]) + (", …" if len(self.names) > 20 else ".")
-            raise ValueError(
-                f"{self.place} has no column {absent[0]!r}; it has {shown}{self._header_advice()}"
-            )
+            name, advice = absent[0], self._header_advice()
+            if name in options:
+                advice = f" Name the right one with {options[name]}.{advice}"
+            elif close := get_close_matches(name, self.names, n=1, cutoff=0.8):
+                advice = f" Did you mean {close[0]!r}?{advice}"
+            raise ValueError(f"{self.place} has no column {name!r}; it has {shown}{advice}")
         if not self.is_text or self.options.header is not None:
             return
         if len(names) > 2 or not all(map(_NUMBER.fullmatch, names)):
