@@ -55,6 +55,22 @@ def mixed_with_gaps(X):
     return frame
 
 
+def raw(X):
+    """Text of few and of many levels, a timestamp, a heavy tail, and gaps in each."""
+    frame = pd.DataFrame(
+        {
+            "number": X[:, 0],
+            "heavy": np.sinh(2 * X[:, 1]).round(3),
+            "few levels": np.where(X[:, 2] > 0.5, "high", "low"),
+            "many levels": [f"depot {value:.0f}" for value in 5 * X[:, 0]],
+            "count": X[:, 2].round(),
+            "time": pd.to_datetime((1.7e9 + 3e7 * X[:, 3]).round(), unit="s"),
+        }
+    )
+    frame.loc[1::7, ["number", "few levels", "time"]] = None
+    return frame
+
+
 def thin(X):
     return sparse.csr_array(np.where(abs(X) > 0.7, X, 0))
 
@@ -86,6 +102,14 @@ def one_target(y):
 
 def two_targets(y):
     return np.column_stack([one_target(y), y % 2])
+
+
+def few_targets(y):
+    return np.where(few(y) < 0, np.nan, one_target(y))
+
+
+def rare_weights(X):
+    return {"sample_weight": np.where(np.arange(N_ROWS) % 3 == 2, 0.005, 1)}
 
 
 def weights(X):
@@ -152,7 +176,7 @@ class Case:
         """What a fitted model says of a few unseen rows."""
         X = self.features(table(UNSEEN)[0][:N_QUERIES])
         outputs = {"layer": model.hidden_layer_.transform(X)}
-        for method in ("predict", "decision_function", "predict_proba"):
+        for method in ("predict", "decision_function", "predict_proba", "predict_interval"):
             if hasattr(model, method):
                 outputs[method] = getattr(model, method)(X)
         if hasattr(model, "history_"):
@@ -286,3 +310,30 @@ CHECKPOINTED = {
         "automatic-lap": automatic("LapLRTELMClassifier", **TIGHT),
     }.items()
 } | {"seeded": twin(class_weight={0: 3.0}, missing="mean").on(features=with_gaps)}
+
+
+def small(estimator, hidden, scaling, n_hidden=6, **settings):
+    layer = {"n_hidden": n_hidden, "hidden": hidden, "scaling": scaling, "random_state": 0}
+    return Case(estimator, layer | settings)
+
+
+# The global models are weak, so that the cells help and are kept.
+_CELLS = {"cell_rows": 32, "n_partitions": 2, "C1": 300.0}
+
+# What each later release added to what can be stored. These are only loaded, never fitted again.
+ADDED = {
+    "0.2.0": {
+        "learned-raw-table": small("LRTELMClassifier", "learned", "robust", 16).on(
+            features=raw, labels=text
+        ),
+        "rare-class": small("LRTELMClassifier", "laplace", "robust").on(arguments=rare_weights),
+        "local": small("LocalLRTELMClassifier", "gaussian", "standard", 2, **_CELLS),
+        "local-regressor": small("LocalLRTELMRegressor", "gaussian", "minmax", 2, **_CELLS).on(
+            labels=one_target
+        ),
+        "huber-regressor": small("LRTELMRegressor", "identity", "standard", loss="huber").on(
+            labels=two_targets
+        ),
+        "lap-regressor": small("LapLRTELMRegressor", "rbf", "standard").on(labels=few_targets),
+    }
+}

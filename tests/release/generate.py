@@ -2,8 +2,11 @@
 
 Unpack the release somewhere, and from the root of this repository put its package first:
 
-    mkdir ../release && git archive 37b9d07 | tar -x -C ../release
-    PYTHONPATH=../release/src:. python -P -m tests.release.generate
+    mkdir ../release && git archive HEAD | tar -x -C ../release
+    PYTHONPATH=../release:. python -P -m tests.release.generate
+
+Every release records its interface. The first, which is commit 37b9d07 and has its package under
+src, also recorded its fits and all that it stored. Each later one stores its `cases.ADDED`.
 
 A record is made once, by the release itself. If a test of it fails, mend the code.
 """
@@ -27,20 +30,21 @@ from tests.release import cases, interface
 HERE = Path(__file__).resolve().parent
 
 
-def stored_models(folder):
+def stored_models(folder, to_pickle, to_save):
     (folder / "models").mkdir()
-    for name, case in cases.PICKLED.items():
+    for name, case in to_pickle.items():
         model = case.fit()
         pickled = pickle.dumps(model, protocol=5)
         (folder / "models" / f"{name}.pickle").write_bytes(pickled)
-        if name in cases.SAVED:
+        if name in to_save:
             model.save(folder / "models" / f"{name}.twelm")
         record = {
             "outputs": case.outputs(model),
             "parameters": list(model.get_params(deep=False)),
             "attributes": [a for a in dir(model) if is_fitted_attribute(model, a)],
         }
-        if "warm_start" in record["parameters"]:
+        assert getattr(model, "corrector_", True), f"{name} dropped its cells"
+        if "warm_start" in record["parameters"] and name in cases.PICKLED:
             record["warm_start"] = case.outputs(case.warm_started(pickle.loads(pickled)))
         if hasattr(model, "partial_fit"):
             record["partial_fit"] = case.outputs(model.partial_fit(*case.data(cases.SECOND_BATCH)))
@@ -103,7 +107,11 @@ def main():
     write(folder / "dependencies.json", [("scikit-learn", sklearn.__version__)])
     write(folder / "names.json", public_names())
     write(folder / "commands.json", interface.command_line().items())
-    write(folder / "models.json", stored_models(folder))
+    if dask_twelm.__version__ != "0.1.0":
+        added = cases.ADDED[dask_twelm.__version__]
+        write(folder / "models.json", stored_models(folder, added, added))
+        return
+    write(folder / "models.json", stored_models(folder, cases.PICKLED, cases.SAVED))
     write(folder / "checkpoints.json", checkpoints(folder))
     write(folder / "graph.json", graph(folder))
     write(folder / "golden.json", ((k, c.outputs(c.fit())) for k, c in cases.GOLDEN.items()))

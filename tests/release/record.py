@@ -5,11 +5,14 @@ from pathlib import Path
 
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.release.cases import ADDED
+
 RELEASE = Path(__file__).parent / "0.1.0"
+RELEASES = [RELEASE, *(RELEASE.with_name(version) for version in ADDED)]
 
 
-def recorded(name):
-    return json.loads((RELEASE / f"{name}.json").read_text())
+def recorded(name, release=RELEASE):
+    return json.loads((release / f"{name}.json").read_text())
 
 
 def assert_same_outputs(outputs, expected, atol):

@@ -1,4 +1,4 @@
-"""Every name, parameter, attribute and flag of the release is still there. More may be added."""
+"""Every name, parameter, attribute and flag of a release is still there. More may be added."""
 
 from operator import attrgetter
 
@@ -8,28 +8,37 @@ import dask_twelm
 import dask_twelm.plot
 from tests.release.cases import ESTIMATORS, SAVED
 from tests.release.interface import command_line, parameters
-from tests.release.record import recorded
+from tests.release.record import RELEASES, recorded
 
-NAMES, COMMANDS = recorded("names"), recorded("commands")
 # "auto" does what the old default did wherever the release accepted the input, or else only acts
 # beside other automatic settings.
 NEW_DEFAULTS = {"missing": "'auto'", "spread_labels": "'auto'"}
 
 
+def each_recorded(kind):
+    cases = [
+        pytest.param(name, facts, id=f"{release.name}-{name}")
+        for release in RELEASES
+        for name, facts in recorded(kind, release).items()
+    ]
+    return pytest.mark.parametrize(("name", "released"), cases)
+
+
 def test_every_name_is_still_exported():
+    names = {name for release in RELEASES for name in recorded("names", release)}
     exported = {*dask_twelm.__all__, *(f"plot.{name}" for name in dask_twelm.plot.__all__)}
-    assert {name for name in NAMES if "." not in name.removeprefix("plot.")} <= exported
+    assert {name for name in names if "." not in name.removeprefix("plot.")} <= exported
     assert isinstance(dask_twelm.__version__, str)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_every_released_call_is_still_accepted(name):
+@each_recorded("names")
+def test_every_released_call_is_still_accepted(name, released):
     function = attrgetter(name)(dask_twelm)
     assert callable(function)
-    if NAMES[name] is None:
+    if released is None:
         return
     today = {p: (i, kind, default) for i, (p, kind, default) in enumerate(parameters(function))}
-    for position, (parameter, kind, default) in enumerate(NAMES[name]):
+    for position, (parameter, kind, default) in enumerate(released):
         new_position, new_kind, new_default = today.pop(parameter)
         if kind == "KEYWORD_ONLY":
             assert new_kind in (kind, "POSITIONAL_OR_KEYWORD"), parameter
@@ -59,9 +68,9 @@ def assert_accepts_as_much(today, released, name):
         assert set(released["choices"]) <= set(today["choices"]), name
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_every_released_command_line_is_still_accepted(command):
-    today, released = command_line()[command], COMMANDS[command]
+@each_recorded("commands")
+def test_every_released_command_line_is_still_accepted(name, released):
+    today = command_line()[name]
     for position, facts in enumerate(released["arguments"]):
         assert_accepts_as_much(today["arguments"][position], facts, position)
     for flag, facts in released["options"].items():

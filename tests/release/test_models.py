@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from dask_twelm import graph_term, load
 from tests.release.cases import (
+    ADDED,
     FIRST_BATCH,
     N_QUERIES,
     PICKLED,
@@ -28,11 +29,11 @@ def each_file(where=lambda name: True):
     return pytest.mark.parametrize(("name", "suffix"), [file for file in FILES if where(file[0])])
 
 
-def opened(name, suffix):
-    path = RELEASE / "models" / f"{name}.{suffix}"
+def opened(name, suffix, release=RELEASE):
+    path = release / "models" / f"{name}.{suffix}"
     if suffix == "twelm":
         return load(path)
-    content, version = path.read_bytes(), recorded("dependencies")["scikit-learn"]
+    content, version = path.read_bytes(), recorded("dependencies", release)["scikit-learn"]
     if b"sklearn." in content and sklearn.__version__ != version:
         pytest.skip(f"the pickle holds objects of scikit-learn {version}")
     return pickle.loads(content)
@@ -58,6 +59,20 @@ def test_it_can_be_stored_again(name, suffix, tmp_path):
     if name in SAVED:
         model.save(tmp_path / "model")
         assert_predicts_as_released(load(tmp_path / "model"), name)
+
+
+@pytest.mark.parametrize("suffix", ["twelm", "pickle"])
+@pytest.mark.parametrize(("version", "name"), [(v, name) for v in ADDED for name in ADDED[v]])
+def test_what_a_later_release_added_predicts_as_it_did(version, name, suffix, tmp_path):
+    release, case = RELEASE.with_name(version), ADDED[version][name]
+    model, expected = opened(name, suffix, release), recorded("models", release)[name]
+    assert type(model) is type(case.model())
+    assert [a for a in expected["attributes"] if not hasattr(model, a)] == []
+    model.save(tmp_path / "again")
+    # A metric's points are float32, and their last bit depends on the CPU.
+    atol = 1e-4 if name.startswith(("learned", "local")) else 1e-7
+    for copy in (model, load(tmp_path / "again")):
+        assert_same_outputs(case.outputs(copy), expected["outputs"], atol)
 
 
 @each_file()
