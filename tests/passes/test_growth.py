@@ -11,8 +11,8 @@ from sklearn.base import clone
 from dask_twelm import LRTELMClassifier
 from dask_twelm._passes.placement import even_placement
 from tests.conftest import loopback_cluster
+from tests.faults.fits import listening
 from tests.oracles import blobs
-from tests.test_cluster_faults import listening
 
 X, y = blobs(6000, spread=2)
 SETTINGS = {"scaling": "standard", "C1": 5.0, "tol": 1e-8, "random_state": 0}
