@@ -31,8 +31,14 @@ def leave(monkeypatch):
 
 @pytest.mark.parametrize(
     ("n_hidden", "features", "labels"),
-    [(600, X, Y), (10, X, np.arange(len(X)) % 150), (100, WIDE, Y[:200]), (4000, X[:150], Y[:150])],
-    ids=["units", "classes", "sparse", "few rows"],
+    [
+        (600, X, Y),
+        (10, X, np.arange(len(X)) % 150),
+        (10, np.vstack([X, -X]), np.arange(2 * len(X)) % 1000),
+        (100, WIDE, Y[:200]),
+        (4000, X[:150], Y[:150]),
+    ],
+    ids=["units", "classes", "classes by L-BFGS", "sparse", "few rows"],
 )
 def test_the_estimate_is_within_a_factor_of_two(leave, n_hidden, features, labels):
     LRTELMClassifier(10, **GIVEN).fit(features[:100], Y[:100])  # Compiling takes memory too.

@@ -34,7 +34,7 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
         spread = spread_labels(spec, data, targets, training_set.graph)
         if spread is None:
             # Whatever is "auto" about the scaling and the layer is tried out on the sample.
-            layer, C1 = choose_layer(spec, data, targets.for_choices())
+            layer, C1 = choose_layer(spec, data, targets)
             graph = Graph.of(spec, data, layer, training_set.graph)
         else:
             targets, layer, C1, graph = spread

@@ -42,15 +42,15 @@ def choose_layer(
 ) -> tuple[HiddenLayer, float | None]:
     """The layer, and C1 unless a graph term or a search has a say in that."""
     require_room(spec, data.rows, targets.count)
-    C1 = spec.given_C1
+    C1, seen = spec.given_C1, targets.for_choices()
     with data.progress.phase("choice"):
         if spec.search:
             layer = _without_labels(spec, data)
         elif spec.graph:
-            choose = partial(_for_graph, spec, spec.graph, data, targets)
+            choose = partial(_for_graph, spec, spec.graph, data, seen)
             layer = data.checkpoint.phase("layer", choose)
         else:
-            layer, C1 = data.checkpoint.phase("layer", partial(by_labels, spec, data, targets, C1))
+            layer, C1 = data.checkpoint.phase("layer", partial(by_labels, spec, data, seen, C1))
     require_room(spec, data.rows, targets.count, layer)
     data.progress.say(f"{layer.kind} layer, {layer.scaling.method} scaling")
     n_rows = data.survey.n_rows if spec.graph and not spec.search else targets.labeled.n_rows

@@ -1,4 +1,4 @@
-"""Multiply a tile of H by a few vectors, such as planes."""
+"""Multiply a tile of H by a few vectors, such as planes, and sum its rows into gradients."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from .._jit import compiled
 
 # BLAS repacks the tile for a matrix product, which so few vectors do not repay.
 _FEW_FLOAT32, _FEW_FLOAT64 = 16, 2
+# In products of a row with one vector by BLAS: what a row costs to add alone, and to repack.
+_ADDING, _REPACKING = 3, 12
 
 
 def products(vectors: np.ndarray, tile: np.ndarray) -> np.ndarray:
@@ -24,6 +26,16 @@ def products(vectors: np.ndarray, tile: np.ndarray) -> np.ndarray:
     if len(vectors) <= _FEW_FLOAT64:
         return np.array([tile @ vector for vector in vectors])
     return np.ascontiguousarray((tile @ vectors.T).T)
+
+
+def add_weighted_rows(sums: np.ndarray, factors: np.ndarray, tile: np.ndarray) -> None:
+    """sums += factors·tile. Rows clear of a plane's hinge have a factor of 0, and are skipped."""
+    factors = factors.astype(tile.dtype, copy=False)
+    few = _ADDING * np.count_nonzero(factors) < len(tile) * (len(factors) + _REPACKING)
+    if few and tile.dtype == np.float32:
+        _add_nonzero(sums, read_only(factors), read_only(tile))
+    else:
+        sums += factors @ tile
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -50,3 +62,24 @@ def _in_blocks(vectors: np.ndarray, tile: np.ndarray, out: np.ndarray) -> None:
                 pd, qd = pd + u * tile[d, j], qd + v * tile[d, j]
             out[p, a], out[p, b], out[p, c], out[p, d] = pa, pb, pc, pd
             out[q, a], out[q, b], out[q, c], out[q, d] = qa, qb, qc, qd
+
+
+@compiled(fastmath={"contract"})
+def _add_nonzero(sums: np.ndarray, factors: np.ndarray, tile: np.ndarray) -> None:
+    """Four rows at a time; at the end, the first row is taken with a factor of 0."""
+    rows, used = np.empty(len(tile) + 4, np.intp), np.empty(len(tile) + 4, np.float32)
+    total = np.empty(tile.shape[1], np.float32)
+    for p in range(len(factors)):
+        count = 0
+        for i in range(len(tile)):
+            rows[count], used[count] = i, factors[p, i]
+            count += factors[p, i] != 0
+        if count:
+            rows[count : count + 4], used[count : count + 4], total[:] = 0, 0, 0
+            for i in range(0, count, 4):
+                a, b, c, d = rows[i], rows[i + 1], rows[i + 2], rows[i + 3]
+                u, v, w, x = used[i], used[i + 1], used[i + 2], used[i + 3]
+                for j in range(len(total)):
+                    total[j] += u * tile[a, j] + v * tile[b, j] + w * tile[c, j] + x * tile[d, j]
+            for j in range(len(total)):
+                sums[p, j] += total[j]

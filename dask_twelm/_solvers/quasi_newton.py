@@ -11,10 +11,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import eigh
 
 from .._data.block import Block
+from .._jit import compiled
+from .._layers.products import add_weighted_rows
 from .._losses.loss import Loss
 from . import packed
 from .certificate import relative_gap
@@ -24,10 +25,6 @@ from .monitor import Monitor, PrecisionLost
 from .objective import Plane, coefs
 
 _MEMORY = 8
-# Past steps are forgotten when ρ falls by more than this, as f then curves quite differently.
-_STALE = 0.7
-# With a larger share of terms that pull, a dense product is the faster way to the gradient.
-_DENSE_SHARE = 0.15
 
 
 def quasi_newton(
@@ -42,7 +39,7 @@ def quasi_newton(
     def evaluate(which: np.ndarray, at: np.ndarray) -> _Points:
         coef = (at @ basis.T).astype(hidden.tiles.center.dtype)
         labels = np.array([planes[k].label for k in which.tolist()])
-        losses, curved, gradient = hidden.reduce("gradient", _sparse_pass, loss, labels, coef)
+        (losses, curved), gradient = hidden.reduce("gradient", _gradient_pass, loss, labels, coef)
         if not np.isfinite(losses).all():
             raise PrecisionLost
         return _Points(at, losses + 0.5 * _dot(at, at), gradient @ basis + at, curved / gram.weight)
@@ -104,10 +101,7 @@ class _Search:
         gain, noise = best.objective - trial.objective, rounding * best.objective
         # Near the end f is lost in rounding, but the slopes still tell a gain.
         moved = (gain > noise) | ((gain >= -noise) & (after < -before))
-        stale = moved & (trial.share < _STALE * best.share)
-        inverse = _ratio(1.0 * (moved & ~stale), after - before)
-        for _, _, earlier in self._pairs:
-            earlier[stale] = 0
+        inverse = _ratio(1.0 * moved, after - before)
         pair = step.astype(np.float32), (trial.gradient - best.gradient).astype(np.float32), inverse
         self._pairs = [*self._pairs, pair][-_MEMORY:]
         for old, new in zip(best.arrays(), trial.arrays(), strict=True):
@@ -148,29 +142,44 @@ def _gram(block: Block, tiles: Tiles) -> Gram:
     return gram.finish()
 
 
-def _sparse_pass(
+def _gradient_pass(
     block: Block, tiles: Tiles, loss: Loss, labels: np.ndarray, coef: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each plane's loss, the cost of its quadratic terms, and the gradient of its loss.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each plane's loss and the cost of its quadratic terms; and the gradient of its loss.
 
-    A row of another class costs nothing at a margin of −1 or less, and nearly all are there. So
-    only the remaining pairs of a plane and a row are looked at, as the rows of a two-class problem.
+    Arrays of terms for every plane and row would cost more than the margins do. But a row's term
+    depends only on whether the plane is its own, so there are just two kinds.
     """
-    n = len(coef)
-    losses, curved, gradient = np.zeros(n), np.zeros(n), np.zeros(coef.shape)
+    terms = loss.terms(np.array([False, True]), np.array([True]))
+    parts = terms.offset, terms.sign, terms.cost, terms.lower, terms.upper
+    kinds = np.stack([part.ravel() for part in np.broadcast_arrays(*parts)], axis=1)
+    totals, gradient = np.zeros((2, len(coef))), np.zeros(coef.shape)
     for span, H in tiles(block):
-        margins, is_own = coef @ H.T, labels[:, None] == block.y[span]
-        pairs = np.flatnonzero((margins > -1) | is_own)
-        starts = np.searchsorted(pairs, len(H) * np.arange(n + 1))
-        plane = np.repeat(np.arange(n), np.diff(starts))
-        row = pairs - len(H) * plane
-        terms = loss.terms(is_own.take(pairs), np.array([True]))
-        slack, cost = terms.slack(margins.take(pairs)), terms.cost * block.weight[span][row]
-        clipped = terms.clip(slack)
-        derivative = cost * clipped
-        losses += np.bincount(plane, (derivative * (slack - 0.5 * clipped)).ravel(), n)
-        curved += np.bincount(plane, (cost * terms.is_quadratic(slack)).ravel(), n)
-        values = (terms.sign * derivative).ravel().astype(H.dtype)
-        factors = sparse.csr_array((values, row, starts), margins.shape)
-        gradient += (factors.toarray() if len(pairs) > _DENSE_SHARE * margins.size else factors) @ H
-    return losses, curved, gradient
+        margins, y = coef @ H.T, block.y[span].astype(np.intp)
+        _to_derivatives(margins, totals, kinds, labels, y, block.weight[span].astype(float))
+        add_weighted_rows(gradient, margins, H)
+    return totals, gradient
+
+
+@compiled()
+def _to_derivatives(
+    margins: np.ndarray,
+    totals: np.ndarray,
+    kinds: np.ndarray,
+    labels: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+) -> None:
+    """Add each term to the `totals`, and put its derivative in the place of its margin."""
+    for k in range(len(labels)):
+        loss = curved = 0.0
+        for i in range(len(y)):
+            kind = int(y[i] == labels[k])
+            sign, cost = kinds[kind, 1], kinds[kind, 2] * weight[i]
+            slack = kinds[kind, 0] + sign * margins[k, i]
+            clipped = min(max(slack, kinds[kind, 3]), kinds[kind, 4])
+            loss += cost * clipped * (slack - 0.5 * clipped)
+            curved += cost * (slack == clipped)
+            margins[k, i] = sign * cost * clipped
+        totals[0, k] += loss
+        totals[1, k] += curved

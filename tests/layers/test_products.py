@@ -4,7 +4,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from dask_twelm import ELMClassifier
-from dask_twelm._layers.products import products
+from dask_twelm._layers.products import add_weighted_rows, products
 from dask_twelm._layers.sparse_product import SparseProduct
 
 
@@ -21,6 +21,17 @@ def test_products_of_any_shape_are_those_of_numpy(dtype):
         vectors, tile = rng.normal(size=(n_vectors, width)), rng.normal(size=(n_rows, width))
         found = products(np.asfortranarray(vectors, dtype), tile.astype(dtype))
         np.testing.assert_allclose(found, vectors @ tile.T, atol=3e-5)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("nonzero", [0, 0.1, 1])
+def test_weighted_rows_add_up_as_in_numpy(dtype, nonzero):
+    rng = np.random.default_rng(0)
+    for n_sums, n_rows, width in rng.integers([1, 0, 1], [20, 30, 90], (40, 3)):
+        factors = rng.normal(size=(n_sums, n_rows)) * (rng.random((n_sums, n_rows)) < nonzero)
+        tile, sums = rng.normal(size=(n_rows, width)), np.ones((n_sums, width))
+        add_weighted_rows(sums, factors, tile.astype(dtype))
+        np.testing.assert_allclose(sums, 1 + factors @ tile, atol=3e-5)
 
 
 def test_planes_of_another_width_are_refused():
