@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from .._layers.hidden import HiddenLayer
+from .._losses.twin_hinge import TwinHinge
 from .._solvers.objective import Penalty
 from .._tuning import graph_choice
+from .._tuning.hinge_ridge import FEW_CLASSES, strengthened_ridge
 from .graph import Graph
 from .layer_choice import fair_to
 from .result import Design
 from .spec import FitSpec
 from .tasks import Targets
+from .twin import TwinPlanes
 
 
 def choose_design(
@@ -18,7 +21,12 @@ def choose_design(
     """With a graph, its term is reduced over all rows, and C1 and C3 are chosen together."""
     if graph is None:
         assert C1 is not None
-        targets.labeled.rows.runner.progress.say(f"C1 = {C1:g}")
+        progress = targets.labeled.rows.runner.progress
+        many = targets.classes is not None and targets.count > FEW_CLASSES
+        if many and spec.given_C1 is None and isinstance(spec.method, TwinPlanes):
+            with progress.phase("choice"):
+                C1 = strengthened_ridge(layer, C1, targets.labeled, TwinHinge(spec.method.C2))
+        progress.say(f"C1 = {C1:g}")
         return Design(layer, Penalty(C1), spec.method)
     M, recall = graph.checkpointed_term(layer)
     with graph.data.progress.phase("choice"):

@@ -80,6 +80,17 @@ def test_settings_are_chosen_on_a_selection_of_very_many_classes(monkeypatch):
     assert model.score(X, y) > 0.95
 
 
+def test_many_twin_planes_get_a_stronger_ridge_than_least_squares_where_that_helps():
+    rng, y = np.random.default_rng(0), np.arange(6000) % 80
+    X = rng.normal(size=(80, 24))[y] + 1.2 * rng.normal(size=(len(y), 24))
+    train, test = (X[:3000], y[:3000]), (X[3000:], y[3000:])
+    settings = SETTINGS | {"hidden": "rbf", "C1": "auto"}
+    weak = ELMClassifier(400, **settings).fit(*train).C1_
+    chosen = LRTELMClassifier(400, **settings).fit(*train)
+    assert 5 * weak < chosen.C1_
+    assert chosen.score(*test) > clone(chosen).set_params(C1=weak).fit(*train).score(*test)
+
+
 def test_thousands_of_classes_that_mostly_have_one_row_are_refused():
     y = np.r_[np.arange(3000), np.arange(5000) % 100]
     with pytest.raises(ValueError, match="3,000 classes, most of them with one row"):
