@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from argparse import Namespace
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -13,7 +14,8 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 from .datasets import lazy_rows
-from .semisupervised_mnist import peak_megabytes, timed
+from .scaling.meters import Phases, measured
+from .scaling.projection import extrapolate
 
 N_CLASSES, N_FEATURES, LABELS_PER_CLASS = 3, 28, 10
 MODES = {"default": "auto", "paper": False, "spread": True}
@@ -54,27 +56,34 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
         # An untimed fit first, so that no size pays for the workers' imports.
         few = lazy_rows(spirals, 30_000, 10_000)[0]
         LapLRTELMClassifier(50, hidden="anchor", max_cell_rows=5_000).fit(X, y, X_unlabeled=few)
+        runs = defaultdict(list)
         for n_rows in [50_000] if options.quick else options.rows:
             store = f"{folder}/rows.zarr"
             write_zarr(store, lazy_rows(spirals, n_rows, 100_000)[0], overwrite=True)
             seconds = {}
-            # Peaks only rise, so one run should have one size, or ascending ones.
             for spread in [MODES[name] for name in options.only or ("default", "paper")]:
-                workers = set(client.nthreads())
                 model = LapLRTELMClassifier(spread_labels=spread, random_state=0)
-                seconds[spread], _ = timed(model.fit, X, y, X_unlabeled=read_zarr(store)[0])
+                with measured(client) as record, Phases() as phases:
+                    model.fit(X, y, X_unlabeled=read_zarr(store)[0])
+                seconds[spread], summary = record["seconds"], phases.summary(record["seconds"])
+                runs[spread].append(record | summary | {"n_rows": n_rows})
                 yield {
                     "rows": n_rows,
                     "spread_labels": spread,
                     "seconds": seconds[spread],
+                    "seconds_spreading": summary["phases"].get("spread", 0.0),
                     "hidden": model.hidden_,
                     "recall": model.graph_recall_,
                     "accuracy": model.score(*test),
                     "labels_only": labels_only,
-                    "worker_peak_megabytes": max(client.run(peak_megabytes).values()),
-                    "driver_peak_megabytes": peak_megabytes(),
-                    "restarts": len(workers - set(client.nthreads())),
+                    "worker_peak_megabytes": record["worker_mb"],
+                    "driver_peak_megabytes": record["driver_mb"],
+                    "restarts": record["restarts"],
                 }
             for spread in seconds.keys() - {False} if False in seconds else ():
                 ratio = f"spread_labels={spread} ÷ False"
                 yield {"ratio": ratio, "value": seconds[spread] / seconds[False], "at_most": 1.6}
+        for spread, (*fewer, most) in runs.items():
+            if fewer and most["workers"] > 1:
+                about = {"projected": "a billion rows on 100 workers", "spread_labels": spread}
+                yield about | extrapolate(fewer[-1], most)

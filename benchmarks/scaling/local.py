@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 import dask_twelm
 from dask_twelm import read_zarr
 
+from . import projection
 from .bench import Bench
 from .meters import Phases, measured
 from .plan import Data, Job, Record, Session, Target
@@ -142,3 +143,5 @@ def field(bench: Bench) -> Iterator[Target]:
     for process in ("driver", "worker"):
         yield Target(f"{process}'s peak memory", bench.ratio("many", "few", f"{process}_mb"))
     yield Target("workers restarted", bench.results["many"]["restarts"], at_most=0)
+    for term, seconds in projection.extrapolate(*map(bench.results.get, sizes)).items():
+        yield Target(f"projected seconds for a billion rows on 100 workers, {term}", seconds)

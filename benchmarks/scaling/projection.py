@@ -80,3 +80,26 @@ def project(long: Record, wide: Record, plan: Record) -> dict[str, float]:
         "scheduler's traffic": via_scheduler / BYTES_PER_SECOND,
     }
     return terms | {"in all": sum(terms.values())}
+
+
+def extrapolate(few: Record, many: Record) -> dict[str, float]:
+    """Seconds, term by term, for a fit that regroups its rows, from runs at two sizes.
+
+    The local models and the graph move every row, so their tasks and bytes follow the rows.
+    """
+
+    def at_full_size(name: str) -> float:
+        per_row = (many[name] - few[name]) / (many["n_rows"] - few["n_rows"])
+        return many[name] + max(per_row, 0) * (ROWS - many["n_rows"])
+
+    workers, on_driver = many["workers"], many["driver_seconds"]
+    # A row that changes parts stays on its worker once in so many workers.
+    moved = at_full_size("bytes_between_workers") * (1 - 1 / WORKERS) / (1 - 1 / workers)
+    terms = {
+        "workers' tasks": (at_full_size("seconds") - on_driver) * workers / WORKERS,
+        "traffic between workers": moved / WORKERS / BYTES_PER_SECOND,
+        "driver's work": on_driver,
+        "scheduler's work": at_full_size("scheduler_seconds"),
+        "scheduler's traffic": at_full_size("bytes_from_scheduler") / BYTES_PER_SECOND,
+    }
+    return terms | {"in all": sum(terms.values())}

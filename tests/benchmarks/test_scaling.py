@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import datasets
 from benchmarks.scaling import __main__ as command
-from benchmarks.scaling import bench, peers
+from benchmarks.scaling import bench, peers, projection
 from benchmarks.scaling.meters import Phases
 from benchmarks.scaling.plan import Target
 from dask_twelm._progress import Progress
@@ -39,6 +39,18 @@ def test_passes_over_the_drivers_sample_are_not_counted():
     assert list(summary["phases"]) == ["scaling", "start", "newton", "driver"]
     assert summary["passes"] == 2
     assert not logging.getLogger("dask_twelm").isEnabledFor(logging.DEBUG)
+
+
+def test_a_projection_shares_out_the_workers_terms_but_not_the_schedulers():
+    def run(n_rows):
+        per_row = {"seconds": 1e-5, "scheduler_seconds": 1e-6, "bytes_between_workers": 50}
+        fixed = {"n_rows": n_rows, "workers": 2, "driver_seconds": 0, "bytes_from_scheduler": 0}
+        return fixed | {name: n_rows * each for name, each in per_row.items()}
+
+    terms = projection.extrapolate(run(10**6), run(10**7))
+    assert terms["workers' tasks"] == pytest.approx(200)
+    assert terms["scheduler's work"] == pytest.approx(1000)
+    assert terms["traffic between workers"] == pytest.approx(0.99e9 / 125e6)
 
 
 def test_a_missed_target_says_so():
