@@ -15,7 +15,7 @@ from .._data.hashing import draw
 from .._passes.merging import add
 from . import packed
 from .hidden_rows import HiddenRows
-from .kernels import Findings, Pieces, Sampling, newton_pass
+from .kernels import Findings, Pieces, Sampling, gradient_pass, newton_pass
 from .line_search import step_lengths
 from .objective import Losses, Plane, coefs
 from .working_set import Screening
@@ -69,7 +69,7 @@ class Sketched(Curvature):
 
     A row joins them with a chance p that follows its leverage, and then with 1/p times its weight.
     No p is below `share`, so `share` times such a Gram is at most the true one, whatever the draw,
-    and the certificate remains a bound.
+    and the certificate remains a bound. Rows that change side later are drawn in the same way.
     """
 
     share: float
@@ -96,7 +96,7 @@ class Shared(Curvature):
         coef = step_lengths(hidden, planes, coef, direction)[:, None] * direction
         last_gradient, last_size = 0 * coef, np.full(len(planes), np.inf)
         for _ in range(_SHARED_STEPS):
-            _, gradient, _, _ = hidden.reduce("gradient", newton_pass, losses, coef, coef)
+            gradient = hidden.reduce("gradient", gradient_pass, losses, coef)
             gradient += [plane.penalty.times(c) for plane, c in zip(planes, coef, strict=True)]
             downhill = -factor.solve(gradient)
             size = -(gradient * downhill).sum(axis=1)
@@ -116,7 +116,7 @@ def cheapest_curvature(hidden: HiddenRows, planes: Sequence[Plane], tol: float) 
         return Sketched(first.gram_share)
     may_sketch = first.active_gram is None and first.loss.has_squares and tol >= _TIGHTEST_TOL
     if may_sketch and Screening.if_worthwhile(hidden, planes):
-        share = max(_ROWS_PER_UNKNOWN * len(planes) * hidden.width / rows.n_rows, _LEAST_SHARE)
+        share = max(2 * _ROWS_PER_UNKNOWN * hidden.width / rows.n_rows, _LEAST_SHARE)
         if (1 - share) * hidden.width > 1.8 * (rows.n_features + 80):
             return Sketched(share)
     much_work = len(planes) > 2 and len(planes) * rows.n_rows * hidden.width**2 > _WORTH_SHARING

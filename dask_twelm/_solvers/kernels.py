@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .._data.block import Block
-from .._layers.products import products
+from .._layers.products import add_weighted_rows, products
 from .._losses.loss import Terms
 from .gram import Gram, GramSum
 from .hidden_rows import Tiles
@@ -23,7 +23,7 @@ Findings = tuple[np.ndarray, np.ndarray, Pieces, Shortlist | None]
 """The `totals` and `gradient` of `add_loss`, pieces of Grams, and rows for a working set."""
 
 Sampling = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From rows' positions and leverages to the factors on their weights in a Gram."""
+"""From rows' positions and leverages, perhaps by plane, to the factors on their weights."""
 
 
 def newton_pass(
@@ -44,6 +44,9 @@ def newton_pass(
     sums = GramSums(tiles.center)
     planes = coef if gram_coef is None else np.vstack([coef, gram_coef])
     vectors = np.vstack([planes, *(screen.projections if screen else ())], dtype=tiles.center.dtype)
+    # Two planes, or those of a regression, want much the same rows, and can share their products
+    # if a row has one weight. Otherwise each plane draws by its own leverages.
+    one_draw = gram_coef is None and (len(coef) <= 2 or block.y.ndim == 2)
     for span, H in tiles(block):
         terms, found, weight = losses.terms(block, span), products(vectors, H), block.weight[span]
         slack = add_loss(totals, gradient, terms, found[: len(coef)], H)
@@ -51,10 +54,10 @@ def newton_pass(
         if screen:
             leverage = screen.leverage(terms, found[len(planes) :])
             need[span] = priority(terms, slack, leverage)
-        if gram_coef is None:
             if sampling:
-                # One draw for all planes, as they share products.
-                weight = weight * sampling(block.index[span], (leverage * quadratic).max((0, 1)))
+                deciding = (leverage * quadratic).max((0, 1)) if one_draw else leverage.max(axis=0)
+                weight = weight * sampling(block.index[span], deciding)
+        if gram_coef is None:
             sums.add(H, terms, weight, quadratic)
         else:
             before = terms.is_quadratic(terms.slack(found[len(coef) : len(planes)]))
@@ -63,14 +66,29 @@ def newton_pass(
     return totals, gradient, sums.finish(), shortlist
 
 
+def gradient_pass(block: Block, tiles: Tiles, losses: Losses, coef: np.ndarray) -> np.ndarray:
+    """The gradient of the loss alone."""
+    totals, gradient = np.zeros((2, len(coef))), np.zeros(coef.shape)
+    vectors = coef.astype(tiles.center.dtype)
+    for span, H in tiles(block):
+        add_loss(totals, gradient, losses.terms(block, span), products(vectors, H), H)
+    return gradient
+
+
 class GramSums:
-    """Collects the pieces of some planes' Grams from the tiles of a block."""
+    """Collects the pieces of some planes' Grams from the tiles of a block.
+
+    A `weight` is by row, or by plane and row.
+    """
 
     def __init__(self, center: np.ndarray) -> None:
         self._sums: dict[tuple[int, ...], GramSum] = defaultdict(lambda: GramSum(center))
 
     def add(self, H: np.ndarray, terms: Terms, weight: np.ndarray, chosen: np.ndarray) -> None:
         """Add the rows of the chosen terms."""
+        if weight.ndim == 2:
+            self.change(H, terms, weight, np.zeros_like(chosen), chosen)
+            return
         for grams, rows in _shared_rows(_by_gram(terms, chosen) & (weight > 0)):
             self._sums[grams].add(H, np.flatnonzero(rows), weight)
 
@@ -78,11 +96,12 @@ class GramSums:
         self, H: np.ndarray, terms: Terms, weight: np.ndarray, before: np.ndarray, now: np.ndarray
     ) -> None:
         """Add the rows of terms that are newly chosen, and remove those that no longer are."""
-        if (turned := now != before).any():
+        weight = np.broadcast_to(weight, now.shape[1:])
+        if (turned := (now != before) & (weight > 0)).any():
             for sign, moved in ((1, turned & now), (-1, turned & before)):
                 masks = _by_gram(terms, moved)
                 for k in np.flatnonzero(masks.any(axis=1)).tolist():
-                    self._sums[k,].add(H, np.flatnonzero(masks[k]), weight, sign)
+                    self._sums[k,].add(H, np.flatnonzero(masks[k]), weight[k % len(weight)], sign)
 
     def finish(self) -> Pieces:
         return {key: self._sums.pop(key).finish() for key in list(self._sums)}
@@ -129,7 +148,5 @@ def add_loss(
     derivative = terms.cost * clipped
     totals[0] += np.einsum("tij,tij->i", derivative, slack - 0.5 * clipped)
     totals[1] += 0.5 * np.einsum("tij,ij->i", terms.cost, margins * margins)
-    factors = (terms.sign * derivative).sum(axis=0).astype(H.dtype)
-    # BLAS repacks the tile for a matrix product, which two vectors do not repay.
-    gradient += factors @ H if len(factors) > 2 else [factor @ H for factor in factors]
+    add_weighted_rows(gradient, (terms.sign * derivative).sum(axis=0), H)
     return slack

@@ -19,6 +19,7 @@ from .._passes.runner import Runner
 from .._threads import map_threads
 from . import packed
 from .certificate import Certificate
+from .first_step import first_step
 from .hidden_rows import HiddenRows, Tiles, with_intercept
 from .monitor import Monitor, PrecisionLost
 from .newton import newton
@@ -235,25 +236,40 @@ def start_from_sample(problem: Problem) -> Start:
             certificate = Certificate(replace(plane, penalty=problem.plane_penalty))
             plane.projections = certificate.projections()
 
-    with problem.data.rows.runner.progress.phase("start"):
-        planes = sample_planes(problem)
+    data, layer = problem.data, problem.layer
+    with data.rows.runner.progress.phase("start"):
+        if (smaller := _on_a_sample(problem)) is None:
+            return Start()
+        planes = _roughly_solved(smaller)
         map_threads(add_projections, planes)
-    return Start(coefs(planes), [plane.projections for plane in planes]) if planes else Start()
+    hidden = HiddenRows.of(data.rows, layer, data.sample, intercept=problem.loss.has_intercept)
+    coef = coefs(planes)
+    if not hidden.is_worth_keeping(data.n_rows):
+        coef = first_step(hidden, smaller.data.sample, planes, problem.plane_penalty)
+    return Start(coef, [plane.projections for plane in planes])
 
 
-def sample_planes(problem: Problem) -> Sequence[Plane]:
-    """The planes of `start_from_sample`, or none. Each sample starts from a smaller one."""
+def sample_coef(problem: Problem) -> np.ndarray | None:
+    """The part of `start_from_sample` that makes no pass over the rows."""
+    smaller = _on_a_sample(problem)
+    return coefs(_roughly_solved(smaller)) if smaller else None
+
+
+def _roughly_solved(problem: Problem) -> Sequence[Plane]:
+    """Each sample starts from a smaller one."""
+    monitor, start = Monitor(_START_TOL, _START_MAX_ITER), Start(sample_coef(problem))
+    return solve(problem, partial(newton, rough=True), monitor, start=start).planes
+
+
+def _on_a_sample(problem: Problem) -> Problem | None:
     data, layer = problem.data, problem.layer
     size = min(int(_START_SHARE * data.n_rows), _START_BYTES // (4 * layer.n_hidden))
     too_few = min(size, len(data.sample)) < _START_ROWS_PER_UNIT * layer.n_hidden
     # The sample's factorisations cost as much as those of all rows, so passes must outweigh them.
     if too_few or _START_SHARE * data.n_rows < len(problem.labels) * layer.n_hidden:
-        return []
+        return None
     sample = Labeled.of(data.stand_in(size), len(data.class_totals))
     # Weighted up, few rows would be overfitted, and misjudge which unseen rows are active.
     share = sample.n_rows / data.n_rows
     penalty = replace(problem.penalty, C1=problem.penalty.C1 / share)
-    smaller = replace(problem, data=sample, penalty=penalty)
-    monitor, start = Monitor(_START_TOL, _START_MAX_ITER), sample_planes(smaller)
-    rough = partial(newton, rough=True)
-    return solve(smaller, rough, monitor, start=Start(coefs(start) if start else None)).planes
+    return replace(problem, data=sample, penalty=penalty)

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._data.block import Block
+from .._layers.products import add_weighted_rows
 from .._losses.loss import Terms
 from . import packed
 from .certificate import N_PROJECTIONS
@@ -114,8 +115,9 @@ class WorkingSet:
                 change.add(self.H, np.flatnonzero(sign * entered > 0), np.abs(entered), sign)
             matrix += change.finish().matrix(self.center.astype(float))
             unforeseen = terms.clip(slack) - terms.clip(last) - was_quadratic * (slack - last)
-            factors = (terms.sign * terms.cost * unforeseen).sum(axis=(0, 1))
-            gradient = (1 - length) * gradient + factors.astype(self.H.dtype) @ self.H
+            factors = (terms.sign * terms.cost * unforeseen).sum(axis=0)
+            gradient = (1 - length) * gradient
+            add_weighted_rows(gradient[None], factors, self.H)
         return step
 
     def _margins(self, coef: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ from .._solvers.solve import (
     Solution,
     is_wide,
     row_space,
-    sample_planes,
+    sample_coef,
     with_enough_precision,
 )
 
@@ -100,8 +100,7 @@ class Search:
         first = next(path[0] for path in paths if path)
         data = training_part(self.problem.data, fold)
         with data.rows.runner.progress.phase("start"):
-            planes = sample_planes(replace(first.of(self.problem), data=data))
-        return coefs(planes) if planes else None
+            return sample_coef(replace(first.of(self.problem), data=data))
 
     def _total(self, hidden: HiddenRows, coef: np.ndarray | None) -> list[Plane]:
         """Planes that carry the Grams of all rows; any `coef` will do, a near one saves work."""

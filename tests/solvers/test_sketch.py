@@ -62,8 +62,9 @@ def test_the_reported_gap_bounds_the_true_one_however_poor_the_sketch(sketching,
     assert worst_gap(fitted, X, y, weight) <= fitted.history_[-1]["gap"] + 1e-9 <= 1e-4 + 1e-9
 
 
-def test_a_sketch_does_not_depend_on_the_chunks(sketching):
-    X, y = blobs(9000)
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_sketch_does_not_depend_on_the_chunks(sketching, n_classes):
+    X, y = blobs(9000, n_classes)
     made = sketching(0.3)
     one, other = (model().fit(da.from_array(X, chunks=(n, -1)), y) for n in (9000, 700))
     assert len(made) == 2
