@@ -155,7 +155,7 @@ def test_info_describes_stores_and_models(run, capsys):
         ("convert iris.parquet out.zarr --labels kind", "no column 'kind'"),
         ("convert iris.twelm out.zarr", "as Parquet"),
         ("fit iris.parquet m", "Name the right one with --labels"),
-        ("fit iris.parquet m --labels Species", "Did you mean 'species'?"),
+        ("fit iris.parquet m --labels SPECIE", "Did you mean 'species'?"),
         ("predict iris.parquet iris.twelm out.csv", "iris.parquet is damaged, or is not a"),
         ("convert absent.npy out.zarr", "absent.npy"),
         ("info absent", "no Zarr store at"),

@@ -108,10 +108,11 @@ class TableFiles:
         if absent := [name for name in names if name not in present]:
             shown = ", ".join(self.names[:20]) + (", …" if len(self.names) > 20 else ".")
             name, advice = absent[0], self._header_advice()
+            lowered = {known.lower(): known for known in self.names}
             if name in options:
                 advice = f" Name the right one with {options[name]}.{advice}"
-            elif close := get_close_matches(name, self.names, n=1, cutoff=0.8):
-                advice = f" Did you mean {close[0]!r}?{advice}"
+            elif close := get_close_matches(name.lower(), lowered, n=1, cutoff=0.8):
+                advice = f" Did you mean {lowered[close[0]]!r}?{advice}"
             raise ValueError(f"{self.place} has no column {name!r}; it has {shown}{advice}")
         if not self.is_text or self.options.header is not None:
             return
