@@ -79,13 +79,17 @@ class Model(BaseEstimator):
                 vars(self).get("intercept_", 0.0),
                 vars(self).get("C3_", 0.0),
                 vars(self).get("spread_labels_", False),
+                vars(self).get("_fitted_n_hidden"),
             )
         identity = {"estimator": type(self).__name__, "parameters": self.get_params(deep=False)}
         return self._make(FitSpec, warm=warm, **identity, **given)
 
     def _fit(self, training_set: TrainingSet) -> Self:
         check_settings(self, self._rules)
-        return self._keep(fit(self._as_checkpointed()._spec(), training_set))
+        spec = self._as_checkpointed()._spec()
+        self._keep(fit(spec, training_set))
+        self._fitted_n_hidden = spec.n_hidden
+        return self
 
     def _fit_batch(self, batch: TrainingSet, classes: np.ndarray | None = None) -> Self:
         check_settings(self, self._rules)

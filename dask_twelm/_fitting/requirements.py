@@ -54,7 +54,7 @@ def require_agreement(spec: FitSpec, table: Table) -> None:
         agrees["hidden"] = spec.hidden in ("auto", layer.kind)
         agrees["n_hidden"] = spec.n_hidden == layer.n_hidden or ran_out or has_own_width
         agrees["activation"] &= not is_random or spec.activation == activation
-        if ran_out:
+        if ran_out and spec.n_hidden != spec.warm.n_hidden:
             warn(
                 f"warm_start keeps the layer of {layer.n_hidden} units, fewer than n_hidden. "
                 f"Set n_hidden={layer.n_hidden}, or fit a new layer."

@@ -73,7 +73,7 @@ class CellSpec:
 
 @dataclass(frozen=True)
 class WarmStart:
-    """What is kept of an earlier fit."""
+    """What is kept of an earlier fit. Its layer is narrower than `n_hidden` if rows ran out."""
 
     layer: HiddenLayer
     C1: float
@@ -82,6 +82,7 @@ class WarmStart:
     intercept: np.ndarray | float = 0.0
     C3: float = 0.0
     has_spread: bool = False
+    n_hidden: int | None = None
 
 
 @dataclass(frozen=True)

@@ -219,3 +219,9 @@ def test_a_state_that_local_threads_cannot_hold_is_refused(monkeypatch):
     model().fit(X, y)
     with pytest.raises(ValueError, match="spill to disk"):
         model(solver="fixed-point").fit(X, y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_warm_start_is_silent_about_a_layer_that_too_few_rows_kept_narrow():
+    warm = model(50, hidden="rbf", warm_start=True).fit(X[:30], y[:30])
+    assert warm.fit(X[:40], y[:40]).hidden_layer_.n_hidden < 50
