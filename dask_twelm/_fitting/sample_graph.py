@@ -46,7 +46,7 @@ def try_spreading(
 ) -> Trial:
     """Blend on a sample of the rows of `graph`; on the user's own graph if that is small."""
     data, sample = graph.data, graph.data.label_free_sample()
-    size = int(np.clip(_MOST_SCORES // n_classes, _FEWEST_ROWS, _MOST_ROWS))
+    size = sample_size(n_classes)
     is_whole = data.survey.sampler.fraction >= 1 and len(sample) <= size
     drawn = [Block(some.X, some.index) for some in (sample.take(slice(size)), labeled)]
     rows, nodes = _one_of_each(Block.join(drawn), graph.space)
@@ -56,6 +56,10 @@ def try_spreading(
     in_memory = SampleGraph(rows.X, graph.space.points(rows.X), _adjacency(graph, names))
     blend = blend_scores(in_memory, labeled, nodes[-len(labeled) :], layer, C1, n_classes)
     return Trial(rows, blend, graph, is_whole)
+
+
+def sample_size(n_classes: int) -> int:
+    return int(np.clip(_MOST_SCORES // n_classes, _FEWEST_ROWS, _MOST_ROWS))
 
 
 def spreading_edges(graph: Graph) -> EdgesOf:

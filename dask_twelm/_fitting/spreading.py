@@ -11,15 +11,16 @@ import numpy as np
 from .._data.block import Block
 from .._data.hashing import draw
 from .._data.labels import UNLABELED, encode
+from .._graph.points import Space
 from .._graph.propagation import Propagation
-from .._graph.spreading import likely_sizes, refine, spread
+from .._graph.spreading import ROUNDS, affordable_rounds, likely_sizes, refine, spread
 from .._layers.hidden import HiddenLayer
 from .._passes.exchange import Records
 from .graph import Graph
 from .layer_choice import by_labels, choose_layer, fair_to, for_this_fit, scaling_without_labels
 from .pseudo_labels import PseudoLabels, looked_up, pseudo_targets
 from .requirements import require_room
-from .sample_graph import Trial, principal_space, spreading_edges, try_spreading
+from .sample_graph import Trial, principal_space, sample_size, spreading_edges, try_spreading
 from .spec import FitSpec, GivenGraph, GraphSpec
 from .surveyed import Surveyed
 from .tasks import Targets
@@ -72,11 +73,11 @@ def _spread_on_evidence(
     spec: FitSpec, settings: GraphSpec, data: Surveyed, targets: Targets, given: GivenGraph
 ) -> Spread | None:
     require_room(spec, data.rows, targets.count)
-    space = principal_space(settings.metric, scaling_without_labels(spec, data), data)
+    space = _space(spec, settings.metric, data, targets.count, given)
     # The pseudo-labels carry what the graph knows, so the objective needs no graph term.
     graph = Graph(replace(settings, C3=0.0), data, space, given)
     with data.progress.phase("choice"):
-        supervised = by_labels(replace(spec, warm=None), data, targets, None)
+        supervised = _supervised(spec, data, targets)
     trial = try_spreading(graph, targets.labeled.sample, targets.count, *supervised)
     weights = trial.blend.weights
     data.progress.say(f"supervised, smoothed, Poisson, thresholded: {weights.round(2)}")
@@ -85,18 +86,38 @@ def _spread_on_evidence(
 
     pseudo = PseudoLabels.of(trial, targets, data.seed, targets.labeled.sample.weight.mean())
     guesses = _guesses(trial)
-    if trial.is_whole or (given is None and weights[2:].sum() < _TRUSTED_GRAPH):
+    is_trusted = weights[2:].sum() >= _TRUSTED_GRAPH
+    if trial.is_whole or (given is None and not is_trusted):
         rows, graph = data.rows.map(partial(pseudo.relabel, guesses=guesses)), trial.graph
         rows = replace(rows, n_rows=len(trial.rows))
     else:
         seeds = partial(looked_up, guesses)
         propagation = Propagation(graph.attached, spreading_edges(graph), seeds, targets.count)
-        found = refine(propagation, likely_sizes(guesses["code"], targets.labeled.class_totals))
+        sizes = likely_sizes(guesses["code"], targets.labeled.class_totals)
+        n_rounds = affordable_rounds(data.survey.n_rows * targets.count) if is_trusted else ROUNDS
+        found = refine(propagation, sizes, n_rounds)
         rate = min(_ROWS_PER_UNIT * spec.n_hidden / data.n_unlabeled, 1.0)
         rows = data.rows.map(partial(_relabel_some, pseudo, rate, data.seed), found)
         rows = replace(rows, n_rows=targets.labeled.n_rows + int(rate * data.n_unlabeled))
     targets = pseudo_targets(spec, data, targets, rows, pseudo)
     return Spread(targets, *_layer_for(spec, data, targets, spec.given_C1), graph)
+
+
+def _space(spec: FitSpec, metric: str, data: Surveyed, n_classes: int, given: GivenGraph) -> Space:
+    """Where rows are compared. A warm round that seeks no neighbours does not learn it again."""
+    if spec.warm and given is not None and data.survey.n_rows <= sample_size(n_classes):
+        return neighbor_space(metric, spec.warm.layer.scaling.centered())
+    return principal_space(metric, scaling_without_labels(spec, data), data)
+
+
+def _supervised(spec: FitSpec, data: Surveyed, targets: Targets) -> tuple[HiddenLayer, float]:
+    """A layer and a ridge for the labels alone. A warm round chooses only the ridge.
+
+    That will not do for a layer that was learnt from pseudo-labels: it knows the held-out labels.
+    """
+    if spec.warm and spec.warm.layer.units.reads_labels:
+        spec = replace(spec, warm=None)
+    return by_labels(spec, data, targets, None)
 
 
 def _spread_regardless(

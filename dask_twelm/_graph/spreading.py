@@ -19,6 +19,9 @@ from .subgraphs import Nodes
 # Label spreading as in Zhou et al. (2004), with their α.
 _ALPHA, _SPREADING_SWEEPS = 0.99, 100
 ROUNDS, ROUND_SWEEPS = 4, 10
+_MOST_ROUNDS = 16
+# In rounds × rows × classes: a few seconds' work.
+_AFFORDABLE_SCORES = 10_000_000
 # The temperature of the softmax that stands in for choosing a node's best class.
 _SOFTNESS, _MATCHING_STEPS = 0.1, 15
 
@@ -36,19 +39,24 @@ def spread(propagation: Propagation) -> Graph:
     return propagation.labels(propagation.map(_clamped, scores))
 
 
-def refine(propagation: Propagation, sizes: np.ndarray) -> Graph:
+def refine(propagation: Propagation, sizes: np.ndarray, n_rounds: int = ROUNDS) -> Graph:
     """The rounds alone, from seeds that are a sample of the rows, with labels that may be wrong.
 
     Diffusion lets a large class swallow the others wherever the graph has no clear gaps. So each
     round shifts the scores to bring the classes' sizes, among the seeds, near to `sizes`.
     """
     scores = propagation.map(lambda nodes: nodes.seeds.toarray())
-    for done in range(ROUNDS):
+    for done in range(n_rounds):
         scores = propagation.map(lambda _, last: one_hot(last), scores) if done else scores
         scores = propagation.diffuse(scores, ROUND_SWEEPS)
         offsets = propagation.shared(partial(_offsets, sizes), propagation.map(_at_seeds, scores))
         scores = propagation.map(_shifted, scores, offsets)
     return propagation.labels(scores)
+
+
+def affordable_rounds(n_scores: int) -> int:
+    """A round moves a border by a few edges, so it takes many to win back a cluster's far end."""
+    return int(np.clip(_AFFORDABLE_SCORES // n_scores, ROUNDS, _MOST_ROUNDS))
 
 
 def one_hot(scores: np.ndarray) -> np.ndarray:

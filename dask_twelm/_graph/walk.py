@@ -44,9 +44,9 @@ class RandomWalk:
         sinks = np.outer(seeds.sum(axis=1), seeds.sum(axis=0) / seeds.sum())
         return self._solve(((seeds - sinks) / self._degrees).astype(np.float32), reach)
 
-    def thresholded(self, seeds: np.ndarray, reach: Reach) -> np.ndarray:
-        """Poisson learning, then rounds of diffusing and thresholding."""
-        scores, known = self.poisson(seeds, reach), seeds.any(axis=1, keepdims=True)
+    def thresholded(self, seeds: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Rounds of thresholding and diffusing, from these first `scores`."""
+        known = seeds.any(axis=1, keepdims=True)
         sizes = likely_sizes(scores.argmax(axis=1)[scores.any(axis=1)], seeds.sum(axis=0))
         for _ in range(ROUNDS):
             scores = one_hot(np.where(known, seeds, scores))
@@ -57,7 +57,8 @@ class RandomWalk:
         return scores
 
     def cut(self, scores: np.ndarray) -> float:
-        return normalized_cut(scores.argmax(axis=1), sparse.find(self._adjacency))
+        edges = self._adjacency.tocoo()
+        return normalized_cut(scores.argmax(axis=1), (*edges.coords, edges.data))
 
     def _solve(self, source: np.ndarray, reach: Reach) -> np.ndarray:
         """u = α·D⁻¹W·u + source. With momentum, n sweeps carry a score n edges far, not √n."""

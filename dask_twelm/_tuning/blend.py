@@ -25,7 +25,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from .._data.block import Block, positions_by_value, spans
 from .._data.labels import factorize
-from .._graph.walk import FAR, MIDDLE, RandomWalk
+from .._graph.walk import FAR, MIDDLE, RandomWalk, Reach
 from .._layers.hidden import HiddenLayer
 from .._threads import map_threads
 from .._types import Matrix
@@ -81,13 +81,21 @@ def blend_scores(
         np.add.at(found, nodes, targets * fits[i][:, None] / fits[i].max())
         return found
 
-    cuts = {reach: walk.cut(walk.thresholded(seeds(0), reach)) for reach in (MIDDLE, FAR)}
+    def followed(i: int, reach: Reach) -> tuple[np.ndarray, np.ndarray]:
+        """The scores of Poisson learning, and those after the rounds."""
+        start = walk.poisson(seeds(i), reach)
+        return start, walk.thresholded(seeds(i), start)
+
+    with_all = {reach: followed(0, reach) for reach in (MIDDLE, FAR)}
+    cuts = {reach: walk.cut(scores) for reach, (_, scores) in with_all.items()}
     reach = FAR if cuts[FAR] < _CLEANER_CUT * cuts[MIDDLE] else MIDDLE
 
     def all_kinds(i: int) -> np.ndarray:
         smoothed = walk.smoothed((_unit(linear[i]) + _unit(kernel[i])) / 2)
-        kinds = [linear[i], smoothed, walk.poisson(seeds(i), MIDDLE)]
-        found = np.stack([_unit(kind) for kind in (*kinds, walk.thresholded(seeds(i), reach))])
+        poisson, thresholded = followed(i, reach) if i else with_all[reach]
+        if reach != MIDDLE:
+            poisson = walk.poisson(seeds(i), MIDDLE)
+        found = np.stack([_unit(kind) for kind in (linear[i], smoothed, poisson, thresholded)])
         return found if i == 0 else found[:, nodes[folds == i - 1]]
 
     scores, *by_fold = map_threads(all_kinds, range(len(fits)))
