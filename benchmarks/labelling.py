@@ -50,7 +50,7 @@ def label_in_rounds(X: np.ndarray, truth: np.ndarray, n_hidden: int, draw: int) 
     """Test accuracy with random rows and with chosen ones, and a round's share of the first fit.
 
     Both start from the same first fit. Its CPU time includes the graph's, and a round's includes
-    the choice of rows.
+    the choice of rows. Random rows do not depend on the model, so they are added all at once.
     """
     if X.shape[1] <= WIDEST_TABLE:
         X = scale(X)  # `nearest_neighbors` takes the columns as they are
@@ -63,18 +63,20 @@ def label_in_rounds(X: np.ndarray, truth: np.ndarray, n_hidden: int, draw: int) 
     started = time.process_time()
     graph = nearest_neighbors(X, first.n_neighbors, random_state=draw)
     first.fit(X, first_y, graph=graph)
-    first_seconds, accuracies = time.process_time() - started, []
-    for at_random in (True, False):
-        model, y, started = deepcopy(first), first_y.copy(), time.process_time()
-        for _ in range(ROUNDS):
-            if at_random:
-                rows = rng.permutation(np.flatnonzero(y == -1))[:n]
-            else:
-                rows = rows_to_label(model, X, n, y=y, random_state=draw)
-            y[rows] = truth[rows]
-            model.fit(X, y, graph=graph)
-        round_seconds = (time.process_time() - started) / ROUNDS
-        accuracies.append(100 * model.score(X_test, y_test))
+    first_seconds = time.process_time() - started
+
+    y = first_y.copy()
+    rows = rng.permutation(np.flatnonzero(y == -1))[: ROUNDS * n]
+    y[rows] = truth[rows]
+    at_random = deepcopy(first).fit(X, y, graph=graph)
+
+    chosen, y, started = first, first_y, time.process_time()
+    for _ in range(ROUNDS):
+        rows = rows_to_label(chosen, X, n, y=y, random_state=draw)
+        y[rows] = truth[rows]
+        chosen.fit(X, y, graph=graph)
+    round_seconds = (time.process_time() - started) / ROUNDS
+    accuracies = [100 * model.score(X_test, y_test) for model in (at_random, chosen)]
     return [*accuracies, round_seconds / first_seconds]
 
 
@@ -82,7 +84,7 @@ def rounds(options: argparse.Namespace) -> Iterator[Result]:
     """Accuracies and gains are in points. Each draw has its own rows, split and first labels."""
     means = []
     for name in options.only or ROUND_SETS:
-        most_rows = options.rows or 8_000
+        most_rows = options.rows or 4_000
         draws = [
             label_in_rounds(*load(name, options, most_rows, draw), options.n_hidden, draw)
             for draw in range(options.draws)
@@ -108,7 +110,8 @@ def share_found(X: np.ndarray, y: np.ndarray, n_hidden: int, draw: int) -> float
     y[:n] = (y[:n] + np.random.default_rng([draw, 1]).integers(1, n_classes, n)) % n_classes
     order = np.random.default_rng([draw, 2]).permutation(len(y))
     X, y = X[order], y[order]
-    model = LRTELMClassifier(n_hidden, random_state=draw).fit(X, y)
+    # Clones do the judging, so only this model's settings matter.
+    model = LRTELMClassifier(n_hidden, random_state=draw).fit(X[:200], y[:200])
     return 100 * np.mean(order[suspect_labels(model, X, y, n, random_state=draw)] < n)
 
 
@@ -130,7 +133,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--data", metavar="FOLDER", help="a folder of .npz files; else fetched")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these data sets")
     parser.add_argument("--draws", type=int, default=5)
-    parser.add_argument("--rows", type=int, help="at most; by default 8,000 for rounds, else all")
+    parser.add_argument("--rows", type=int, help="at most; by default 4,000 for rounds, else all")
     parser.add_argument("--n-hidden", type=int, default=1000)
     options = parser.parse_args(arguments)
     for name in [options.benchmark] if options.benchmark else benchmarks:

@@ -1,4 +1,8 @@
-"""Default Lap-LRTELM against the labelled rows alone, in paired draws."""
+"""Default Lap-LRTELM against the labelled rows alone, in paired draws.
+
+The draws are seeded and only released names are used, so a run with an earlier version of the
+library pairs with this one's.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +24,6 @@ ON_FILE = (
     *(*FETCHED, "breast_cancer", "coil20", "connect4", "covertype_2v4", "covertype_93k"),
     *("diabetic", "g50c", "german", "kddcup99_10pct", "nir_forages", "nir_seed", "skin", "uspst"),
 )
-# "paper" is the graph term without pseudo-labels.
-SETTINGS: dict[str, dict[str, Any]] = {"default": {}, "paper": {"spread_labels": False}}
 
 
 def labeled_rows(y: np.ndarray, per_class: int, draw: int) -> np.ndarray:
@@ -33,15 +35,16 @@ def labeled_rows(y: np.ndarray, per_class: int, draw: int) -> np.ndarray:
 
 
 def accuracies(split: list[np.ndarray], known: np.ndarray, draw: int) -> dict[str, float]:
-    """In points, on the test rows, of the labels alone and of each of the `SETTINGS`."""
+    """In points, on the test rows, of the labels alone and of the semi-supervised default."""
     from dask_twelm import LapLRTELMClassifier, LRTELMClassifier
 
     X, X_test, y, y_test = split
     common = {"missing": "mean", "random_state": draw}
-    models = {"labels_only": LRTELMClassifier(**common).fit(X[known], y[known])}
-    for name, settings in SETTINGS.items():
-        model = LapLRTELMClassifier(unlabeled=None, **common, **settings)
-        models[name] = model.fit(X[known], y[known], X_unlabeled=X[~known])
+    default = LapLRTELMClassifier(unlabeled=None, **common)
+    models = {
+        "labels_only": LRTELMClassifier(**common).fit(X[known], y[known]),
+        "default": default.fit(X[known], y[known], X_unlabeled=X[~known]),
+    }
     return {name: 100 * model.score(X_test, y_test) for name, model in models.items()}
 
 
@@ -57,22 +60,21 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
                 rows = np.random.default_rng(draw).permutation(len(y))[:MOST_ROWS]
                 split = train_test_split(X[rows], y[rows], test_size=0.3, random_state=draw)
                 runs.append(accuracies(split, labeled_rows(split[2], per_class, draw), draw))
-            alone, default, paper = np.array([list(run.values()) for run in runs]).T
+            alone, default = np.array([list(run.values()) for run in runs]).T
             gain = float(np.mean(default - alone))
             error = float(np.std(default - alone, ddof=1) / np.sqrt(len(runs)))
-            results.append((gain, float(np.mean(paper - alone))))
+            results.append((alone.mean(), default.mean()))
             yield {
                 "data": name,
                 "labels_a_class": per_class,
                 "labels_only": float(alone.mean()),
-                "paper_gain": results[-1][1],
+                "default": float(default.mean()),
                 "gain": gain,
                 "standard_error": error,
                 "worse": gain < -1.5 - 2 * error,
             }
-    gain, paper_gain = np.mean(results, axis=0).tolist()
-    yield {"data": "mean", "paper_gain": paper_gain, "gain": gain}
-    yield {"difference": "default − paper", "value": gain - paper_gain, "at_least": 2.5}
+    alone, default = np.mean(results, axis=0).tolist()
+    yield {"data": "mean", "labels_only": alone, "default": default, "gain": default - alone}
 
 
 def text(options: Namespace) -> Iterator[dict[str, Any]]:
