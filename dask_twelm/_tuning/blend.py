@@ -37,6 +37,8 @@ _PRIOR_WEIGHTS, _PRIOR_PRECISION = np.array([0.5, 0.4, 0.6, 0.3]), 4.0
 # Poisson learning reaches far only if that cuts at most this share of the edges.
 _CLEANER_CUT = 0.8
 _KERNEL_RIDGE = 0.05
+# With this many labels a class, half of the bias that they show is believed.
+_ROWS_FOR_BIAS = 5
 # The share of all edge weight between classes, below which a border follows real gaps.
 _CLEAN_CUT, _CLEAN_WEIGHT = 0.01, 2.0
 
@@ -105,7 +107,11 @@ def blend_scores(
     else:
         held_out, judges = scores[:, nodes], labeled
     prior = _prior(cuts[reach], (held_out.argmax(axis=2) != judges.y) @ judges.weight)
-    weights = _stacked(held_out, judges, prior) if by_fold else prior
+    weights = prior
+    if by_fold:
+        bias = _bias(held_out, judges)
+        scores, held_out = scores - bias, held_out - bias
+        weights = _stacked(held_out, judges, prior)
     factor = sharpness(np.tensordot(weights, held_out, 1), judges)[0]
     blended = np.tensordot(weights, scores, 1)
     components = connected_components(graph.adjacency, directed=False)[1]
@@ -177,6 +183,18 @@ def _prior(cut: float, errors: np.ndarray) -> np.ndarray:
     if errors[-1] <= errors[0]:
         prior[-1] += _CLEAN_WEIGHT * np.exp(-cut / _CLEAN_CUT)
     return prior
+
+
+def _bias(held_out: np.ndarray, judges: Block) -> np.ndarray:
+    """What the graph's scores give to a class by taking all classes to be about equally large.
+
+    They average to zero over all nodes, so a rare class gets far more nodes than are its own.
+    Labelled rows then score high for it on average, and that average is the better zero.
+    """
+    rows_a_class = len(judges) / held_out.shape[2]
+    bias = np.average(held_out, axis=1, weights=judges.weight, keepdims=True)
+    bias[0] = 0  # The supervised scores assume nothing of the kind.
+    return (bias * rows_a_class / (rows_a_class + _ROWS_FOR_BIAS)).astype(held_out.dtype)
 
 
 def _stacked(held_out: np.ndarray, judges: Block, prior: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.datasets import make_moons
 from sklearn.exceptions import ConvergenceWarning
 
-from dask_twelm import LapLRTELMClassifier, load, nearest_neighbors
+from dask_twelm import LapLRTELMClassifier, LRTELMClassifier, load, nearest_neighbors
 from dask_twelm._fitting import sample_graph
 from dask_twelm._graph import attached
 
@@ -49,6 +49,18 @@ def test_auto_does_not_spread_over_a_graph_that_knows_nothing_of_the_classes():
     truth, W = (rows[:, 0] > 0).astype(int), sparse.random_array((400, 400), density=0.01, rng=0)
     model = lap().fit(rows, first_labels(100, truth), graph=W + W.T)
     assert model.score(rows, truth) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_class_with_as_many_labels_does_not_swallow_the_common_one(seed):
+    rng, at = np.random.default_rng(seed), np.arange(1_000)
+    truth, y = (at % 40 == 0).astype(int), np.full(1_000, -1)
+    rows = 2 * rng.normal(size=(20, 6))[at % 20] + rng.normal(size=(1_000, 6)) + 2 * truth[:, None]
+    y[1:6], y[:200:40] = 0, 1
+    model, alone = lap().fit(rows, y), LRTELMClassifier(40, random_state=0)
+    alone.fit(rows[y >= 0], y[y >= 0])
+    assert model.spread_labels_
+    assert model.score(rows, truth) > alone.score(rows, truth) - 0.02
 
 
 def test_auto_refines_a_samples_labels_over_all_rows_on_a_cluster(client, monkeypatch):
