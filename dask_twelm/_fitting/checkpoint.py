@@ -37,9 +37,13 @@ class Checkpoint:
             self.write(name, stored := compute())
         return stored
 
+    def is_released(self) -> bool:
+        """Whether version 0.1 began this fit."""
+        return self.has("settings") and self._open("settings")[0]["version"] == 1
+
     def released_defaults(self) -> dict[str, object]:
         """If version 0.1 began this fit, the settings that it ran with by default."""
-        if not self.has("settings") or self._open("settings")[0]["version"] > 1:
+        if not self.is_released():
             return {}
         stored = _digests(AS_RELEASED) | self.read("settings")
         return {name: v for name, v in AS_RELEASED.items() if stored[name] == _digest(name, v)}

@@ -7,6 +7,7 @@ from .._losses.twin_hinge import TwinHinge
 from .._solvers.objective import Penalty
 from .._tuning import graph_choice
 from .._tuning.hinge_ridge import FEW_CLASSES, strengthened_ridge
+from .checkpoint import Checkpoint
 from .graph import Graph
 from .layer_choice import fair_to
 from .result import Design
@@ -23,7 +24,8 @@ def choose_design(
         assert C1 is not None
         progress = targets.labeled.rows.runner.progress
         many = targets.classes is not None and targets.count > FEW_CLASSES
-        if many and spec.given_C1 is None and isinstance(spec.method, TwinPlanes):
+        is_open = many and spec.given_C1 is None and not Checkpoint(spec.checkpoint).is_released()
+        if is_open and isinstance(spec.method, TwinPlanes):
             with progress.phase("choice"):
                 C1 = strengthened_ridge(layer, C1, targets.labeled, TwinHinge(spec.method.C2))
         progress.say(f"C1 = {C1:g}")
