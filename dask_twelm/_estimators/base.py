@@ -30,7 +30,7 @@ from .._passes.rows import Rows
 from .._solvers.ridge import NormalEquations
 from .._types import Column, Input, Matrix, Place, StorageOptions
 from .attributes import SOMETIMES_ABSENT, fitted_attributes
-from .saving import save
+from .saving import save, set_fitted
 from .settings import RULES, Rule, check_settings
 
 Record = TypeVar("Record")
@@ -86,10 +86,7 @@ class Model(BaseEstimator):
 
     def _fit(self, training_set: TrainingSet) -> Self:
         check_settings(self, self._rules)
-        spec = self._as_checkpointed()._spec()
-        self._keep(fit(spec, training_set))
-        self._fitted_n_hidden = spec.n_hidden
-        return self
+        return self._keep(fit(self._as_checkpointed()._spec(), training_set))
 
     def _fit_batch(self, batch: TrainingSet, classes: np.ndarray | None = None) -> Self:
         check_settings(self, self._rules)
@@ -103,7 +100,7 @@ class Model(BaseEstimator):
         """Nothing changes before this, so a failed fit leaves the model as it was."""
         for name in SOMETIMES_ABSENT:
             self.__dict__.pop(name, None)
-        self.__dict__.update(fitted_attributes(result))
+        set_fitted(self, fitted_attributes(result))
         return self
 
     def _as_checkpointed(self) -> Self:

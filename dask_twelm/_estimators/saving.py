@@ -61,7 +61,7 @@ def load(path: Place, *, storage_options: StorageOptions = None) -> Any:
             raise TypeError(estimator)
         lacking = {k: AS_RELEASED[k] for k in AS_RELEASED.keys() & estimator().get_params()}
         model = estimator(**lacking | {k: decode(v, arrays) for k, v in header["params"].items()})
-        vars(model).update({k: decode(v, arrays) for k, v in header["fitted"].items()})
+        set_fitted(model, {k: decode(v, arrays) for k, v in header["fitted"].items()})
     except (AttributeError, KeyError, TypeError) as error:
         raise ValueError(
             f"This {header['class']} file is damaged, or needs a newer dask-twelm: {error!r}"
@@ -77,10 +77,17 @@ def store_as_part(tag: str, estimator: type[BaseEstimator]) -> None:
 
     def restore(params: dict[str, object], fitted: dict[str, object]) -> BaseEstimator:
         model = estimator(**params)
-        vars(model).update(fitted)
+        set_fitted(model, fitted)
         return model
 
     register(Codec(tag, estimator, describe, restore))
+
+
+def set_fitted(model: BaseEstimator, fitted: dict[str, object]) -> None:
+    """A warm start also needs to know whether `n_hidden` has been changed since."""
+    vars(model).update(fitted)
+    if hasattr(model, "warm_start"):
+        model._fitted_n_hidden = getattr(model, "n_hidden", None)
 
 
 def _fitted(model: BaseEstimator) -> dict[str, object]:

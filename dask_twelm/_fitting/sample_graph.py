@@ -46,8 +46,7 @@ def try_spreading(
 ) -> Trial:
     """Blend on a sample of the rows of `graph`; on the user's own graph if that is small."""
     data, sample = graph.data, graph.data.label_free_sample()
-    size = sample_size(n_classes)
-    is_whole = data.survey.sampler.fraction >= 1 and len(sample) <= size
+    size, is_whole = _sample_size(n_classes), takes_all_rows(data, n_classes)
     drawn = [Block(some.X, some.index) for some in (sample.take(slice(size)), labeled)]
     rows, nodes = _one_of_each(Block.join(drawn), graph.space)
     names = rows.index
@@ -58,7 +57,13 @@ def try_spreading(
     return Trial(rows, blend, graph, is_whole)
 
 
-def sample_size(n_classes: int) -> int:
+def takes_all_rows(data: Surveyed, n_classes: int) -> bool:
+    """Whether the trial's sample has every distinct row."""
+    is_kept = data.survey.sampler.fraction >= 1
+    return is_kept and len(data.label_free_sample()) <= _sample_size(n_classes)
+
+
+def _sample_size(n_classes: int) -> int:
     return int(np.clip(_MOST_SCORES // n_classes, _FEWEST_ROWS, _MOST_ROWS))
 
 

@@ -20,7 +20,7 @@ from .graph import Graph
 from .layer_choice import by_labels, choose_layer, fair_to, for_this_fit, scaling_without_labels
 from .pseudo_labels import PseudoLabels, looked_up, pseudo_targets
 from .requirements import require_room
-from .sample_graph import Trial, principal_space, sample_size, spreading_edges, try_spreading
+from .sample_graph import Trial, principal_space, spreading_edges, takes_all_rows, try_spreading
 from .spec import FitSpec, GivenGraph, GraphSpec
 from .surveyed import Surveyed
 from .tasks import Targets
@@ -105,7 +105,7 @@ def _spread_on_evidence(
 
 def _space(spec: FitSpec, metric: str, data: Surveyed, n_classes: int, given: GivenGraph) -> Space:
     """Where rows are compared. A warm round that seeks no neighbours does not learn it again."""
-    if spec.warm and given is not None and data.survey.n_rows <= sample_size(n_classes):
+    if spec.warm and given is not None and takes_all_rows(data, n_classes):
         return neighbor_space(metric, spec.warm.layer.scaling.centered())
     return principal_space(metric, scaling_without_labels(spec, data), data)
 

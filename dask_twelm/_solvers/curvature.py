@@ -68,8 +68,9 @@ class Sketched(Curvature):
     """Grams of only some rows, where rows far outnumber hidden units.
 
     A row joins them with a chance p that follows its leverage, and then with 1/p times its weight.
-    No p is below `share`, so `share` times such a Gram is at most the true one, whatever the draw,
-    and the certificate remains a bound. Rows that change side later are drawn in the same way.
+    No p is below `share`, so `share` times a plane's own Gram is at most the true one, whatever the
+    draw, and the certificate remains a bound. Rows that change side later are drawn too; that Gram
+    only shapes the steps.
     """
 
     share: float

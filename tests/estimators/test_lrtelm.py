@@ -222,6 +222,8 @@ def test_a_state_that_local_threads_cannot_hold_is_refused(monkeypatch):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_warm_start_is_silent_about_a_layer_that_too_few_rows_kept_narrow():
+def test_a_warm_start_is_silent_about_a_layer_that_too_few_rows_kept_narrow(tmp_path):
     warm = model(50, hidden="rbf", warm_start=True).fit(X[:30], y[:30])
-    assert warm.fit(X[:40], y[:40]).hidden_layer_.n_hidden < 50
+    warm.save(tmp_path / "model.twelm")
+    for each in (warm, load(tmp_path / "model.twelm")):
+        assert each.fit(X[:40], y[:40]).hidden_layer_.n_hidden < 50
