@@ -87,5 +87,5 @@ def warm_up(store: str, scaling: str, workers: tuple[str, ...]) -> None:
 
 def _small_fit(store: str, scaling: str) -> None:
     X, y = (array[:5_000].compute(scheduler="sync") for array in read_zarr(store))
-    y = y > np.median(y) if y.dtype.kind == "f" else y
+    y = y > np.median(y) if y.dtype.kind == "f" else y % 10
     LRTELMClassifier(64, hidden="gaussian", scaling=scaling, C1=1.0, dtype="float32").fit(X, y)
