@@ -81,7 +81,7 @@ def mnist(bench: Bench) -> Iterator[Target]:
     """MNIST, ten classes, L = 2,000, against the floor."""
     n_hidden = 500 if bench.quick else 2000
     bench.run(Session(floor_and_fit(bench.data("mnist", 60_000), n_hidden)))
-    yield Target("fit ÷ floor", bench.ratio("dask_twelm", "floor"), at_most=7)
+    yield Target("fit ÷ floor", bench.ratio("dask_twelm", "floor"), at_most=4)
 
 
 def linear(bench: Bench) -> Iterator[Target]:

@@ -113,8 +113,8 @@ class Shared(Curvature):
 def cheapest_curvature(hidden: HiddenRows, planes: Sequence[Plane], tol: float) -> Curvature:
     """Sketched if the products that are saved outweigh one more pass, shared if they are many."""
     rows, first = hidden.rows, planes[0]
-    if first.gram_share < 1:
-        return Sketched(first.gram_share)
+    if (share := min(plane.gram_share for plane in planes)) < 1:
+        return Sketched(share)
     may_sketch = first.active_gram is None and first.loss.has_squares and tol >= _TIGHTEST_TOL
     if may_sketch and Screening.if_worthwhile(hidden, planes):
         share = max(2 * _ROWS_PER_UNKNOWN * hidden.width / rows.n_rows, _LEAST_SHARE)

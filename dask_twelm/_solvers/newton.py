@@ -38,19 +38,21 @@ def newton(
     """Improve the planes in place until each one's certified relative gap is within `tol`.
 
     Planes that come with Grams keep them. With `rough`, Newton's decrement stands in for the
-    certificate, which is cheaper but no bound. Where a sketch does not lead to the end, the Grams
-    are made again from all rows.
+    certificate, which is cheaper but no bound. A plane that a sketch does not lead to the end has
+    its Grams made again from all rows.
     """
     curvature = cheapest_curvature(hidden, planes, 0.0 if rough else monitor.tol)
+    unfinished = planes
     if isinstance(curvature, Sketched):
         with suppress(PrecisionLost, np.linalg.LinAlgError):
-            _Newton(hidden, curvature, monitor, rough).run(planes, _MOST_SLOW_STEPS)
-        if _worst_gap(planes) <= monitor.tol or monitor.exhausted:
+            _Newton(hidden, planes, curvature, monitor, rough).run(planes, _MOST_SLOW_STEPS)
+        unfinished = [plane for plane in planes if not plane.gap <= monitor.tol]
+        if not unfinished or monitor.exhausted:
             return
-        for plane in planes:
+        for plane in unfinished:
             plane.forget_grams()
         curvature = Curvature()
-    _Newton(hidden, curvature, monitor, rough).run(planes)
+    _Newton(hidden, planes, curvature, monitor, rough).run(unfinished)
 
 
 def _worst_gap(planes: Sequence[Plane]) -> float:
@@ -96,20 +98,21 @@ class _Descent:
 @dataclass
 class _Newton:
     hidden: HiddenRows
+    planes: Sequence[Plane]
     curvature: Curvature
     monitor: Monitor
     rough: bool
     working_set: WorkingSet | None = None
 
-    def run(self, planes: Sequence[Plane], slow_steps: float = np.inf) -> None:
-        """Iterate to the end, or until so many steps were slow."""
-        descents = [_Descent(plane, *np.zeros((2, self.hidden.width))) for plane in planes]
-        trial = self.curvature.start(self.hidden, planes)
+    def run(self, moving: Sequence[Plane], slow_steps: float = np.inf) -> None:
+        """Take some of the planes to the end, or on until so many steps were slow."""
+        descents = [_Descent(plane, *np.zeros((2, self.hidden.width))) for plane in moving]
+        trial = self.curvature.start(self.hidden, moving)
         while True:
-            last_gap = _worst_gap(planes)
+            last_gap = _worst_gap(moving)
             self._advance(descents, trial)
-            self.monitor.record(planes)
-            slow_steps -= _worst_gap(planes) > _SLOW_STEP * last_gap
+            self.monitor.record(self.planes)
+            slow_steps -= _worst_gap(moving) > _SLOW_STEP * last_gap
             descents = [d for d in descents if d.plane.gap > self.monitor.tol]
             if self.hidden.is_float32 and any(d.fruitless >= _FRUITLESS_STEPS for d in descents):
                 raise PrecisionLost

@@ -1,10 +1,14 @@
+from types import SimpleNamespace
+
 import dask.array as da
 import numpy as np
 import pytest
 from scipy.optimize import minimize
 
 from dask_twelm import LRTELMClassifier
-from dask_twelm._solvers.curvature import Curvature, Sketched
+from dask_twelm._solvers.certificate import Certificate
+from dask_twelm._solvers.curvature import Curvature, Sketched, cheapest_curvature
+from dask_twelm._solvers.objective import Plane
 from dask_twelm._solvers.working_set import Screening
 from tests.oracles import blobs, twin_objective
 
@@ -69,6 +73,32 @@ def test_a_sketch_does_not_depend_on_the_chunks(sketching, n_classes):
     one, other = (model().fit(da.from_array(X, chunks=(n, -1)), y) for n in (9000, 700))
     assert len(made) == 2
     np.testing.assert_allclose(one.coef_, other.coef_, atol=1e-7)
+
+
+def test_only_a_plane_that_the_sketch_fails_has_its_grams_made_again(sketching, monkeypatch):
+    X, y = blobs(9000, 3)
+    sketching(0.3)
+    forgotten, forget = [], Plane.forget_grams
+
+    class NeverForOnePlane(Certificate):
+        def __init__(self, plane, *rest):
+            super().__init__(plane, *rest)
+            self.fails = plane.label == 1 and plane.gram_share < 1
+
+        def gap(self, gradient):
+            return 1e6 if self.fails else super().gap(gradient)
+
+    monkeypatch.setattr("dask_twelm._solvers.newton.Certificate", NeverForOnePlane)
+    monkeypatch.setattr(Plane, "forget_grams", lambda p: (forgotten.append(p.label), forget(p)))
+    fitted = model().fit(da.from_array(X, chunks=(2000, -1)), y)
+    assert forgotten == [1]
+    gap = worst_gap(fitted, X, y, np.ones(len(y)))
+    assert gap <= fitted.history_[-1]["gap"] + 1e-9 <= 1e-4 + 1e-9
+
+
+def test_planes_resumed_with_some_sketched_grams_are_not_taken_for_exact():
+    planes = [SimpleNamespace(gram_share=share) for share in (1.0, 0.3)]
+    assert cheapest_curvature(SimpleNamespace(rows=None), planes, 1e-4) == Sketched(0.3)
 
 
 def test_the_working_set_is_not_renewed_near_the_end(monkeypatch):
