@@ -1,7 +1,7 @@
 """Scalings and hidden layers, from encoded rows to the products H·coefᵀ.
 
 The scaling is done in float64, where a column near 1e9 keeps its digits. The units have the
-layer's own precision.
+layer's own precision. Their sums are in float64 again, as large coefficients cancel in them.
 """
 
 from __future__ import annotations
@@ -63,7 +63,7 @@ def product(X: Tensor, layer: HiddenLayer, coef: np.ndarray) -> Tensor:
             f"hidden={layer.kind!r} makes a {type(units).__name__}, for which to_onnx has no "
             "converter. Fit with a built-in layer."
         )
-    return convert(scaled(X, layer.scaling), units, coef.T, layer.dtype).astype(float)
+    return convert(scaled(X, layer.scaling), units, coef.T, layer.dtype)
 
 
 def points(z: Tensor, metric: Metric) -> Tensor:
@@ -97,7 +97,7 @@ def _affine(z: Tensor, units: AffineLayer, planes: np.ndarray, dtype: str) -> Te
         argument = argument - z.reduce("SumSquare") * units.curvature
     if units.activation == "exp":
         argument = argument.op("Clip", -_CUTOFF, _CUTOFF)
-    return argument.op(_OPERATORS[units.activation]) @ planes
+    return argument.op(_OPERATORS[units.activation]).astype(float) @ planes
 
 
 def _laplace(z: Tensor, units: LaplaceLayer, planes: np.ndarray, dtype: str) -> Tensor:
@@ -107,7 +107,7 @@ def _laplace(z: Tensor, units: LaplaceLayer, planes: np.ndarray, dtype: str) -> 
 def _learned(z: Tensor, units: LearnedLayer, planes: np.ndarray, dtype: str) -> Tensor:
     z, centers = z.take(units.columns, 1).astype(dtype), units.laplace.centers
     of_laplace, constant, of_ramps = np.split(planes, [len(centers), len(centers) + 1])
-    total = z.graph.constant(constant, dtype)
+    total = z.graph.constant(constant, float)
     if len(units.ramps):
         total = total + _ramps(z, units.ramps, of_ramps)
     return total + _laplace_units(points(z, units.metric), centers, dtype) @ of_laplace
@@ -120,7 +120,7 @@ def _laplace_units(points: Tensor, centers: np.ndarray, dtype: str) -> Tensor:
     extended = points.graph.concat([points, lengths])
     weights = np.vstack([-2 * centers.T, np.ones(len(centers))])
     squares = (extended @ weights + np.square(centers).sum(axis=1)).astype(dtype)
-    return decayed(squares.op("Abs").op("Sqrt"))
+    return decayed(squares.op("Abs").op("Sqrt")).astype(float)
 
 
 def _ramps(z: Tensor, ramps: Ramps, planes: np.ndarray) -> Tensor:
@@ -138,7 +138,7 @@ def _ramps(z: Tensor, ramps: Ramps, planes: np.ndarray) -> Tensor:
         unit, falling = np.divmod(regions - 1, 2)
         units = units * factors.take(np.where(regions > 0, unit + count * falling, 2 * count))
         regions = np.where(regions > 0, ramps.parents[unit], 0).astype(np.int64)
-    return (graph.constant(planes.T * ramps.heights, z.dtype) @ units).op("Transpose")
+    return (graph.constant(planes.T * ramps.heights, float) @ units.astype(float)).op("Transpose")
 
 
 _CONVERTERS: dict[type, Callable[..., Tensor]] = {

@@ -44,7 +44,10 @@ class LaplaceUnits:
 
     def write(self, points: np.ndarray, tile: np.ndarray) -> None:
         """Put the units into the first columns of a tile, of the same dtype as the points."""
-        self.write_whitened(laplace(points, self.centers.astype(tile.dtype, copy=False)), tile)
+        # Plain units make predictions, whose fourth digit float32 distances would change.
+        dtype = float if self.whitening is None else tile.dtype
+        points, centers = (array.astype(dtype, copy=False) for array in (points, self.centers))
+        self.write_whitened(laplace(points, centers), tile)
 
     def write_whitened(self, plain: np.ndarray, tile: np.ndarray) -> None:
         if self.whitening is None:

@@ -146,3 +146,12 @@ def test_what_cannot_be_exported_is_refused_by_name(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ImportError, match=r"dask-twelm\[onnx\]"):
         to_onnx(changed)
+
+
+def test_rows_far_from_the_origin_keep_their_digits():
+    """Their distances cancel in float32, and a small ridge gives large coefficients."""
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(2000, 12)) + 100 * (rng.random((2000, 1)) < 0.2)).astype(np.float32)
+    y = X[:, 0] - X[:, 1] > X[:, 2] - X[:, 3] + rng.normal(size=2000)
+    model = quick(n_hidden=300, hidden="learned", C1=1e-3, dtype="float32").fit(X, y)
+    np.testing.assert_allclose(run(model, X)["probabilities"], model.predict_proba(X), atol=1e-4)
