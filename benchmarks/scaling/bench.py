@@ -98,7 +98,7 @@ class Bench:
         if session.needs is None:
             return True
         if self.peers and not find_spec(session.needs):
-            print(f"  {session.needs} is left out: install the 'bench' extra")
+            print(f"  {session.needs} is left out, as it is not installed")
             return False
         # Beside a remote cluster, a peer on this machine would not have the same cores.
         return self.peers and (session.cluster or not self.scheduler)
