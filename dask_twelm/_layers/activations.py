@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 import numba
 import numpy as np
 from numba.extending import intrinsic
-from scipy.special import expit
 
 from .._jit import compiled
 
@@ -81,7 +80,9 @@ def _sigmoid(tile: np.ndarray) -> None:
     if tile.dtype == f32:
         _sigmoid32(tile.reshape(-1))
     else:
-        expit(np.maximum(tile, -_CUTOFF, out=tile), out=tile)
+        # NumPy's exp is vectorised, and SciPy's expit is not.
+        _exponential(np.negative(tile, out=tile))
+        np.reciprocal(np.add(tile, 1, out=tile), out=tile)
 
 
 def _tanh(tile: np.ndarray) -> None:
