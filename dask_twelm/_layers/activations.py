@@ -1,11 +1,12 @@
 """Activations that work in place on a tile.
 
-NumPy and SciPy take longer over a float32 sigmoid than BLAS takes over the product before it. The
+NumPy and SciPy take longer over a sigmoid than BLAS takes over the product before it. The
 loops here have no calls and no branches, so they vectorise, and are accurate to a few ulp.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -25,15 +26,19 @@ _FASTMATH = {"contract", "nnan", "nsz"}
 _OPTIONS = {"error_model": "numpy", "fastmath": _FASTMATH}
 # Adding this rounds a float32 to an integer k, and leaves k + 127 in its lowest bits.
 _ROUNDER = 1.5 * 2**23 + 127
+_ROUNDER64 = 1.5 * 2**52 + 1023
+_SERIES64 = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
 
 
 @intrinsic
-def _low_bits_as_exponent(_context: Any, _value: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        bits = builder.bitcast(arguments[0], context.get_value_type(numba.int32))
-        return builder.bitcast(builder.shl(bits, bits.type(23)), arguments[0].type)
+def _low_bits_as_exponent(_context: Any, value: Any) -> Any:
+    integer, mantissa = (numba.int32, 23) if value == numba.float32 else (numba.int64, 52)
 
-    return numba.float32(numba.float32), generate
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(arguments[0], context.get_value_type(integer))
+        return builder.bitcast(builder.shl(bits, bits.type(mantissa)), arguments[0].type)
+
+    return value(value), generate
 
 
 @compiled(inline="always", **_OPTIONS)
@@ -58,6 +63,21 @@ def _sigmoid32(values: np.ndarray) -> None:
         values[i] = f32(1) / (f32(1) + _exp(-values[i]))
 
 
+@compiled(error_model="numpy", fastmath={"contract"})
+def _sigmoid64(values: np.ndarray) -> None:
+    """As `_exp`, with a longer series. NumPy's float64 exp is vectorised only with AVX-512."""
+    for i in range(len(values)):
+        x = -values[i]
+        x = _CUTOFF if x > _CUTOFF else -_CUTOFF if x < -_CUTOFF else x
+        rounded = x * 1.4426950408889634 + _ROUNDER64
+        k = rounded - _ROUNDER64
+        r = x - k * 0.693359375 + k * 2.1219444005469057e-4
+        series = 0.0
+        for coefficient in _SERIES64:
+            series = series * r + coefficient
+        values[i] = 1 / (1 + series * _low_bits_as_exponent(rounded))  # type: ignore[call-arg]
+
+
 @compiled(**_OPTIONS)
 def _tanh32(values: np.ndarray) -> None:
     for i in range(len(values)):
@@ -77,12 +97,7 @@ def exp32(values: np.ndarray) -> None:
 
 
 def _sigmoid(tile: np.ndarray) -> None:
-    if tile.dtype == f32:
-        _sigmoid32(tile.reshape(-1))
-    else:
-        # NumPy's exp is vectorised, and SciPy's expit is not.
-        _exponential(np.negative(tile, out=tile))
-        np.reciprocal(np.add(tile, 1, out=tile), out=tile)
+    (_sigmoid32 if tile.dtype == f32 else _sigmoid64)(tile.reshape(-1))
 
 
 def _tanh(tile: np.ndarray) -> None:

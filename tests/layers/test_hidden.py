@@ -31,9 +31,17 @@ def test_float32_activations_are_accurate_to_a_few_ulp(name, exact):
     np.testing.assert_allclose(values, expected, rtol=5e-7)
 
 
+def test_the_float64_sigmoid_is_accurate_to_a_few_ulp():
+    values = np.r_[np.linspace(-39, 39, 200_001), np.geomspace(1e-20, 1, 1000), np.nan][None]
+    expected = ACTIVATIONS["sigmoid"](values)
+    activate(values, "sigmoid")
+    np.testing.assert_allclose(values, expected, rtol=1e-15)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("name", "limits"), [("sigmoid", [0, 1]), ("tanh", [-1, 1])])
-def test_activations_saturate(name, limits):
-    values = np.array([[-3e38, 3e38]], "f4")
+def test_activations_saturate(name, limits, dtype):
+    values = np.array([[-3e38, 3e38]], dtype)
     activate(values, name)
     np.testing.assert_allclose(values[0], limits, atol=1e-15)
 
