@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._layers.activations import CUTOFF
 from .._layers.affine import AffineLayer
 from .._layers.foreign import ForeignLayer
 from .._layers.hidden import HiddenLayer
@@ -30,8 +31,6 @@ _OPERATORS = {
     "exp": "Exp",
     "softmax": "Softmax",
 }
-# Below exp(−this) come subnormal numbers, which are slow.
-_CUTOFF = 40.0
 
 
 def scaled(X: Tensor, scaling: Scaling) -> Tensor:
@@ -77,7 +76,7 @@ def points(z: Tensor, metric: Metric) -> Tensor:
 
 def decayed(distances: Tensor) -> Tensor:
     """exp(−distances)."""
-    return distances.op("Clip", 0, _CUTOFF).op("Neg").op("Exp")
+    return distances.op("Clip", 0, CUTOFF).op("Neg").op("Exp")
 
 
 def _identity(z: Tensor, units: IdentityLayer, planes: np.ndarray, dtype: str) -> Tensor:
@@ -96,7 +95,7 @@ def _affine(z: Tensor, units: AffineLayer, planes: np.ndarray, dtype: str) -> Te
     if units.curvature:
         argument = argument - z.reduce("SumSquare") * units.curvature
     if units.activation == "exp":
-        argument = argument.op("Clip", -_CUTOFF, _CUTOFF)
+        argument = argument.op("Clip", -CUTOFF, CUTOFF)
     return argument.op(_OPERATORS[units.activation]).astype(float) @ planes
 
 

@@ -20,10 +20,14 @@ f32 = np.float32
 
 # exp(−40) is lost beside 1 even in float64, and its square is still a normal float32. Subnormal
 # numbers would slow the Gram products many times over.
-_CUTOFF = 40.0
+CUTOFF = 40.0
 # Without NaN, which scaling has removed, a clamp is two instructions instead of eight.
 _FASTMATH = {"contract", "nnan", "nsz"}
 _OPTIONS = {"error_model": "numpy", "fastmath": _FASTMATH}
+# In float64 a NaN stays one, as it does in NumPy.
+_OPTIONS64 = _OPTIONS | {"fastmath": {"contract"}}
+_LOG2_E = 1.4426950408889634
+_LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469057e-4
 # Adding this rounds a float32 to an integer k, and leaves k + 127 in its lowest bits.
 _ROUNDER = 1.5 * 2**23 + 127
 _ROUNDER64 = 1.5 * 2**52 + 1023
@@ -47,13 +51,26 @@ def _exp(x: np.float32) -> np.float32:
 
     The series is summed in pairs, which the processor can work on side by side.
     """
-    x = min(max(x, f32(-_CUTOFF)), f32(_CUTOFF))
-    rounded = x * f32(1.4426950408889634) + f32(_ROUNDER)
+    x = min(max(x, f32(-CUTOFF)), f32(CUTOFF))
+    rounded = x * f32(_LOG2_E) + f32(_ROUNDER)
     k = rounded - f32(_ROUNDER)
-    r = x - k * f32(0.693359375) + k * f32(2.1219444005469057e-4)
+    r = x - k * f32(_LN2_HIGH) - k * f32(_LN2_LOW)
     square = r * r
     tail = (f32(1 / 24) + r * f32(1 / 120)) + square * (f32(1 / 720) + r * f32(1 / 5040))
     series = (f32(1) + r) + square * ((f32(1 / 2) + r * f32(1 / 6)) + square * tail)
+    return series * _low_bits_as_exponent(rounded)  # type: ignore[call-arg]
+
+
+@compiled(inline="always", **_OPTIONS64)
+def _exp_double(x: float) -> float:
+    """As `_exp`, with a longer series. NumPy's float64 exp is vectorised only with AVX-512."""
+    x = CUTOFF if x > CUTOFF else -CUTOFF if x < -CUTOFF else x
+    rounded = x * _LOG2_E + _ROUNDER64
+    k = rounded - _ROUNDER64
+    r = x - k * _LN2_HIGH - k * _LN2_LOW
+    series = 0.0
+    for coefficient in _SERIES64:
+        series = series * r + coefficient
     return series * _low_bits_as_exponent(rounded)  # type: ignore[call-arg]
 
 
@@ -63,19 +80,10 @@ def _sigmoid32(values: np.ndarray) -> None:
         values[i] = f32(1) / (f32(1) + _exp(-values[i]))
 
 
-@compiled(error_model="numpy", fastmath={"contract"})
+@compiled(**_OPTIONS64)
 def _sigmoid64(values: np.ndarray) -> None:
-    """As `_exp`, with a longer series. NumPy's float64 exp is vectorised only with AVX-512."""
     for i in range(len(values)):
-        x = -values[i]
-        x = _CUTOFF if x > _CUTOFF else -_CUTOFF if x < -_CUTOFF else x
-        rounded = x * 1.4426950408889634 + _ROUNDER64
-        k = rounded - _ROUNDER64
-        r = x - k * 0.693359375 + k * 2.1219444005469057e-4
-        series = 0.0
-        for coefficient in _SERIES64:
-            series = series * r + coefficient
-        values[i] = 1 / (1 + series * _low_bits_as_exponent(rounded))  # type: ignore[call-arg]
+        values[i] = 1 / (1 + _exp_double(-values[i]))
 
 
 @compiled(**_OPTIONS)
@@ -96,6 +104,12 @@ def exp32(values: np.ndarray) -> None:
         values[i] = _exp(values[i])
 
 
+@compiled(**_OPTIONS64)
+def _exp64(values: np.ndarray) -> None:
+    for i in range(len(values)):
+        values[i] = _exp_double(values[i])
+
+
 def _sigmoid(tile: np.ndarray) -> None:
     (_sigmoid32 if tile.dtype == f32 else _sigmoid64)(tile.reshape(-1))
 
@@ -108,10 +122,7 @@ def _tanh(tile: np.ndarray) -> None:
 
 
 def _exponential(tile: np.ndarray) -> None:
-    if tile.dtype == f32:
-        exp32(tile.reshape(-1))
-    else:
-        np.exp(np.clip(tile, -_CUTOFF, _CUTOFF, out=tile), out=tile)
+    (exp32 if tile.dtype == f32 else _exp64)(tile.reshape(-1))
 
 
 def _softmax(tile: np.ndarray) -> None:

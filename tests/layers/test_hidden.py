@@ -31,10 +31,11 @@ def test_float32_activations_are_accurate_to_a_few_ulp(name, exact):
     np.testing.assert_allclose(values, expected, rtol=5e-7)
 
 
-def test_the_float64_sigmoid_is_accurate_to_a_few_ulp():
+@pytest.mark.parametrize(("name", "exact"), [("sigmoid", expit), ("exp", np.exp)])
+def test_float64_activations_are_accurate_to_a_few_ulp(name, exact):
     values = np.r_[np.linspace(-39, 39, 200_001), np.geomspace(1e-20, 1, 1000), np.nan][None]
-    expected = ACTIVATIONS["sigmoid"](values)
-    activate(values, "sigmoid")
+    expected = exact(values)
+    activate(values, name)
     np.testing.assert_allclose(values, expected, rtol=1e-15)
 
 
