@@ -53,6 +53,6 @@ lowest-check: install
 	$(INSTALL) --python $$clean pytest xarray; \
 	OPENBLAS_NUM_THREADS=1 $$clean/bin/python -m pytest $(LOWEST_TESTS)
 
-LOWEST_TESTS ?= tests/passes tests/layers tests/solvers tests/tuning tests/graph tests/test_plot.py \
-	tests/data/test_containers.py tests/io/test_store.py tests/estimators/test_lrtelm.py \
-	tests/estimators/test_saving.py tests/fitting -k "not real_data"
+LOWEST_TESTS ?= tests/passes tests/layers tests/solvers tests/fit tests/graph tests/test_plot.py \
+	tests/tables/test_containers.py tests/storage/test_store.py tests/estimators/test_lrtelm.py \
+	tests/estimators/test_saving.py tests/fit -k "not real_data"

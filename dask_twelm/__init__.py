@@ -5,6 +5,8 @@ Names are imported when first used, so that the command line starts at once.
 
 import lazy_loader
 
+from . import _old_modules as _old_modules
+
 __version__ = "0.2.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

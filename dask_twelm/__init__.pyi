@@ -16,15 +16,15 @@ from ._estimators.saving import load as load
 from ._estimators.telm import TELMClassifier as TELMClassifier
 from ._estimators.twin_regressors import LapLRTELMRegressor as LapLRTELMRegressor
 from ._estimators.twin_regressors import LRTELMRegressor as LRTELMRegressor
-from ._export.export import to_onnx as to_onnx
+from ._evaluation.evaluation import evaluate as evaluate
+from ._evaluation.scoring import labeled_scorer as labeled_scorer
+from ._evaluation.suggestions import rows_to_label as rows_to_label
+from ._evaluation.suspects import suspect_labels as suspect_labels
 from ._graph.neighbors import NeighborGraph as NeighborGraph
 from ._graph.neighbors import nearest_neighbors as nearest_neighbors
 from ._graph.term import graph_term as graph_term
-from ._io.store import read_zarr as read_zarr
-from ._io.store import write_zarr as write_zarr
-from ._judging.evaluation import evaluate as evaluate
-from ._judging.scoring import labeled_scorer as labeled_scorer
-from ._judging.suggestions import rows_to_label as rows_to_label
-from ._judging.suspects import suspect_labels as suspect_labels
+from ._onnx.export import to_onnx as to_onnx
+from ._storage.store import read_zarr as read_zarr
+from ._storage.store import write_zarr as write_zarr
 
 __version__: str

@@ -11,7 +11,8 @@ import pytest
 from distributed import Client
 from scipy import sparse
 
-from dask_twelm import LRTELMClassifier, _memory
+from dask_twelm import LRTELMClassifier
+from dask_twelm._passes import memory as _memory
 from dask_twelm._passes.runner import Runner
 
 from .conftest import loopback_cluster

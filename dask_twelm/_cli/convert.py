@@ -60,9 +60,9 @@ def convert(
     Parquet and CSV may be a folder, a URL or a quoted pattern such as 'part-*.csv'. A store holds
     only numbers: give a table with text or dates straight to `fit`.
     """
-    from .._io.locations import Location
-    from .._io.store import dataset_arrays
-    from .._io.zarr_writing import write_arrays
+    from .._storage.locations import Location
+    from .._storage.store import dataset_arrays
+    from .._storage.zarr_writing import write_arrays
     from .job import Job
     from .selection import Selection
 

@@ -16,8 +16,8 @@ from . import options
 @options.as_json
 def export(model: str, output: str, overwrite: bool, as_json: bool) -> None:
     """Write MODEL to OUTPUT as an ONNX graph, and list its inputs and outputs."""
-    from .._io.archive import write_whole
-    from .._io.locations import Location
+    from .._storage.archive import write_whole
+    from .._storage.locations import Location
 
     target = Location.of(output)
     if target == Location.of(model):
@@ -27,7 +27,7 @@ def export(model: str, output: str, overwrite: bool, as_json: bool) -> None:
     content = proto.SerializeToString()
     write_whole(target, lambda file: file.write(content))
 
-    from .._export.graph import signature
+    from .._onnx.graph import signature
 
     inputs, outputs = signature(proto.graph.input), signature(proto.graph.output)
     result = {"output": output, "bytes": len(content), "inputs": inputs, "outputs": outputs}

@@ -124,7 +124,7 @@ def fit(
     from sklearn.base import is_regressor
     from sklearn.utils.validation import has_fit_parameter
 
-    from .._io.locations import Location
+    from .._storage.locations import Location
     from .job import Job
     from .selection import Expected, Selection
 

@@ -32,7 +32,7 @@ _FITTED = (
 @options.as_json
 def info(path: str, as_json: bool) -> None:
     """Describe a store or a model."""
-    from .._io.locations import Location
+    from .._storage.locations import Location
 
     place = Location.of(path)
     # A web server gives the index of a store's folder as a file.
@@ -64,7 +64,7 @@ def describe_model(model: BaseEstimator) -> dict[str, object]:
 
 
 def _describe_store(path: str) -> dict[str, object]:
-    from .._io.store import Store
+    from .._storage.store import Store
 
     store = Store(path)
     arrays, names = {}, {}

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 import click
 import dask
 
-from .._io.locations import Location
-from .._io.scratch import Scratch
-from .._io.tables.files import CsvOptions, is_table
 from .._progress import Progress
+from .._storage.locations import Location
+from .._storage.scratch import Scratch
+from .files.files import CsvOptions, is_table
 from .session import Session
 from .store_input import StoreInput
 
@@ -55,7 +55,7 @@ class Job:
 
     def open_table(self, path: str) -> TableInput:
         require_arrow()
-        from .._io.tables.reading import TableFiles
+        from .files.reading import TableFiles
         from .table_input import TableInput
 
         table = TableFiles(Location.of(path), self.csv, self.progress)

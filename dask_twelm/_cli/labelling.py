@@ -43,7 +43,7 @@ def suggest(n: int, labels: str | None, seed: int | None, as_json: bool, **given
     """
     from dataclasses import replace
 
-    from .._judging.suggestions import rows_to_label
+    from .._evaluation.suggestions import rows_to_label
     from .review import Review
 
     review = Review(**given)
@@ -70,7 +70,7 @@ def suspects(
     OUTPUT is a .parquet, .csv or .tsv file with "row", counted from 0, the labels, and the
     "prediction" of a model like MODEL that was fitted without that row. It takes five such fits.
     """
-    from .._judging.suspects import find_suspects
+    from .._evaluation.suspects import find_suspects
     from .review import Review
 
     keep: Names = (*given.pop("keep"), labels)

@@ -13,11 +13,11 @@ import click
 import dask.array as da
 from sklearn.base import BaseEstimator
 
-from .._io.locations import Location
-from .._io.tables.files import separator_of
-from .._io.zarr_writing import write_arrays
 from .._passes.ordered import map_in_order
+from .._storage.locations import Location
+from .._storage.zarr_writing import write_arrays
 from .._types import Column, Input
+from .files.files import separator_of
 from .job import Job, require_arrow
 from .selection import Block, Expected, Part, Selection
 
@@ -76,7 +76,7 @@ class Outputs:
         overwrite: bool,
     ) -> dict[str, object]:
         require_arrow()
-        from .._io.tables.writing import write_table
+        from .files.writing import write_table
 
         blocks = source.blocks(selection, Expected.by(self.model), bool(separator_of(target)))
         parts = list(zip(blocks.parts, accumulate(blocks.sizes, initial=0), strict=False))

@@ -49,9 +49,9 @@ def predict(
     DATA is Parquet, CSV or a Zarr store. An OUTPUT that ends in .parquet, .csv or .tsv is such a
     file, with the column "prediction". Any other is a store, with the array "y".
     """
-    from .._io.locations import Location
-    from .._io.tables.files import has_table_name
+    from .._storage.locations import Location
     from .._warnings import warn
+    from .files.files import has_table_name
     from .job import Job
     from .outputs import Outputs
     from .selection import Selection
@@ -87,7 +87,7 @@ def score(
     DATA is Parquet, CSV or a Zarr store. The constant is the classes' shares in DATA, or the mean
     of its targets.
     """
-    from .._judging.evaluation import evaluate_beside_constant
+    from .._evaluation.evaluation import evaluate_beside_constant
     from .job import Job
     from .selection import Expected, Selection
 

@@ -10,13 +10,13 @@ import click
 import numpy as np
 from sklearn.base import is_classifier
 
-from .._data.block import positions_by_value
-from .._data.table import Table
+from .._core.block import positions_by_value
 from .._estimators.saving import load
-from .._io.locations import Location
-from .._io.tables.files import has_table_name, separator_of
 from .._passes.ordered import map_in_order
+from .._storage.locations import Location
+from .._tables.table import Table
 from .._types import Column
+from .files.files import has_table_name, separator_of
 from .job import Job, require_arrow
 from .options import Names
 from .outputs import check_apart
@@ -73,7 +73,7 @@ class Review:
         """Write these rows in this order, with the columns to keep."""
         import pyarrow as pa
 
-        from .._io.tables.writing import write_table
+        from .files.writing import write_table
 
         columns = {"row": rows, **self._kept(rows), "prediction": predicted.tolist()}
         n_rows, names = write_table(self.target, [pa.table(columns)], self.overwrite)

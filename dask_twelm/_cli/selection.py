@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from .._data.table import Kind, Table
-from .._encoding.parts import Categories
+from .._tables.parts import Categories
+from .._tables.table import Kind, Table
 from .._types import Input
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ import click
 import dask.array as da
 import numpy as np
 
-from .._data.containers import read_table
-from .._data.table import Table
-from .._io.store import Store
-from .._io.zarr_chunks import reader_of
+from .._storage.store import Store
+from .._storage.zarr_chunks import reader_of
+from .._tables.containers import read_table
+from .._tables.table import Table
 from .._types import Column, Input
 from .selection import Block, Blocks, Expected, Selection
 

@@ -11,20 +11,20 @@ import dask.array as da
 import numpy as np
 import pyarrow as pa
 
-from .._data.containers import as_table, as_vector, read_table, table_like
-from .._data.frames import list_of
-from .._data.table import Kind, Table
-from .._io.scratch import Scratch
-from .._io.store import Store
-from .._io.tables import column_types
-from .._io.tables.cells import CellType
-from .._io.tables.column_types import Rule
-from .._io.tables.pieces import Piece
-from .._io.tables.reading import Columns, TableFiles
-from .._io.zarr_writing import write_arrays
 from .._passes.ordered import map_in_order
 from .._progress import Progress
+from .._storage.scratch import Scratch
+from .._storage.store import Store
+from .._storage.zarr_writing import write_arrays
+from .._tables.containers import as_table, as_vector, read_table, table_like
+from .._tables.frames import list_of
+from .._tables.table import Kind, Table
 from .._types import Column
+from .files import column_types
+from .files.cells import CellType
+from .files.column_types import Rule
+from .files.pieces import Piece
+from .files.reading import Columns, TableFiles
 from .selection import Block, Blocks, Expected, Selection
 
 _CELL_TYPES: dict[Kind, CellType] = {

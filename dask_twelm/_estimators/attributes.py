@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._fitting.result import FitResult, SearchResult
+from .._fit.result import FitResult, SearchResult
 
 SOMETIMES_ABSENT = (
     *("feature_names_in_", "feature_importances_", "class_offsets_"),

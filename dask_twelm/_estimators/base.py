@@ -15,19 +15,19 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.table import Table
-from .._encoding.encoding import encoded_rows
-from .._fitting.batches import fit_batch
-from .._fitting.checkpoint import Checkpoint
-from .._fitting.fit import fit
-from .._fitting.reading import open_rows, runner_for
-from .._fitting.released import AS_RELEASED
-from .._fitting.result import FitResult
-from .._fitting.spec import FitSpec, TrainingSet, WarmStart
+from .._fit.batches import fit_batch
+from .._fit.checkpoint import Checkpoint
+from .._fit.fit import fit
+from .._fit.reading import open_rows, runner_for
+from .._fit.released import AS_RELEASED
+from .._fit.result import FitResult
+from .._fit.spec import FitSpec, TrainingSet, WarmStart
 from .._layers.hidden import HiddenLayer
-from .._passes.mapping import map_rows
 from .._passes.rows import Rows
 from .._solvers.ridge import NormalEquations
+from .._tables.encoding import encoded_rows
+from .._tables.mapping import map_rows
+from .._tables.table import Table
 from .._types import Column, Input, Matrix, Place, StorageOptions
 from .attributes import SOMETIMES_ABSENT, fitted_attributes
 from .saving import save, set_fitted

@@ -11,10 +11,10 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from .._fitting.scores import Scorer, class_scores
-from .._fitting.spec import FitSpec, GivenGraph, GraphSpec, TrainingSet
-from .._fitting.tasks import Classification
-from .._metrics.classification import Examiner
+from .._evaluation.classification import Examiner
+from .._fit.scores import Scorer, class_scores
+from .._fit.spec import FitSpec, GivenGraph, GraphSpec, TrainingSet
+from .._fit.tasks import Classification
 from .._types import Column, Input
 from .base import Model
 

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._data.containers import as_vector
-from .._fitting.methods import LeastSquares
-from .._fitting.spec import FitSpec, TrainingSet, Weight
-from .._fitting.tasks import ClassWeight
+from .._fit.methods import LeastSquares
+from .._fit.spec import FitSpec, TrainingSet, Weight
+from .._fit.tasks import ClassWeight
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
+from .._tables.containers import as_vector
 from .._types import CategoricalFeatures, Input, Label, Seed
 from .classifier import Classifier
 

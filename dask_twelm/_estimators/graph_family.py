@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
-from .._fitting.methods import LeastSquares, PiecewiseQuadratic, PlainHinge
-from .._fitting.spec import FitSpec, Weight
-from .._fitting.tasks import ClassWeight
+from .._fit.methods import LeastSquares, PiecewiseQuadratic, PlainHinge
+from .._fit.spec import FitSpec, Weight
+from .._fit.tasks import ClassWeight
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
-from .._losses.single_hinge import SingleHinge
+from .._solvers.losses import SingleHinge
 from .._types import CategoricalFeatures, Label, Place, Seed
 from .classifier import GraphClassifier
 from .settings import HINGE_RULES

@@ -7,14 +7,14 @@ from typing import Literal, Self
 
 from numpy.typing import DTypeLike
 
-from .._cells.corrector import Corrector
-from .._fitting.result import FitResult
-from .._fitting.scores import Scorer
-from .._fitting.spec import FitSpec, Weight
-from .._fitting.tasks import ClassWeight
+from .._fit.result import FitResult
+from .._fit.scores import Scorer
+from .._fit.spec import FitSpec, Weight
+from .._fit.tasks import ClassWeight
 from .._layers.activations import Activation
 from .._layers.hidden import HiddenLayer
 from .._layers.registry import Hidden
+from .._local.corrector import Corrector
 from .._types import CategoricalFeatures, Label, Place, Seed
 from .classifier import Classifier
 from .localizing import keep_local, local_spec

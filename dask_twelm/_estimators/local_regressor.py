@@ -7,13 +7,13 @@ from typing import Literal, Self
 
 from numpy.typing import DTypeLike
 
-from .._cells.corrector import Corrector
-from .._fitting.outputs import Predictor
-from .._fitting.result import FitResult
-from .._fitting.spec import FitSpec, Weight
+from .._fit.outputs import Predictor
+from .._fit.result import FitResult
+from .._fit.spec import FitSpec, Weight
 from .._layers.activations import Activation
 from .._layers.hidden import HiddenLayer
 from .._layers.registry import Hidden
+from .._local.corrector import Corrector
 from .._types import CategoricalFeatures, Place, Seed
 from .localizing import keep_local, local_spec
 from .regressor import Regressor

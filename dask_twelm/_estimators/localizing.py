@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TypeVar
 
-from .._fitting.result import FitResult
-from .._fitting.spec import CellSpec, FitSpec
+from .._fit.result import FitResult
+from .._fit.spec import CellSpec, FitSpec
 from .attributes import SOMETIMES_ABSENT, local_attributes
 from .base import Model
 

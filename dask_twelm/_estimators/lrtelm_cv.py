@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from .._fitting.spec import FitSpec, Weight
-from .._fitting.tasks import ClassWeight
+from .._fit.spec import FitSpec, Weight
+from .._fit.tasks import ClassWeight
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
-from .._tuning.folds import Splitter
-from .._tuning.scoring import Scoring
+from .._search.folds import Splitter
+from .._search.scoring import Scoring
 from .._types import CategoricalFeatures, Label, Seed
 from .classifier import Classifier
 from .lrtelm import LRTELMClassifier

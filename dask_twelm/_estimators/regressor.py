@@ -13,13 +13,13 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._fitting.methods import LeastSquares
-from .._fitting.outputs import Predictor
-from .._fitting.regression import Regression, n_outputs, require_outputs
-from .._fitting.spec import FitSpec, TrainingSet, Weight
+from .._evaluation.regression import Errors
+from .._fit.methods import LeastSquares
+from .._fit.outputs import Predictor
+from .._fit.regression import Regression, n_outputs, require_outputs
+from .._fit.spec import FitSpec, TrainingSet, Weight
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
-from .._metrics.regression import Errors
 from .._passes.rows import Rows
 from .._types import CategoricalFeatures, Column, Input, Seed
 from .base import Model

@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator
 
 import dask_twelm
 
-from .._fitting.released import AS_RELEASED
-from .._io.archive import read_archive, write_archive
-from .._io.codec import NEWEST_FORMAT, Codec, decode, encode, register
+from .._core.codec import NEWEST_FORMAT, Codec, decode, encode, register
+from .._fit.released import AS_RELEASED
+from .._storage.archive import read_archive, write_archive
 from .._types import Place, StorageOptions
 from .attributes import OF_A_SEARCH
 

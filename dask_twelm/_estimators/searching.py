@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._fitting.methods import PiecewiseQuadratic
-from .._fitting.search import SearchSpec
-from .._fitting.spec import FitSpec
-from .._losses.twin_hinge import TwinHinge
+from .._fit.methods import PiecewiseQuadratic
+from .._fit.spec import FitSpec
+from .._search.search import SearchSpec
+from .._solvers.losses import TwinHinge
 from .attributes import OF_A_SEARCH
 from .base import Model
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
-from .._fitting.methods import PlainHinge
-from .._fitting.spec import FitSpec, Weight
-from .._fitting.tasks import ClassWeight
+from .._fit.methods import PlainHinge
+from .._fit.spec import FitSpec, Weight
+from .._fit.tasks import ClassWeight
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
 from .._types import CategoricalFeatures, Label, Seed

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._fitting.regression import Regression
-from .._fitting.spec import FitSpec, GivenGraph, GraphSpec, TrainingSet, Weight
-from .._fitting.twin import TwinPlanes
+from .._fit.regression import Regression
+from .._fit.spec import FitSpec, GivenGraph, GraphSpec, TrainingSet, Weight
+from .._fit.twin import TwinPlanes
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
 from .._types import CategoricalFeatures, Input, Place, Seed

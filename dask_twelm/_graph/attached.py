@@ -10,11 +10,11 @@ import dask.array as da
 import numpy as np
 from scipy import sparse
 
-from .._data.block import Block
-from .._data.containers import as_table
+from .._core.block import Block
 from .._passes.exchange import Flow, Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph
+from .._tables.containers import as_table
 from .._types import Array
 from .._warnings import warn
 from .build import build_lists

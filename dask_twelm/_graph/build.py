@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from .._data.block import Block, positions_by_value
+from .._core.block import Block, positions_by_value
 from .._passes.exchange import Flow, Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph

@@ -7,8 +7,8 @@ from math import ceil, log
 
 import numpy as np
 
-from .._data.block import Block, positions_by_value
-from .._spatial.kmeans import k_means
+from .._core.block import Block, positions_by_value
+from .._core.spatial import k_means
 from .._types import Matrix
 from .points import Space, moved, origin_of
 from .shortlist import TILE, empty_shortlist, nearest_candidates, offer

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from .._data.block import spans
+from .._core.block import spans
 from .._passes.exchange import Records
 from .._types import Matrix
 

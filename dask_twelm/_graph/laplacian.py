@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from .._data.block import Block, positions_by_value
+from .._core.block import Block, positions_by_value
 from .._passes.exchange import Flow, Records
 from .._passes.merging import add
 from .attached import AttachedGraph

@@ -14,14 +14,14 @@ from distributed import wait
 from scipy import sparse
 from sklearn.utils import check_scalar
 
-from .._data.block import Block, n_bytes
-from .._data.containers import Table, as_table
-from .._data.hashing import seed_from
-from .._io.store import Store
-from .._io.zarr_writing import write_arrays
+from .._core.block import Block, n_bytes
+from .._core.hashing import seed_from
 from .._passes.exchange import Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph, Runner, task_name
+from .._storage.store import Store
+from .._storage.zarr_writing import write_arrays
+from .._tables.containers import Table, as_table
 from .._types import Column, Input, Place, Seed, StorageOptions
 from .build import build_lists
 from .points import Space

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
-from .._data.block import dense, spans
-from .._data.cleaning import unit_rows
-from .._data.hashing import row_hashes
+from .._core.block import dense, spans
+from .._core.cleaning import unit_rows
+from .._core.hashing import row_hashes
 from .._types import Matrix
 
 _TILE_VALUES = 2**20

@@ -18,8 +18,8 @@ from dask.typing import Key
 from scipy import sparse
 
 from .._jit import compiled
-from .._memory import require_room_for_state
 from .._passes.exchange import Flow, Records
+from .._passes.memory import require_room_for_state
 from .._passes.runner import Graph
 from .attached import AttachedGraph
 from .cells import compact_buckets

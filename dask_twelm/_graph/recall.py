@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from .._data.block import Block, stack
+from .._core.block import Block, stack
 from .._passes.rows import Rows
 from .._types import Matrix
 from .cells import CellTree

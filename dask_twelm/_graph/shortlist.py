@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from .._data.block import spans
+from .._core.block import spans
 from .._jit import compiled
 from .._types import Matrix
 from .points import inner_products, squared_norms

@@ -14,7 +14,7 @@ import numpy as np
 from dask.typing import Key
 from scipy import sparse
 
-from .._data.block import Block, n_bytes
+from .._core.block import Block, n_bytes
 from .._passes.exchange import Flow, Records
 from .attached import AttachedGraph
 from .cells import Buckets

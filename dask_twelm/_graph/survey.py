@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from .._data.block import Block, n_bytes
-from .._data.hashing import draw, mix, row_hashes
+from .._core.block import Block, n_bytes
+from .._core.hashing import draw, mix, row_hashes
 from .._passes.rows import Rows
 from .._types import Matrix
 from .points import Space

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import TransformerMixin
 
-from .._data.block import Block, dense
-from .._data.containers import as_table
-from .._data.hashing import seed_from
+from .._core.block import Block, dense
+from .._core.hashing import seed_from
 from .._layers.hidden import HiddenLayer
 from .._passes.rows import Rows
+from .._tables.containers import as_table
 from .._types import Input, Matrix, Seed
 from .attached import attach_graph
 from .edges import Hidden

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from .._io.codec import stored
+from .._core.codec import stored
 from .._types import Matrix
 from .activations import Activation, activate
 from .layer import Layer, TileWriter

@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
-from .._data.block import spans
-from .._spatial.kmeans import k_means
+from .._core.block import spans
+from .._core.spatial import k_means
 from .._types import Matrix
 from .affine import AffineLayer
 from .hidden import HiddenLayer

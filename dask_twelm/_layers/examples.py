@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from .._data.block import Block
-from .._data.hashing import mix, row_hashes, value_hashes
-from .._data.labels import factorize
+from .._core.block import Block
+from .._core.hashing import mix, row_hashes, value_hashes
+from .._core.labels import factorize
 from .._types import Matrix
 from .scaling import Scaling
 

@@ -9,20 +9,20 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from .._data.block import spans
-from .._data.containers import table_like
-from .._data.table import Table, all_numbers
-from .._encoding.encoding import Encoding
-from .._io.codec import Codec, NeedsNewerFormat, register, stored
-from .._passes.mapping import map_rows
+from .._core.block import spans
+from .._core.codec import Codec, NeedsNewerFormat, register, stored
+from .._tables.containers import table_like
+from .._tables.encoding import Encoding
+from .._tables.mapping import map_rows
+from .._tables.table import Table, all_numbers
 from .._threads import local_cores, map_threads
 from .._types import Column, Input, Matrix
 from .affine import AffineLayer
 from .foreign import ForeignLayer
-from .identity import IdentityLayer
 from .layer import Layer
 from .learned import LearnedLayer
 from .products import products
+from .random_units import IdentityLayer
 from .scaling import Scaling
 
 _TILE_VALUES = 2**19

@@ -10,12 +10,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._data.block import Block
-from .._data.moments import Moments
+from .._core.block import Block
+from .._core.moments import Moments
 from .._types import Matrix
 from .activations import Activation
-from .robust import RobustScaling, robust_scaling
-from .scaling import Scaling
+from .scaling import RobustScaling, Scaling, robust_scaling
 
 TileWriter: TypeAlias = Callable[[Matrix, np.ndarray], object]
 """Writes H for some unscaled rows into a tile. It may keep buffers, so it serves one thread."""

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from .._io.codec import stored
+from .._core.codec import stored
 from .._threads import map_threads, one_core
 from .._types import Matrix
 from .examples import examples, rounded, scaled_columns

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._io.codec import stored
+from .._core.codec import stored
 from .._jit import compiled
 from .products import read_only
 

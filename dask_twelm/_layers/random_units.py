@@ -1,14 +1,16 @@
-"""The layers of a plain ELM: random weights, or bumps on randomly chosen rows."""
+"""The layers of a plain ELM: random weights, bumps on random rows, or the scaled X itself."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from .._data.block import spans
+from .._core.block import spans
+from .._core.codec import stored
 from .affine import AffineLayer
-from .layer import LayerLearner, LearningSet
+from .layer import Layer, LayerLearner, LearningSet
 from .scaling import Scaling
 
 # The standard deviation, over the data, of the argument of a "gaussian" unit.
@@ -56,3 +58,23 @@ def _few_units_at_a_time(weights: np.ndarray) -> Iterator[slice]:
 UNIFORM = LayerLearner(_uniform, centered=False, takes_activation=True)
 GAUSSIAN = LayerLearner(_gaussian, takes_activation=True)
 RBF = LayerLearner(_rbf)
+
+
+@stored("identity")
+@dataclass(frozen=True)
+class IdentityLayer(Layer):
+    n_features: int
+
+    @property
+    def n_hidden(self) -> int:
+        return self.n_features
+
+    @property
+    def is_costly(self) -> bool:
+        return False
+
+    def __call__(self, z: np.ndarray) -> np.ndarray:
+        return z
+
+
+IDENTITY = LayerLearner(lambda _, scaling, __: IdentityLayer(len(scaling.scale)), centered=False)

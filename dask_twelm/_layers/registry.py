@@ -7,7 +7,7 @@ from typing import TypeAlias
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
-from . import anchors, identity, laplace_layer, learned, random_units
+from . import anchors, laplace, learned, random_units
 from .foreign import foreign_learner
 from .hidden import HiddenLayer
 from .layer import LayerLearner, LearningSet
@@ -22,9 +22,9 @@ LEARNERS: dict[str, LayerLearner] = {
     "rbf": random_units.RBF,
     "anchor": anchors.SHARP,
     "soft-anchor": anchors.SOFT,
-    "laplace": laplace_layer.LAPLACE,
+    "laplace": laplace.LAPLACE,
     "learned": learned.LEARNED,
-    "identity": identity.IDENTITY,
+    "identity": random_units.IDENTITY,
 }
 
 

@@ -1,16 +1,17 @@
-"""The affine map that comes before a hidden layer."""
+"""The map that comes before a hidden layer: affine, or robust to outliers and heavy tails."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from .._data.block import dense_tiles
-from .._data.cleaning import unit_rows
-from .._data.moments import Moments
-from .._io.codec import stored
+from .._core.block import Block, dense, dense_tiles, spans
+from .._core.cleaning import unit_rows
+from .._core.codec import stored
+from .._core.moments import Moments
 from .._jit import compiled
 from .._types import Matrix
 from .products import read_only
@@ -83,3 +84,115 @@ def _scale(
             z = z if z == z else fill[j]
             z = z if z < FARTHEST else FARTHEST
             out[i, j] = z if z > -FARTHEST else -FARTHEST
+
+
+_SAMPLE_ROWS, _COLUMNS_AT_ONCE = 5_000, 500
+# The distance between the 10% and 90% quantiles of a normal distribution, in standard deviations.
+_NORMAL_RANGE = 2.56
+# Four standard deviations of a normal distribution, in median absolute deviations.
+_MOST_DEVIATIONS = 6.0
+
+
+@stored("robust_scaling")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RobustScaling(Scaling):
+    """The linear map, clipped to `low` and `high`, then arcsinh in the `curved` columns.
+
+    arcsinh leaves a column's bulk all but linear and takes the logarithm of its tails. Centre and
+    spread are quantiles, which a wild value does not move.
+
+    The bounds are those of the training data, so that, as with trees, nothing is extrapolated.
+    `variance` is the mean squared distance of a scaled row from the mean row.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    curved: np.ndarray
+    variance: float = 1.0
+
+    def centered(self) -> Self:
+        """The median row is at the origin already, and indicators stay 0 and 1."""
+        return self
+
+    def spread(self, moments: Moments) -> float:
+        return self.variance
+
+    def write(self, X: Matrix, out: np.ndarray) -> None:
+        super().write(X, out)
+        z = out[:, : len(self.scale)]
+        np.clip(z, self.low.astype(z.dtype), self.high.astype(z.dtype), out=z)
+        if self.curved.all():
+            np.arcsinh(z, out=z)
+        else:
+            z[:, self.curved] = np.arcsinh(z[:, self.curved])
+
+    def split(self, X: Matrix) -> tuple[sparse.csr_array, np.ndarray]:
+        scaled, shift = super().split(X)
+        at_zero, columns = self._bent(-shift, slice(None)), scaled.indices
+        scaled.data = self._bent(scaled.data - shift[columns], columns) - at_zero[columns]
+        return scaled, -at_zero
+
+    def _bent(self, z: np.ndarray, columns: np.ndarray | slice) -> np.ndarray:
+        z = z.clip(self.low[columns], self.high[columns])
+        return np.where(self.curved[columns], np.arcsinh(z), z)
+
+
+def robust_scaling(moments: Moments, sample: Block, unit_length: bool) -> RobustScaling:
+    """From the moments of all rows, and distinct rows in random order."""
+    rows = sample.take(slice(_SAMPLE_ROWS))
+    X, varies = unit_rows(rows.X) if unit_length else rows.X, moments.high > moments.low
+    low, high = np.where(varies, moments.low, 0.0), np.where(varies, moments.high, 0.0)
+    found = [
+        _describe(dense(X[:, span]).astype(float), rows.weight, low[span], high[span])
+        for span in spans(X.shape[1], _COLUMNS_AT_ONCE)
+    ]
+    center, spread, curved, variances = map(np.concatenate, zip(*found, strict=True))
+    scale = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
+    return RobustScaling(
+        "robust",
+        center,
+        scale,
+        np.where(curved, center, moments.mean),
+        unit_length,
+        low=(low - center) * scale,
+        high=(high - center) * scale,
+        curved=curved & varies,
+        variance=float(variances[varies].sum()) or 1.0,
+    )
+
+
+def _describe(
+    X: np.ndarray, weight: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Each column's centre, its spread, whether it is curved, and its variance after scaling."""
+    known = ~np.isnan(X)
+    curved = (known & (low < X) & (high > X)).any(axis=0)
+    lower, median, upper = weighted_quantiles(X, weight, (0.1, 0.5, 0.9))
+    center = np.where(curved, median, low)
+    spread = np.where(curved, (upper - lower) / _NORMAL_RANGE, high - low)
+    # More than a tenth of the rows may be wild, as where a sentinel marks every gap.
+    cap = _MOST_DEVIATIONS * weighted_quantiles(abs(X - median), weight, (0.5,))[0]
+    spread = np.where(curved & (cap > 0), np.minimum(spread, cap), spread)
+    if (flat := curved & (spread == 0)).any():
+        # Most of such a column is one value, so the others say what a usual step is.
+        deviation = abs(X[:, flat] - center[flat])
+        typical = weighted_quantiles(np.where(deviation > 0, deviation, np.nan), weight, (0.5,))[0]
+        spread[flat] = np.where(typical > 0, typical, (high - low)[flat])
+    z = np.where(known, X - center, 0) / np.where(spread > 0, spread, 1)
+    return center, spread, curved, Moments.of(np.where(curved, np.arcsinh(z), z), weight).variance
+
+
+def weighted_quantiles(
+    X: np.ndarray, weight: np.ndarray, levels: tuple[float, ...]
+) -> list[np.ndarray]:
+    """Weighted quantiles of each column, leaving out NaN. NumPy's would loop over the columns."""
+    order = np.argsort(X, axis=0)
+    ordered = np.take_along_axis(X, order, axis=0)
+    below = np.cumsum(np.where(np.isnan(ordered), 0, weight[order]), axis=0)
+    columns = np.arange(X.shape[1])
+    return [ordered[(below >= level * below[-1]).argmax(axis=0), columns] for level in levels]
+
+
+def tail_weight(scaling: RobustScaling, moments: Moments) -> float:
+    """The largest ratio of a column's standard deviation to its robust spread; 1 if normal."""
+    return float((np.sqrt(moments.variance) * scaling.scale)[scaling.curved].max(initial=0))

@@ -15,7 +15,7 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
-from .._data.block import n_bytes, positions_by_value, stack
+from .._core.block import n_bytes, positions_by_value, stack
 from .._threads import one_core
 from .._types import Matrix
 from .merging import Result, merge_tree

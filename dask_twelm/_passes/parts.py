@@ -22,8 +22,8 @@ from distributed.protocol import pickle
 from scipy import sparse
 
 from .._compat import convert_legacy_graph, meta_of
-from .._data.block import Block, n_bytes, stack
-from .._io.zarr_chunks import reader_of
+from .._core.block import Block, n_bytes, stack
+from .._storage.zarr_chunks import reader_of
 from .._types import Array, Input, Matrix
 from .cluster import annotated_layers
 from .runner import Graph

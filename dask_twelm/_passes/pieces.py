@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from .._data.block import Block
+from .._core.block import Block
 from .rows import Rows
 
 _FEWEST_ROWS = 1_000

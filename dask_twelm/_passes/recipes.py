@@ -9,7 +9,7 @@ from itertools import islice
 from dask.sizeof import sizeof
 from dask.typing import Key
 
-from .._data.block import Block
+from .._core.block import Block
 from .._threads import one_core
 from .merging import Result, merged
 

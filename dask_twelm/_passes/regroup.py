@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._data.block import Block
+from .._core.block import Block
 from .exchange import Records, Spilled
 
 

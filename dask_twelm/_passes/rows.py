@@ -13,8 +13,8 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
-from .._data.block import Block
-from .._data.hashing import checksum, fingerprint
+from .._core.block import Block
+from .._core.hashing import checksum, fingerprint
 from .._types import Array
 from .exchange import Flow
 from .merging import Result, add, batches, merge_tree, merged

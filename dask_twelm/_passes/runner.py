@@ -19,10 +19,10 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 
-from .._memory import usable_memory
 from .._progress import Progress
 from .._threads import inside_task, local_cores
 from .cluster import active_client, annotated_layers, report_missing_resources, watching
+from .memory import usable_memory
 from .placement import even_placement
 
 Graph = dict[Any, Any]

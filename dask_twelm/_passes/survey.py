@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._data.block import Block
-from .._data.cleaning import unit_rows
-from .._data.labels import factorize, strata
-from .._data.moments import Moments
-from .._data.sample import Sampler
+from .._core.block import Block
+from .._core.cleaning import unit_rows
+from .._core.labels import factorize, strata
+from .._core.moments import Moments
+from .._core.sample import Sampler
 from .._types import Label
 from .._warnings import warn
 from .merging import add

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._data.hashing import draw
+from .._core.hashing import draw
 from .._passes.merging import add
 from . import packed
 from .hidden_rows import HiddenRows

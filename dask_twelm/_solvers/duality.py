@@ -18,7 +18,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._data.block import Block
+from .._core.block import Block
 from .._layers.products import products
 from .._threads import map_threads
 from . import packed

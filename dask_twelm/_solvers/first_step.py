@@ -12,9 +12,9 @@ from functools import partial
 
 import numpy as np
 
-from .._data.block import Block
-from .._data.hashing import draw
-from .._data.sample import classes_of
+from .._core.block import Block
+from .._core.hashing import draw
+from .._core.sample import classes_of
 from .._layers.products import products
 from .._threads import map_threads
 from .curvature import update_grams

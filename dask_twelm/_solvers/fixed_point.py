@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._data.block import Block
+from .._core.block import Block
 from .._threads import map_threads
 from .certificate import Certificate, relative_gap
 from .curvature import Curvature

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._data.block import Block
-from .._data.labels import factorize
-from .._data.sample import held_out_share
+from .._core.block import Block
+from .._core.labels import factorize
+from .._core.sample import held_out_share
 from .._threads import map_threads
 from .hidden_rows import with_intercept
 from .objective import Losses, Plane, coefs

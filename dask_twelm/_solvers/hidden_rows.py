@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._data.block import Block, spans
+from .._core.block import Block, spans
 from .._layers.hidden import HiddenLayer, tile_rows
 from .._passes.pieces import cut_for
 from .._passes.rows import Rows

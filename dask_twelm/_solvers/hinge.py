@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._data.block import Block
+from .._core.block import Block
 from .curvature import Curvature
 from .hidden_rows import HiddenRows
 from .objective import Losses, Plane, coefs

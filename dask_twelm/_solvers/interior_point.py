@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._data.block import Block
+from .._core.block import Block
 from .._threads import map_threads
 from . import packed
 from .certificate import Certificate, relative_gap

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from .._data.block import Block
+from .._core.block import Block
 from .._layers.products import add_weighted_rows, products
-from .._losses.loss import Terms
 from .gram import Gram, GramSum
 from .hidden_rows import Tiles
+from .losses import Terms
 from .objective import Losses
 from .working_set import Screening, Shortlist, priority
 

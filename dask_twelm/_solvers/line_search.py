@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._data.block import Block
+from .._core.block import Block
 from .._layers.products import products
-from .._losses.loss import Terms
 from .hidden_rows import HiddenRows, Tiles
+from .losses import Terms
 from .objective import Losses, Plane
 
 # Eight rungs to an octave, with a step of exactly 1 among them.

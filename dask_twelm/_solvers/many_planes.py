@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._data.block import spans
+from .._core.block import spans
 from .curvature import Curvature
 from .hidden_rows import HiddenRows
 from .monitor import Monitor

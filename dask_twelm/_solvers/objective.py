@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .._data.block import Block
-from .._losses.loss import Loss, Terms
+from .._core.block import Block
 from . import packed
+from .losses import Loss, Terms
 
 TRAIN, TEST, UNUSED = 0, 1, 2
 """What a row is to a cross-validation split, in `Block.folds`."""

@@ -13,14 +13,14 @@ from dataclasses import dataclass, fields
 import numpy as np
 from scipy.linalg import eigh
 
-from .._data.block import Block
+from .._core.block import Block
 from .._jit import compiled
 from .._layers.products import add_weighted_rows
-from .._losses.loss import Loss
 from . import packed
 from .certificate import relative_gap
 from .gram import Gram, GramSum
 from .hidden_rows import HiddenRows, Tiles
+from .losses import Loss
 from .monitor import Monitor, PrecisionLost
 from .objective import Plane, coefs
 

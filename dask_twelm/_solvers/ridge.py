@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from .._data.block import Block
+from .._core.block import Block
 from . import packed
 from .gram import Gram, GramSum
 from .hidden_rows import HiddenRows, Tiles

@@ -19,14 +19,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._data.block import Block, spans
+from .._core.block import Block, spans
 from .._layers.products import products
-from .._losses.loss import Terms
 from .._threads import map_threads
 from .certificate import Certificate, relative_gap
 from .curvature import update_grams
 from .hidden_rows import HiddenRows, StatefulPasses, Tiles
 from .kernels import GramSums, Pieces, add_loss
+from .losses import Terms
 from .monitor import Monitor, PrecisionLost
 from .objective import Losses, Plane, coefs
 

@@ -10,10 +10,9 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.linalg import block_diag
 
-from .._data.block import Block
-from .._data.sample import classes_of, standing_for, thin
+from .._core.block import Block
+from .._core.sample import classes_of, standing_for, thin
 from .._layers.hidden import HiddenLayer
-from .._losses.loss import Loss
 from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._threads import map_threads
@@ -21,6 +20,7 @@ from . import packed
 from .certificate import Certificate
 from .first_step import first_step
 from .hidden_rows import HiddenRows, Tiles, with_intercept
+from .losses import Loss
 from .monitor import Monitor, PrecisionLost
 from .newton import newton
 from .objective import Penalty, Plane, coefs

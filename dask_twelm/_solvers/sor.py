@@ -14,7 +14,7 @@ from itertools import count
 
 import numpy as np
 
-from .._data.block import Block
+from .._core.block import Block
 from .._jit import compiled
 from .._threads import map_threads
 from .certificate import Certificate, relative_gap

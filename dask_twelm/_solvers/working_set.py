@@ -13,14 +13,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._data.block import Block
+from .._core.block import Block
 from .._layers.products import add_weighted_rows
-from .._losses.loss import Terms
 from . import packed
 from .certificate import N_PROJECTIONS
 from .gram import GramSum
 from .hidden_rows import HiddenRows, Tiles, with_intercept
 from .line_search import best_step, slope_changes
+from .losses import Terms
 from .objective import Losses, Plane
 
 # Leverages add up to the number of units, so more rows need no larger a set.

@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from .._data.containers import as_targets
+from .._tables.containers import as_targets
 from .._types import Column, Input
 from ._displays import _Display
 

@@ -4,8 +4,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from dask_twelm._io.tables import column_types
-from dask_twelm._io.tables.cells import Census, parse
+from dask_twelm._cli.files import column_types
+from dask_twelm._cli.files.cells import Census, parse
 
 NUMBERS = list(map(str, range(30)))
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dask_twelm import read_zarr
-from dask_twelm._io.tables import csv_files, pieces
+from dask_twelm._cli.files import csv_files, pieces
 
 CLEAN = "a,b,label\n1.5,10,no\n2.5,,yes\n3.5,30,no\n"
 CONVERT = "convert in.csv out.zarr --labels label"

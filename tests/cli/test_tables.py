@@ -11,10 +11,10 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dask_twelm import ELMRegressor, LRTELMClassifier, load, read_zarr
-from dask_twelm._io.locations import Location
-from dask_twelm._io.scratch import Scratch
-from dask_twelm._io.tables import pieces
-from dask_twelm._io.tables.reading import Columns
+from dask_twelm._cli.files import pieces
+from dask_twelm._cli.files.reading import Columns
+from dask_twelm._storage.locations import Location
+from dask_twelm._storage.scratch import Scratch
 from tests.cli.samples import FLAGS, FRAME, SETTINGS, SPECIES, X, parcels
 
 TABLE = parcels()

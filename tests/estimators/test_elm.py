@@ -135,7 +135,7 @@ def test_automatic_settings_learn_a_curved_function():
 
 
 def test_many_classes_share_one_gram_and_so_need_little_memory(monkeypatch):
-    monkeypatch.setattr("dask_twelm._memory.usable_memory", lambda: 1.5e6)
+    monkeypatch.setattr("dask_twelm._passes.memory.usable_memory", lambda: 1.5e6)
     X, y = blobs(400, 20, spread=10)
     assert ELMClassifier(30, **FIXED).fit(X, y).coef_.shape == (20, 30)
     with pytest.raises(ValueError, match="Lower n_hidden"):

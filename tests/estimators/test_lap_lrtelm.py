@@ -17,9 +17,9 @@ from dask_twelm import (
     read_zarr,
     write_zarr,
 )
-from dask_twelm._fitting import graph as graph_step
-from dask_twelm._fitting import unlabeled as unlabeled_step
 from dask_twelm._layers.anchors import compact_matrix
+from dask_twelm._semisupervised import graph as graph_step
+from dask_twelm._semisupervised import unlabeled as unlabeled_step
 from tests.graph.oracles import adjacency, dense_term, true_neighbors
 from tests.oracles import blobs, worst_gap
 

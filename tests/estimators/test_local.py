@@ -10,11 +10,11 @@ from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dask_twelm import LocalLRTELMClassifier, LRTELMClassifier, evaluate, load
-from dask_twelm._cells import growth
-from dask_twelm._data.block import Block
-from dask_twelm._data.sample import learning_share
-from dask_twelm._fitting import cells
-from tests.cells.problems import chessboard, local
+from dask_twelm._core.block import Block
+from dask_twelm._core.sample import learning_share
+from dask_twelm._local import fit as cells
+from dask_twelm._local import growth
+from tests.local.problems import chessboard, local
 
 X, y = chessboard(3000, n_classes=3)
 NEW, NEW_Y = chessboard(2000, seed=1, n_classes=3)

@@ -11,7 +11,6 @@ import pytest
 from distributed import Client, KilledWorker, WorkerPlugin
 from numpy.testing import assert_allclose
 
-from tests.cells.problems import chessboard, local
 from tests.conftest import loopback_cluster
 from tests.faults.fits import (
     FEW_LABELS,
@@ -24,6 +23,7 @@ from tests.faults.fits import (
     machine,
     of_unknown_size,
 )
+from tests.local.problems import chessboard, local
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +78,7 @@ def test_a_worker_killed_in_any_phase_changes_nothing(
 
 @pytest.mark.parametrize("phase", ["group", "cells"])
 def test_a_worker_killed_among_the_cells_changes_nothing(expendable, tmp_path, monkeypatch, phase):
-    monkeypatch.setattr("dask_twelm._cells.growth._BRANCH_ROWS", 500)
+    monkeypatch.setattr("dask_twelm._local.growth._BRANCH_ROWS", 500)
     rows, labels = chessboard(3000)
     expendable.register_plugin(Crash(phase, 2, tmp_path / "killed"))
     model = local().fit(da.from_array(rows, 500), labels)

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from dask_twelm._graph import build, search
 from dask_twelm._graph.neighbors import NeighborGraph, nearest_neighbors
-from dask_twelm._io.store import write_zarr
 from dask_twelm._passes.runner import Runner
+from dask_twelm._storage.store import write_zarr
 
 from .oracles import curved_rows, recall, true_neighbors
 

@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from dask_twelm._data.block import Block
+from dask_twelm._core.block import Block
 from dask_twelm._layers.examples import Examples, examples
-from dask_twelm._layers.metric import learn_metric
-from dask_twelm._layers.metric_descent import _LEAST_RIDGE, gradients
+from dask_twelm._layers.metric import _LEAST_RIDGE, gradients, learn_metric
 from dask_twelm._layers.scaling import Scaling
 
 

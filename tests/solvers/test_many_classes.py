@@ -73,7 +73,7 @@ def test_the_plain_elm_needs_no_array_of_rows_by_classes():
 
 
 def test_settings_are_chosen_on_a_selection_of_very_many_classes(monkeypatch):
-    monkeypatch.setattr("dask_twelm._fitting.tasks._MOST_TRIAL_CLASSES", 20)
+    monkeypatch.setattr("dask_twelm._fit.tasks._MOST_TRIAL_CLASSES", 20)
     X, y = clouds(60, 600, noise=0.2)
     model = ELMClassifier(100, random_state=0).fit(X, y)
     assert model.coef_.shape == (60, 100)
@@ -94,8 +94,8 @@ def test_many_twin_planes_get_a_stronger_ridge_than_least_squares_where_that_hel
 def test_a_checkpoint_of_the_first_release_keeps_its_weaker_ridge(tmp_path, monkeypatch):
     (X, y), settings = clouds(40, 400), SETTINGS | {"C1": "auto"}
     with monkeypatch.context() as released:
-        released.setattr("dask_twelm._fitting.checkpoint.NEWEST_FORMAT", 1)
-        released.setattr("dask_twelm._fitting.design.FEW_CLASSES", np.inf)
+        released.setattr("dask_twelm._fit.checkpoint.NEWEST_FORMAT", 1)
+        released.setattr("dask_twelm._fit.design.FEW_CLASSES", np.inf)
         model = LRTELMClassifier(60, checkpoint=tmp_path, **settings).fit(X, y)
     assert clone(model).fit(X, y).C1_ == model.C1_ < LRTELMClassifier(60, **settings).fit(X, y).C1_
 

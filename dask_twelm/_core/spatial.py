@@ -1,0 +1,222 @@
+"""Divide points by where they lie: a balanced binary tree, and k-means."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from .._jit import compiled
+from .._threads import map_threads
+from .._types import Matrix
+from .block import dense, spans
+from .codec import stored
+from .hashing import mix, row_hashes
+
+# A rough direction is enough, and lets trees with different seeds cut in different places.
+_SAMPLE_ROWS, _POWER_STEPS = 256, 3
+_FASTMATH = {"contract", "reassoc"}
+
+
+@stored("tree")
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Node k sends a point z to `children[k, 1]` if z·`directions[k]` > `thresholds[k]`.
+
+    Otherwise it goes to `children[k, 0]`. A child below zero is the leaf `~child`. Node 0 is the
+    root, and a tree without nodes has the one leaf 0.
+    """
+
+    directions: np.ndarray
+    thresholds: np.ndarray
+    children: np.ndarray
+
+    @classmethod
+    def grow(
+        cls, points: np.ndarray, leaf_rows: int, seed: int, keys: np.ndarray | None = None
+    ) -> Tree:
+        """Split near the median of the leading principal direction, down to `leaf_rows` points.
+
+        Equal points stay together, so only a leaf that holds copies of one point can be larger.
+        The order of the points does not matter: they are sampled by their integer `keys`, which
+        are hashes of the points unless given.
+        """
+        points = _plain(points)
+        order = np.argsort(mix(row_hashes(points) if keys is None else keys, seed))
+        directions: list[np.ndarray] = []
+        thresholds: list[float] = []
+        # The first entry takes the root; node k's children follow at 2k + 1 and 2k + 2.
+        children, n_leaves, pending = [0], 0, [(order, 0)]
+        while pending:
+            rows, place = pending.pop()
+            direction, threshold = np.empty((1, points.shape[1]), np.float32), np.inf
+            if len(rows) > leaf_rows and _leading_direction(points, rows, direction[0]):
+                values = _projections(points, rows, direction)
+                # Each side gets whole leaves, so that all leaves end up about as large.
+                parts = -(-len(rows) // leaf_rows)
+                threshold = _cut(values, len(rows) * (parts // 2) // parts)
+            if threshold == np.inf:
+                children[place], n_leaves = ~n_leaves, n_leaves + 1
+                continue
+            children[place], above = len(directions), values > threshold
+            pending += [(rows[above], len(children) + 1), (rows[~above], len(children))]
+            directions.append(direction[0])
+            thresholds.append(threshold)
+            children += [0, 0]
+        return cls(
+            np.array(directions, np.float32).reshape(-1, points.shape[1]),
+            np.array(thresholds, float),
+            np.array(children[1:], np.int32).reshape(-1, 2),
+        )
+
+    @property
+    def n_leaves(self) -> int:
+        return len(self.children) + 1
+
+    def leaves(self, points: np.ndarray) -> np.ndarray:
+        """The leaf of each point."""
+        if points.shape[1] != self.directions.shape[1]:
+            raise ValueError(f"The tree takes points of {self.directions.shape[1]} coordinates.")
+        return _route(_plain(points), self.directions, self.thresholds, self.children)
+
+    def members(self, points: np.ndarray) -> list[np.ndarray]:
+        """For each leaf, the positions of its points, in rising order."""
+        leaves = self.leaves(points)
+        ends = np.cumsum(np.bincount(leaves, minlength=self.n_leaves))
+        return np.split(np.argsort(leaves, kind="stable"), ends[:-1])
+
+    def graft(self, branches: Sequence[Tree]) -> Tree:
+        """Put a tree in the place of each leaf. The new leaves are numbered branch by branch."""
+        n_nodes = np.array([len(branch.children) for branch in branches])
+        first_node = len(self.children) + np.cumsum(n_nodes) - n_nodes
+        first_leaf = np.cumsum(n_nodes + 1) - (n_nodes + 1)
+        children = [self.children.copy()]
+        at_leaf = self.children < 0
+        roots = np.where(n_nodes > 0, first_node, ~first_leaf)
+        children[0][at_leaf] = roots[~self.children[at_leaf]]
+        for branch, node, leaf in zip(branches, first_node, first_leaf, strict=True):
+            children.append(branch.children + np.where(branch.children < 0, -leaf, node))
+        return Tree(
+            np.concatenate([tree.directions for tree in (self, *branches)]),
+            np.concatenate([tree.thresholds for tree in (self, *branches)]),
+            np.concatenate(children).astype(np.int32),
+        )
+
+
+def _plain(points: np.ndarray) -> np.ndarray:
+    """One layout, so that one compiled loop serves every caller."""
+    return np.require(points, np.float32, ["C", "W"])
+
+
+@compiled(fastmath=_FASTMATH)
+def _project(points: np.ndarray, i: int, directions: np.ndarray, node: int) -> float:
+    # Products of float32 values are exact in float64, so the order of the sum hardly matters.
+    total = 0.0
+    for j in range(points.shape[1]):
+        total += np.float64(points[i, j]) * np.float64(directions[node, j])
+    return total
+
+
+@compiled()
+def _projections(points: np.ndarray, rows: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    values = np.empty(len(rows))
+    for i in range(len(rows)):
+        values[i] = _project(points, rows[i], direction, 0)
+    return values
+
+
+@compiled()
+def _route(
+    points: np.ndarray, directions: np.ndarray, thresholds: np.ndarray, children: np.ndarray
+) -> np.ndarray:
+    leaves = np.empty(len(points), np.intp)
+    for i in range(len(points)):
+        node = 0 if len(children) else -1
+        while node >= 0:
+            node = children[node, int(_project(points, i, directions, node) > thresholds[node])]
+        leaves[i] = ~node
+    return leaves
+
+
+@compiled(fastmath=_FASTMATH)
+def _leading_direction(points: np.ndarray, rows: np.ndarray, out: np.ndarray) -> bool:
+    """Power steps on the first rows, from the line between two. False if all rows are equal."""
+    n_columns, size = points.shape[1], min(len(rows), _SAMPLE_ROWS)
+    direction, length = np.zeros(n_columns), 0.0
+    for row in rows[1:]:
+        for j in range(n_columns):
+            direction[j] = np.float64(points[row, j]) - points[rows[0], j]
+            length += direction[j] ** 2
+        if length > 0:
+            break
+    if length == 0:
+        return False
+    mean = np.zeros(n_columns)
+    for row in rows[:size]:
+        for j in range(n_columns):
+            mean[j] += points[row, j]
+    for j in range(n_columns):
+        mean[j] /= size
+    for _ in range(_POWER_STEPS):
+        image, square = np.zeros(n_columns), 0.0
+        for row in rows[:size]:
+            along = 0.0
+            for j in range(n_columns):
+                along += (points[row, j] - mean[j]) * direction[j]
+            for j in range(n_columns):
+                image[j] += along * (points[row, j] - mean[j])
+        for j in range(n_columns):
+            square += image[j] ** 2
+        if square == 0:
+            break
+        for j in range(n_columns):
+            direction[j], length = image[j] / np.sqrt(square), 1.0
+    for j in range(n_columns):
+        out[j] = direction[j] / np.sqrt(length)
+    return True
+
+
+def _cut(values: np.ndarray, n_below: int) -> float:
+    """The middle of the gap between values that leaves nearest `n_below` of them below it.
+
+    It is infinite if there is no gap.
+    """
+    pivot = np.partition(values, n_below)[n_below]
+    smaller, larger = values[values < pivot], values[values > pivot]
+    below_is_nearer = n_below - len(smaller) <= len(values) - len(larger) - n_below
+    if len(smaller) and (below_is_nearer or not len(larger)):
+        return (pivot + smaller.max()) / 2
+    return (pivot + larger.min(initial=np.inf)) / 2
+
+
+_TILE_ROWS = 1_024
+
+
+def k_means(points: Matrix, start: Matrix, n_steps: int, dtype: type = np.float64) -> np.ndarray:
+    """Lloyd's steps from the centres `start`, comparing distances in `dtype`.
+
+    A few steps from random rows leave the centres about as dense as the data. k-means++ would
+    spend its centres on outliers, and leave the bulk of the rows in one huge cluster.
+    """
+    centres, n_rows = dense(start).copy(), points.shape[0]
+    unit = abs(points).max() or 1.0
+    # With a column of ones, one product ranks the centres.
+    join = partial(sparse.hstack, format="csr") if sparse.issparse(points) else np.hstack
+    extended: Matrix = join([points / unit, np.ones((n_rows, 1))]).astype(dtype)
+    tiles = [extended[span] for span in spans(n_rows, _TILE_ROWS)]
+    for _ in range(n_steps):
+        ranker = np.vstack([centres.T / unit, -np.square(centres / unit).sum(axis=1) / 2])
+        nearest = np.concatenate(map_threads(partial(_best, ranker.astype(dtype)), tiles))
+        members = sparse.csr_array(
+            (np.ones(n_rows), (nearest, np.arange(n_rows))), (len(centres), n_rows)
+        )
+        sizes, sums = members.sum(axis=1), dense(members @ points)
+        centres[sizes > 0] = sums[sizes > 0] / sizes[sizes > 0, None]
+    return centres
+
+
+def _best(ranker: np.ndarray, tile: Matrix) -> np.ndarray:
+    return (tile @ ranker).argmax(axis=1)

@@ -1,1 +1,0 @@
-"""From the user's containers and stores to blocks of rows."""

@@ -1,1 +1,0 @@
-"""Encoding raw tables: text, categories, timestamps and gaps become plain numbers."""

@@ -1,0 +1,1 @@
+"""What is asked of a fitted model: its metrics, rows to label, and suspect labels."""

@@ -1,1 +1,0 @@
-"""Fitted models as ONNX graphs, which predict without this library."""

@@ -1,0 +1,1 @@
+"""Decide on a sample, then fit all rows. Start at `fit`."""

@@ -1,0 +1,113 @@
+"""Keep the finished phases of a fit, so that a new driver can take over."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from .._core.codec import NEWEST_FORMAT, decode, encode
+from .._solvers.objective import Plane
+from .._storage.archive import archive_exists, prepare_folder, read_archive, write_archive
+from .._types import Place
+from .released import AS_RELEASED
+
+Result = TypeVar("Result")
+
+_FORMAT = "dask-twelm checkpoint"
+# These change how long a fit runs or what it says, not what it aims at.
+_FREE_SETTINGS = ("checkpoint", "verbose", "max_iter", "tol")
+
+
+class Checkpoint:
+    """A folder with a file for each phase. Without a path it keeps nothing."""
+
+    def __init__(self, path: Place | None = None) -> None:
+        self._path = None if path is None else os.fspath(path).rstrip("/")
+        self._settings: dict[str, str] = {}
+        if self._path is not None:
+            prepare_folder(self._path)
+
+    def phase(self, name: str, compute: Callable[[], Result]) -> Result:
+        """The stored result of a phase, or else the computed one, now stored."""
+        stored = self.read(name)
+        if stored is None:
+            self.write(name, stored := compute())
+        return stored
+
+    def is_released(self) -> bool:
+        """Whether version 0.1 began this fit."""
+        return self.has("settings") and self._open("settings")[0]["version"] == 1
+
+    def released_defaults(self) -> dict[str, object]:
+        """If version 0.1 began this fit, the settings that it ran with by default."""
+        if not self.is_released():
+            return {}
+        stored = _digests(AS_RELEASED) | self.read("settings")
+        return {name: v for name, v in AS_RELEASED.items() if stored[name] == _digest(name, v)}
+
+    def require_settings(self, estimator: str, parameters: Mapping[str, object]) -> None:
+        if self._path is not None:
+            self._settings = digests = _digests(parameters) | {"the estimator": estimator}
+            stored = _digests(AS_RELEASED) | (self.read("settings") or digests)
+            if changed := sorted(name for name in digests if stored.get(name) != digests[name]):
+                raise _foreign(f"settings ({', '.join(changed)})")
+
+    def begin(self, seed: int) -> None:
+        """Keep the settings that were required, and the seed."""
+        self.phase("settings", lambda: self._settings)
+        self.phase("seed", lambda: seed)
+
+    def require_data(self, fingerprints: list[Any], name: str = "data") -> None:
+        if self.phase(name, lambda: fingerprints) != fingerprints:
+            raise _foreign("data")
+
+    def save_planes(self, planes: Sequence[Plane]) -> None:
+        self.write("planes", [plane.state() for plane in planes])
+
+    def restore_planes(self, planes: Sequence[Plane]) -> None:
+        for plane, state in zip(planes, self.read("planes") or (), strict=False):
+            plane.restore(state)
+
+    def has(self, name: str) -> bool:
+        return self._path is not None and archive_exists(f"{self._path}/{name}.npz")
+
+    def read(self, name: str) -> Any:
+        if not self.has(name):
+            return None
+        header, arrays = self._open(name)
+        return decode(header["value"], arrays)
+
+    def write(self, name: str, value: object) -> None:
+        if self._path is not None:
+            version, values, arrays = encode({name: value}, oldest=NEWEST_FORMAT)
+            header = {"format": _FORMAT, "version": version, "value": values[name]}
+            write_archive(f"{self._path}/{name}.npz", header, arrays)
+
+    def _open(self, name: str) -> tuple[dict, dict]:
+        return read_archive(f"{self._path}/{name}.npz", _FORMAT, NEWEST_FORMAT)
+
+
+def _foreign(what: str) -> ValueError:
+    return ValueError(
+        f"The checkpoint belongs to a fit with other {what}. Delete it, or give another path."
+    )
+
+
+def _digests(settings: Mapping[str, object]) -> dict[str, str]:
+    return {name: _digest(name, v) for name, v in settings.items() if name not in _FREE_SETTINGS}
+
+
+def _digest(name: str, value: object) -> str:
+    """Of the oldest format that holds the value, so that it stays the same in later releases."""
+    try:
+        _, values, arrays = encode({name: value})
+    except ValueError:
+        raise ValueError(
+            f"A checkpoint holds no code, so it cannot keep this {name}. "
+            "Use a built-in choice, or drop checkpoint."
+        ) from None
+    text = json.dumps(values[name]).encode()
+    return hashlib.sha256(text + b"".join(a.tobytes() for a in arrays.values())).hexdigest()

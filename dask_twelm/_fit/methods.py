@@ -1,0 +1,187 @@
+"""What is minimised, and by which solver. A method turns a `Design` into planes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
+
+import dask.array as da
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._passes.memory import require_room_for_state
+from .._solvers import fixed_point, interior_point, newton, ridge, sor
+from .._solvers.hidden_rows import HiddenRows
+from .._solvers.losses import Loss, TwinHinge
+from .._solvers.many_planes import planes_at_once, solve_classes
+from .._solvers.monitor import Monitor
+from .._solvers.objective import Plane
+from .._solvers.solve import Problem, Solver, Start, solve, start_from_sample
+from .._warnings import warn
+from .regression import NumberTargets, require_outputs
+from .result import Design, Solved
+from .spec import FitSpec, WarmStart
+from .surveyed import Surveyed
+from .tasks import Targets
+
+# SOR holds H, and a whitened copy of most of it for each plane.
+_MOST_SOR_BYTES = 2**29
+# About as much work as the interior-point method needs in all.
+_SOR_TRIAL = 100
+
+
+class Method(Protocol):
+    @property
+    def tol(self) -> float:
+        """The relative gap that the solver has to reach."""
+
+    def n_grams(self, n_classes: int, n_hidden: int | None = None) -> int:
+        """How many planes need L × L matrices of their own; given L, how many at a time."""
+
+    def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved: ...
+
+
+@dataclass(frozen=True)
+class PiecewiseQuadratic:
+    """Any `Loss`, by Newton's method or the paper's fixed-point iteration."""
+
+    loss: Loss
+    tol: float
+    max_iter: int | None
+    solver: str = "auto"
+    accelerate: bool = True
+
+    def n_grams(self, n_classes: int, n_hidden: int | None = None) -> int:
+        in_batches = self._takes_newton()
+        return planes_at_once(n_classes, n_hidden) if n_hidden and in_batches else n_classes
+
+    def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved:
+        problem = Problem(targets.labeled, design.layer, design.penalty, self.loss)
+        checkpoint = data.checkpoint
+        start = Start(_last_planes(spec.warm, targets, problem) if spec.warm else design.start)
+        solver: Solver
+        if self._takes_newton():
+            solver, max_iter = solve_classes, newton.MAX_ITER
+        else:
+            _require_room(problem, fixed_point.STATE_BYTES, 'set solver="newton"')
+            solver = partial(fixed_point.fixed_point, accelerate=self.accelerate)
+            max_iter = fixed_point.MAX_ITER
+        few = planes_at_once(len(problem.labels), design.layer.n_hidden) == len(problem.labels)
+        if few and self.accelerate and start.coef is None and not checkpoint.has("planes"):
+            start = start_from_sample(problem)
+        max_iter, resume = self.max_iter or max_iter, checkpoint.restore_planes
+        monitor = Monitor(self.tol, max_iter, data.progress, checkpoint.save_planes)
+        found = solve(
+            problem, solver, monitor, start=start, may_widen=spec.may_widen, resume=resume
+        )
+        warn_if_short(monitor)
+        return Solved(found.layer, found.coef, monitor.history, to_calibrate=(problem, found))
+
+    def _takes_newton(self) -> bool:
+        if self.solver == "newton" and not self.accelerate:
+            raise ValueError('accelerate=False needs solver="fixed-point".')
+        return self.accelerate and self.solver != "fixed-point"
+
+
+@dataclass(frozen=True)
+class PlainHinge:
+    """TELM's loss, whose hinge is not squared, by successive over-relaxation or interior points."""
+
+    C2: float
+    tol: float
+    max_iter: int | None
+    solver: str
+
+    def n_grams(self, n_classes: int, n_hidden: int | None = None) -> int:
+        return n_classes
+
+    def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved:
+        problem = Problem(targets.labeled, design.layer, design.penalty, TwinHinge(self.C2))
+        solver, max_iter = self._solver(data, problem)
+        _require_room(problem, interior_point.STATE_BYTES, "use LRTELMClassifier")
+        monitor = Monitor(self.tol, self.max_iter or max_iter, data.progress)
+        found = solve(problem, solver, monitor, may_widen=spec.may_widen)
+        warn_if_short(monitor)
+        return Solved(found.layer, found.coef, monitor.history)
+
+    def _solver(self, data: Surveyed, problem: Problem) -> tuple[Solver, int]:
+        """The solver, and the number of iterations that suits it."""
+        lazy = isinstance(data.rows.source.arrays["X"], da.Array | np.memmap)
+        if self.solver == "sor":
+            if lazy:
+                raise ValueError(
+                    'solver="sor" needs X in memory. Load X, or use solver="interior-point".'
+                )
+            return sor.sor, sor.MAX_ITER
+        n_bytes = 8 * problem.data.n_rows * problem.layer.n_hidden * (1 + len(problem.labels))
+        if self.solver == "auto" and not lazy and n_bytes <= _MOST_SOR_BYTES:
+            return _sor_while_it_pays, _SOR_TRIAL + interior_point.MAX_ITER
+        return interior_point.interior_point, interior_point.MAX_ITER
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """Ridge regression from one pass. With `keeps_equations`, more rows can join later."""
+
+    keeps_equations: bool = False
+    # There is no iteration, so nothing but the ridge can ask for float64.
+    tol: float = 1.0
+
+    def n_grams(self, n_classes: int, n_hidden: int | None = None) -> int:
+        return 1
+
+    def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved:
+        layer, penalty, labeled = design.layer, design.penalty, targets.labeled
+        n_classes = None if targets.classes is None else len(targets.classes)
+        intercept = spec.task.has_intercept
+        penalty = penalty.sparing_intercept() if intercept else penalty
+        hidden = HiddenRows.of(labeled.rows, layer, labeled.sample, intercept=intercept)
+        equations = ridge.NormalEquations.of(hidden, n_classes)
+        if hidden.is_float32 and not equations.outweighed_by(penalty):
+            data.progress.say("the ridge is too small for float32; going on in float64")
+            layer = replace(layer, dtype="float64") if spec.may_widen else layer
+            hidden = HiddenRows.of(labeled.rows, layer, labeled.sample, "float64", intercept)
+            equations = ridge.NormalEquations.of(hidden, n_classes)
+        coef = equations.solve(penalty)
+        if isinstance(targets, NumberTargets) and intercept:
+            equations = equations.shifted(targets.center)
+        return Solved(layer, coef, equations=equations if self.keeps_equations else None)
+
+
+def warn_if_short(monitor: Monitor) -> None:
+    if (gap := monitor.history[-1]["gap"]) > monitor.tol:
+        remedy = (
+            "Raise max_iter or C1" if monitor.exhausted else "Rounding stops it: raise tol or C1"
+        )
+        warn(
+            f"The solver stopped after {len(monitor.history)} iterations with a relative gap of at "
+            f"most {gap:.1e}, above tol={monitor.tol:g}. {remedy}.",
+            ConvergenceWarning,
+        )
+
+
+def _last_planes(warm: WarmStart, targets: Targets, problem: Problem) -> np.ndarray:
+    """Each class's last plane; a new class starts from zero."""
+    if isinstance(targets, NumberTargets):
+        require_outputs(targets.count, len(np.atleast_2d(warm.coef)))
+        return targets.planes_like(warm.coef, warm.intercept)
+    assert warm.classes is not None
+    assert targets.classes is not None
+    last = dict(zip(warm.classes[-len(warm.coef) :].tolist(), warm.coef, strict=True))
+    zero, classes = np.zeros(warm.coef.shape[1]), targets.classes.tolist()
+    return np.array([last.get(classes[k], zero) for k in problem.labels])
+
+
+def _require_room(problem: Problem, bytes_each: int, remedy: str) -> None:
+    """For a solver with a state for each row and plane."""
+    n_bytes = problem.data.n_rows * len(problem.labels) * bytes_each
+    require_room_for_state(problem.data.rows, n_bytes, remedy)
+
+
+def _sor_while_it_pays(hidden: HiddenRows, planes: Sequence[Plane], monitor: Monitor) -> None:
+    """SOR is the faster method on an easy problem, but a tiny ridge can slow it without limit."""
+    sor.sor(hidden, planes, monitor, _SOR_TRIAL)
+    if max(plane.gap for plane in planes) > monitor.tol and not monitor.exhausted:
+        interior_point.interior_point(hidden, planes, monitor)

@@ -1,1 +1,0 @@
-"""Stores, archives and the places where they lie."""

@@ -1,0 +1,1 @@
+"""The local models: boosted trees and cells beside the global planes. Start at `fit`."""

@@ -1,1 +1,0 @@
-"""What each row adds to a plane's objective. A loss is one file, and the solvers know none."""

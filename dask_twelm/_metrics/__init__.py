@@ -1,1 +1,0 @@
-"""Metrics from sums that merge across blocks, so that one pass in bounded memory gives them."""

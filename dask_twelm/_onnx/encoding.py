@@ -1,0 +1,102 @@
+"""The inputs of a graph, and the encoding of a raw table."""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+import numpy as np
+
+from .._layers.hidden import HiddenLayer
+from .._tables.encoding import Encoding
+from .._tables.frames import list_of
+from .._tables.parts import GAP, Categories, Timestamp
+from .._warnings import warn
+from .graph import Graph, Tensor
+
+# Further from zero than so many spreads, a column loses more in float32 than a prediction may.
+_FARTHEST_IN_FLOAT32 = 100
+_TEXT_GAP, _UNKNOWN_TEXT = -2, -1
+
+
+def read_inputs(graph: Graph, layer: HiddenLayer) -> Tensor:
+    """The input columns as one float64 matrix. Text is its place among the levels, a gap NaN."""
+    encoding = layer.encoding
+    if encoding is None or set(encoding.kinds) == {"number"}:
+        dtype = np.float32 if _fits_float32(layer) else np.float64
+        return graph.input("X", dtype, layer.n_features_in_).astype(float)
+
+    kinds, given, inputs = encoding.kinds, layer.feature_names, {}
+    names = [f"x{j}" for j in range(len(kinds))] if given is None else list(given)
+    # The elements of a column of lists share one input.
+    for name, group in groupby(
+        range(len(names)), lambda j: (kinds[j] == "number" and list_of(names[j])) or names[j]
+    ):
+        first, *others = group
+        inputs[first] = graph.input(
+            name, object if kinds[first] == "text" else float, 1 + len(others)
+        )
+    levels = {part.column: part.levels for part in encoding.parts if isinstance(part, Categories)}
+    return graph.concat(
+        [
+            _places(values, levels.get(j, ())) if kinds[j] == "text" else values
+            for j, values in inputs.items()
+        ]
+    )
+
+
+def encoded(X: Tensor, encoding: Encoding) -> Tensor:
+    """`Encoding.__call__`, for the matrix that `read_inputs` gives."""
+    columns = [X.take(encoding.numbers, 1)] if len(encoding.numbers) else []
+    for part in encoding.parts:
+        values = X.take([part.column], 1)
+        columns += (
+            _timestamp(values, part) if isinstance(part, Timestamp) else _levels(values, part)
+        )
+    if len(encoding.gaps):
+        columns.append(X.take(encoding.gaps, 1).test("IsNaN").astype(float))
+    return X.graph.concat(columns)
+
+
+def _fits_float32(layer: HiddenLayer) -> bool:
+    """A level must be matched exactly, and other numbers must keep enough of their digits."""
+    if layer.encoding and layer.encoding.parts:
+        return False
+    return bool((abs(layer.scaling.mean) * layer.scaling.scale <= _FARTHEST_IN_FLOAT32).all())
+
+
+def _places(text: Tensor, levels: tuple[str | float | None, ...]) -> Tensor:
+    """ONNX has no missing string, so the empty one stands for a gap."""
+    table = {level: place for place, level in enumerate(levels) if level is not None}
+    if "" in table and None in levels:
+        warn(
+            f"Column {text.name!r} had both gaps and empty text, which ONNX cannot tell apart. The "
+            "graph reads empty text as a gap. Replace one of them before the fit."
+        )
+        del table[""]
+    places = text.graph.lookup(text, {"": _TEXT_GAP} | table, _UNKNOWN_TEXT)
+    return places.astype(float).replaced(places.test("Equal", _TEXT_GAP), np.nan)
+
+
+def _timestamp(seconds: Tensor, part: Timestamp) -> list[Tensor]:
+    since = (seconds - part.centre) / part.spread
+    if not len(part.periods):
+        return [since]
+    # A cosine is a shifted sine, and more runtimes have the sine in float64.
+    shifts = np.repeat([0, np.pi / 2], len(part.periods))
+    return [since, (seconds * np.tile(2 * np.pi / part.periods, 2) + shifts).op("Sin")]
+
+
+def _levels(values: Tensor, part: Categories) -> list[Tensor]:
+    graph, unknown = values.graph, len(part.levels)
+    table = {GAP: unknown} | {
+        GAP if level is None else place if isinstance(level, str) else level: place
+        for place, level in enumerate(part.levels)
+    }
+    places = graph.lookup(values.replaced(values.test("IsNaN"), GAP), table, unknown)
+    columns = []
+    if part.n_indicators:
+        columns.append(places.test("Equal", np.arange(part.n_indicators)).astype(float))
+    if n_statistics := part.statistics.shape[1]:
+        statistics = graph.constant(np.vstack([part.statistics, np.zeros(n_statistics)]))
+        columns.append(statistics.take(places.reshape(-1)))
+    return columns

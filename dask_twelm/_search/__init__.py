@@ -1,0 +1,1 @@
+"""The models that choose their settings by cross-validation. Start at `fit`."""

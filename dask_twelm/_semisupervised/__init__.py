@@ -1,0 +1,1 @@
+"""The models that also learn from unlabelled rows. Start at `fit`."""

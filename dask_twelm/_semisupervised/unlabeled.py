@@ -1,0 +1,205 @@
+"""Rows of which only some have labels: which those are, and how the others join and are thinned."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import dask.array as da
+import numpy as np
+from scipy import sparse
+
+from .._compat import meta_of
+from .._core.block import Block
+from .._core.hashing import draw, mix, row_hashes
+from .._core.labels import encode, strata
+from .._fit.spec import GraphSpec
+from .._graph.points import Space
+from .._layers.layer import Projection
+from .._layers.scaling import Scaling
+from .._passes.parts import table_bytes
+from .._passes.rows import Rows, Source
+from .._solvers.solve import Labeled
+from .._types import Array, Label, Matrix
+from .._warnings import warn
+
+if TYPE_CHECKING:
+    from .._fit.surveyed import Surveyed
+
+# Up to this width, sparse rows are searched faster as dense ones.
+_WIDEST_DENSE = 1_000
+# So few labelled rows are fitted faster on the driver than tasks could be sent to them.
+_DRIVER_ROWS = 10_000
+
+
+class Absent(enum.Enum):
+    """The label of the rows of `X_unlabeled`; no label of the user's can equal it."""
+
+    LABEL = enum.auto()
+
+
+def mark_unlabeled(graph: GraphSpec, data: Surveyed, unit_length: bool) -> Surveyed:
+    """The data with its markers of unlabelled rows, and with at most `max_unlabeled` such rows."""
+    markers = unlabeled_markers(graph.unlabeled, data.survey.labels)
+    absent, cap = [*markers, Absent.LABEL], graph.max_unlabeled
+    count = sum(n for label, (n, _) in data.survey.labels.items() if label in absent)
+    if cap is not None and count > cap:
+        rows = _thinned(data.rows, absent, data.survey.n_rows - count, count, cap, data.seed)
+        data, count = data.with_rows(rows, unit_length), cap
+    return replace(data, markers=markers, n_unlabeled=count)
+
+
+def unlabeled_markers(setting: Label, labels: Collection[Label]) -> list[Label]:
+    """The labels that mean "unlabelled", given those that occur. None stands for NaN too."""
+    if not (isinstance(setting, str) and setting == "auto"):
+        markers = [] if setting is None else [None if setting != setting else setting]
+        if None in labels and None not in markers:
+            raise ValueError(
+                f"y contains NaN or None, but unlabeled={setting!r}. "
+                'Pass unlabeled="auto" to learn from those rows, or drop them.'
+            )
+        markers = [m.item() if isinstance(m, np.generic) else m for m in markers]
+        for marker in set(markers) - set(labels) - {None}:
+            if twins := [label for label in labels if _spelling(label) == _spelling(marker)]:
+                raise ValueError(
+                    f"y holds {twins[0]!r} but not unlabeled={marker!r}, which is of another "
+                    f"type. Pass unlabeled={twins[0]!r}."
+                )
+            if Absent.LABEL not in labels:
+                warn(
+                    f"No row of y is marked with unlabeled={marker!r}, so every label is a class. "
+                    "Correct the marker, or pass unlabeled=None."
+                )
+        return markers
+    found = set(labels) - {None, Absent.LABEL}
+    if found in ({-1, 1}, {"-1", "1"}):
+        warn(
+            "y holds just -1 and +1, so both are read as classes. Pass unlabeled=None to confirm "
+            "that, or name the marker of unlabelled rows, such as unlabeled=0."
+        )
+        return [None]
+    if found in ({-1, 0, 1}, {"-1", "0", "1"}):
+        warn(
+            "y holds -1, 0 and +1, and -1 is read as unlabelled. Pass unlabeled=-1 to confirm "
+            "that, unlabeled=0 if the classes are -1 and +1, or unlabeled=None for three classes."
+        )
+    return [None, -1, "-1"]
+
+
+def _spelling(label: Label) -> str:
+    return str(label).removesuffix(".0")
+
+
+def with_unlabeled(labeled: Rows, extra: Rows, numbers: bool = False) -> Rows:
+    """The rows of X, then those of `X_unlabeled`, as one data set. Absent `numbers` are NaN."""
+    arrays = labeled.source.arrays
+    blanks = {name: np.array(Absent.LABEL) for name in arrays.keys() & {"y", "groups"}}
+    if numbers:
+        blanks["y"] = np.full(arrays["y"].shape[1:] or 1, np.nan)
+    n_folds = arrays["folds"].shape[1] if "folds" in arrays else 0
+    rows = labeled.concat(extra.map(partial(_following, blanks, n_folds)), "X_unlabeled")
+    kinds = {_is_sparse(rows.source.arrays[name]) for name in ("X", "X_unlabeled")}
+    return rows.map(_as_sparse) if len(kinds) == 2 else rows
+
+
+def _following(blanks: dict[str, np.ndarray], n_folds: int, block: Block) -> Block:
+    absent = {name: np.repeat(blank[None], len(block), axis=0) for name, blank in blanks.items()}
+    folds = np.zeros((len(block), n_folds), np.uint8) if n_folds else None
+    return replace(block, folds=folds, **absent)
+
+
+def _is_sparse(X: Array) -> bool:
+    return sparse.issparse(meta_of(X) if isinstance(X, da.Array) else X)
+
+
+def _as_sparse(block: Block) -> Block:
+    return replace(block, X=sparse.csr_array(block.X, dtype=float))
+
+
+def _thinned(
+    rows: Rows, markers: Collection[Label], n_labeled: int, n_unlabeled: int, cap: int, seed: int
+) -> Rows:
+    """The labelled rows, and the `cap` unlabelled ones with the lowest seeded draws."""
+    codes, seed = dict.fromkeys(markers, 1), seed + 1
+    # The cut is within a few standard deviations of its expectation, so only those draws return.
+    margin = 10 * np.sqrt(cap) + 20
+    low, high = (cap - margin) / n_unlabeled, (cap + margin) / n_unlabeled
+    below, near = rows.reduce("thinning", _draws_near, codes, seed, low, high, combine=_join_draws)
+    cut = np.sort(np.append(near, high))[cap - below]
+    kept = replace(rows.map(partial(_under, codes, seed, cut)), n_rows=n_labeled + cap)
+    return kept.hold("thinning") if _can_hold(rows, kept.n_rows) else kept
+
+
+def _draws_near(block: Block, codes: dict, seed: int, low: float, high: float) -> tuple:
+    draws = draw(block.index[encode(strata(block.y), codes, 0) == 1], seed)
+    return int((draws < low).sum()), draws[(low <= draws) & (draws < high)]
+
+
+def _join_draws(a: tuple, b: tuple) -> tuple:
+    return a[0] + b[0], np.concatenate([a[1], b[1]])
+
+
+def _under(codes: dict, seed: int, cut: float, block: Block) -> Block:
+    return block.take((encode(strata(block.y), codes, 0) == 0) | (draw(block.index, seed) < cut))
+
+
+def set_apart(labeled: Labeled, n_rows: int) -> Labeled:
+    """The labelled rows on their own, so that the solver's passes skip the rest of `n_rows`."""
+    rows = labeled.rows
+    if labeled.complete and labeled.n_rows <= _DRIVER_ROWS:
+        return Labeled.of(labeled.sample, len(labeled.class_totals))
+    if labeled.n_rows == n_rows or not _can_hold(rows, labeled.n_rows):
+        return labeled
+    held = rows.hold("labelled")
+    return replace(labeled, rows=replace(held, source=Source(rows.source.arrays, False)))
+
+
+def _can_hold(rows: Rows, n_rows: int) -> bool:
+    """Workers spill what they cannot keep in memory. Local threads do not."""
+    X = rows.source.arrays["X"]
+    return bool(rows.runner.client) or rows.runner.has_room_for(
+        table_bytes(X) * (n_rows / X.shape[0]) * (rows.n_features / X.shape[1])
+    )
+
+
+def neighbor_space(metric: str, scaling: Scaling) -> Space:
+    """Neighbours are found among the rows as the layer scales them."""
+    if metric == "cosine":
+        scaling = replace(scaling, offset=np.zeros_like(scaling.offset))
+    return Space(metric, partial(_scaled, scaling))
+
+
+def _scaled(scaling: Scaling, X: Matrix) -> Matrix:
+    if sparse.issparse(X) and X.shape[1] > _WIDEST_DENSE:
+        return scaling.split(X)[0]
+    return scaling(X)
+
+
+def projected_sample(data: Surveyed, project: Projection, wanted: int) -> np.ndarray | None:
+    """A larger sample than the first pass could keep, made affordable by projecting it."""
+    rows, n_rows, n_sampled, seed = (
+        data.rows,
+        data.survey.n_rows,
+        len(data.survey.sample),
+        data.seed,
+    )
+    if min(wanted, n_rows) < 1.5 * n_sampled:
+        return None
+    keys, points = rows.reduce(
+        "anchors", _project_drawn, project, wanted / n_rows, seed, combine=_join_projected
+    )
+    return points if len(keys) > n_sampled else None
+
+
+def _project_drawn(block: Block, project: Projection, rate: float, seed: int) -> tuple:
+    X = block.X[draw(block.index, seed + 2) < rate]
+    keys, distinct = np.unique(mix(row_hashes(X), seed), return_index=True)
+    return keys, project(X)[distinct]
+
+
+def _join_projected(a: tuple, b: tuple) -> tuple:
+    keys, distinct = np.unique(np.concatenate([a[0], b[0]]), return_index=True)
+    return keys, np.concatenate([a[1], b[1]])[distinct]

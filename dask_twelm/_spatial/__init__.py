@@ -1,1 +1,0 @@
-"""Ways to divide points in space among cells."""

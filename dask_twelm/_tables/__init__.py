@@ -1,0 +1,1 @@
+"""From the user's frames and arrays to plain numbers."""

@@ -1,0 +1,263 @@
+"""Turn whatever the user passes into one of three kinds of array."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import dask
+import dask.array as da
+import numpy as np
+import zarr
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from .._compat import is_loaded, meta_of
+from .._passes.cluster import active_client, watching
+from .._storage.zarr_chunks import MAX_BLOCK_BYTES, lazy_array
+from .._types import Array, Column, Input, Matrix
+from .._warnings import warn
+from . import frames, series
+from .plain import check_real, fits_floats, plain_labels, plain_matrix
+from .table import HOLDS, Kind, Table, find_columns, refuse_kind, string_names
+
+
+def read_table(X: Input, name: str = "X", *, sized: bool = True) -> Table:
+    """Check the shape and type of `X`; the values of an array are neither read nor copied.
+
+    With `sized`, unknown chunk sizes are computed. Without, they stay unknown, unless the
+    number of columns is unknown too.
+    """
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return Table(X)
+    if not isinstance(X, Table):
+        X = frames.read_frame(X, name) if frames.is_frame(X) else Table(*_unwrap(X, name))
+
+    array = X.array
+    if isinstance(array, da.Array):
+        array = _lazy_matrix(array, name, sized)
+    else:
+        if not (hasattr(array, "ndim") and hasattr(array, "dtype")):
+            array = _from_sequence(array, name)
+        _check_two_dimensions(array.shape, name)
+        array = plain_matrix(array, name)
+    for size, what in zip(array.shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(
+                f"{name} has 0 {what}(s) (shape={array.shape}) while a minimum of 1 is required."
+            )
+    return replace(X, array=array, encode=None)
+
+
+def as_table(X: Input, name: str = "X", *, sized: bool = True) -> Table:
+    """`read_table`, for uses that have no encoding of text and timestamps."""
+    table = read_table(X, name, sized=False)
+    for column, kind in enumerate(table.kinds or ()):
+        if kind in ("text", "time"):
+            raise ValueError(
+                f"Column {table.label(column)!r} of {name} holds {HOLDS[kind]}, but only numbers "
+                "can be used here. Drop the column, or give the table straight to fit, which "
+                "encodes it, and builds any graph from the encoded rows."
+            )
+    return read_table(table, name) if sized and table.lazy else table
+
+
+def table_like(
+    X: Input, names: np.ndarray | None, kinds: Sequence[Kind], owner: str, *, sized: bool = False
+) -> Table:
+    """The columns of `X` that a model was fitted on: by name if both have names, else by place."""
+    if not isinstance(X, np.ndarray) and frames.is_frame(X):
+        frame, X = X, frames.read_frame(X, "X", names, kinds)
+        if frames.is_lazy(frame):
+            X = replace(X, array=series.lined_up(X.array, frame))
+    table = read_table(X, sized=sized)
+    if names is not None and table.names is not None and list(names) != list(table.names):
+        columns = find_columns(list(names), list(table.names))
+        found = table.kinds and tuple(table.kinds[column] for column in columns)
+        table = read_table(Table(table.array[:, columns], names, found), sized=sized)
+    if table.array.shape[1] != len(kinds):
+        raise ValueError(
+            f"X has {table.array.shape[1]} features, but {owner} is expecting {len(kinds)} "
+            "features as input. Pass the columns that it was fitted on."
+        )
+    if table.column_kinds != tuple(kinds):
+        for column, (kind, fitted) in enumerate(zip(table.column_kinds, kinds, strict=True)):
+            if HOLDS[kind] != HOLDS[fitted]:
+                refuse_kind(column if names is None else names[column], "X", HOLDS[kind], fitted)
+    return table
+
+
+def as_vector(values: Input, name: str) -> Column:
+    """One value a row, as a 1-D NumPy array or a Dask array with known chunk sizes.
+
+    Missing values are NaN among numbers and None (or NaN) in an object array.
+    """
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "biufU":
+        return values
+
+    series.check_fixed_order(values, name)
+    if frames.is_frame(values):
+        if not frames.is_series(values):
+            _check_one_column((np.nan, len(frames.column_labels(values))), name)
+            values = frames.column_at(values, 0)
+        values = series.series_labels(values)
+        return _settled(values, name) if isinstance(values, da.Array) else values
+
+    values, _ = _unwrap(values, name)
+    if sparse.issparse(values):
+        raise ValueError(f"{name} is sparse; pass a dense array with one value a row.")
+    if isinstance(values, da.Array):
+        values = _with_sizes(values)
+    elif not isinstance(values, np.ndarray):
+        values = series.sequence_labels(values)
+    if values.ndim != 1:
+        _check_one_column(values.shape, name)
+        values = values[:, 0] if isinstance(values, da.Array) else _first_column(values)
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} is {values.dtype}.")
+    if not isinstance(values, da.Array):
+        return plain_labels(values)
+    if np.ma.isMaskedArray(meta_of(values)) or values.dtype.kind == "T":
+        return _settled(values.map_blocks(plain_labels, meta=np.empty(0, object)), name)
+    return values
+
+
+def as_targets(y: Input) -> Array:
+    """`as_vector`, or a dense numeric matrix for a y of two dimensions."""
+    if sparse.issparse(y):
+        raise ValueError("y is sparse; pass a dense array.")
+    if frames.is_frame(y):
+        n_dimensions = 1 if frames.is_series(y) else 2
+    else:
+        n_dimensions = y.ndim if hasattr(y, "ndim") else np.asarray(y, object).ndim
+    if n_dimensions != 2:
+        return as_vector(y, "y")
+    series.check_fixed_order(y, "y")
+    return as_table(y, "y").array
+
+
+def _unwrap(X: Input, name: str) -> tuple[Input, np.ndarray | None]:
+    """The array inside a Zarr or xarray object, and the names of its columns."""
+    xarray = sys.modules.get("xarray")
+    if isinstance(X, zarr.Group):
+        raise TypeError(f"{name} must be an array, not a store; open it with read_zarr(path).")
+    if isinstance(X, str | os.PathLike):
+        raise TypeError(
+            f"{name} must be the data itself, not a name or a path. Pass a column as frame[name], "
+            "and open a file with dask.dataframe.read_parquet(path) or read_zarr(path)."
+        )
+    if xarray and isinstance(X, xarray.Dataset):
+        raise TypeError(f"{name} is an xarray Dataset; pass one of its variables.")
+    if xarray and isinstance(X, xarray.DataArray):
+        names = string_names(X.indexes.get(X.dims[1], ())) if X.ndim == 2 else None
+        on_disk = X.chunks is None and not is_loaded(X)
+        return (X.chunk("auto") if on_disk else X).data, names
+    if isinstance(X, zarr.Array):
+        X = lazy_array(X)
+    return X, getattr(X, "feature_names", None) if isinstance(X, da.Array) else None
+
+
+def _from_sequence(rows: Input, name: str) -> np.ndarray:
+    if isinstance(rows, tuple) and len(rows) == 2 and np.ndim(rows[0]) == 2:
+        raise TypeError(f"{name} must be an array, not a pair; for a store, read_zarr(path)[0].")
+    if isinstance(rows[0] if isinstance(rows, list) and rows else rows, Mapping):
+        raise ValueError(
+            f"{name} must be an array or a table, not made of dicts. Use pandas.DataFrame(rows), "
+            "or pandas.DataFrame([row]) for one."
+        )
+    try:
+        array = np.asarray(rows)
+    except ValueError as error:
+        raise ValueError(f"The rows of {name} must all have the same length.") from error
+    # One string turns every number into text, which would hide the column at fault.
+    return np.asarray(rows, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _first_column(values: np.ndarray) -> np.ndarray:
+    return (np.asarray(values) if isinstance(values, np.matrix) else values)[:, 0]
+
+
+def _check_two_dimensions(shape: tuple, name: str) -> None:
+    if len(shape) < 2:
+        raise ValueError(
+            f"Expected a 2D array for {name}, got {len(shape)}D. Reshape your data with "
+            "reshape(-1, 1) if it is one feature, or reshape(1, -1) if it is one row."
+        )
+    if len(shape) > 2:
+        raise ValueError(
+            f"Expected a 2D array for {name}, got dim {len(shape)} (shape={shape}). "
+            "Reshape your data to (rows, features)."
+        )
+
+
+def _check_one_column(shape: tuple, name: str) -> None:
+    if len(shape) != 2 or shape[1] != 1:
+        raise ValueError(f"{name} should be a 1d array, got an array of shape {shape} instead.")
+    warn(
+        f"A column-vector {name} was passed when a 1d array was expected. "
+        f"Change the shape of {name} to (n_samples,), for example with ravel().",
+        DataConversionWarning,
+    )
+
+
+def _lazy_matrix(X: da.Array, name: str, sized: bool) -> da.Array:
+    _check_two_dimensions(X.shape, name)
+    check_real(X.dtype, name)
+    if sized or np.isnan(X.shape[1]):
+        X = _with_sizes(X)
+    meta = meta_of(X)
+    is_plain = type(meta) is np.ndarray or sparse.issparse(meta)
+    if X.numblocks[1] == 1 and is_plain and X.dtype.kind != "O":
+        return X
+
+    if type(meta) is np.ndarray and X.numblocks[1] > 1:
+        rows = max(1, MAX_BLOCK_BYTES // max(1, X.shape[1] * X.dtype.itemsize))
+        if max(X.chunks[0]) > rows:  # Joined as they are, tall columns would be one huge block.
+            X = X.rechunk({0: rows}, method="tasks")
+    meta = plain_matrix(meta, name)
+    return da.blockwise(
+        _join_columns,
+        "ik",
+        X,
+        "ij",
+        new_axes={"k": X.shape[1]},
+        meta=meta,
+        dtype=meta.dtype,
+        token="join-columns",
+        what=name,
+    )
+
+
+def _join_columns(blocks: list, what: str) -> Matrix:
+    starts = np.cumsum([0] + [block.shape[1] for block in blocks])
+    blocks = [
+        plain_matrix(block, what, first_column=start)
+        for block, start in zip(blocks, starts, strict=False)
+    ]
+    if any(sparse.issparse(block) for block in blocks):
+        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+    return np.hstack(blocks)
+
+
+def _with_sizes(array: da.Array) -> da.Array:
+    if not np.isnan(array.shape).any():
+        return array
+    # compute_chunk_sizes works in place, and the caller's array is not ours to change.
+    with watching(active_client()):
+        return array.copy().compute_chunk_sizes()
+
+
+def _settled(labels: da.Array, name: str) -> da.Array:
+    """Find the sizes and the common type of blocks whose type depends on what is missing."""
+    describe = dask.delayed(_describe_labels, name=f"measure-{name}")
+    with watching(active_client()):
+        lengths, dtypes, fit = zip(*dask.compute(*map(describe, labels.to_delayed())), strict=True)
+    types = {dtype for dtype, length in zip(dtypes, lengths, strict=True) if length}
+    dtype = np.result_type(*types) if len(types) == 1 or (types and all(fit)) else np.dtype(object)
+    return labels.map_blocks(np.asarray, dtype, chunks=(lengths,), meta=np.empty(0, dtype))
+
+
+def _describe_labels(block: np.ndarray) -> tuple[int, np.dtype, bool]:
+    return len(block), block.dtype, fits_floats(block) or not len(block)

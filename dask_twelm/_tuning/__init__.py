@@ -1,1 +1,0 @@
-"""Choosing settings, and calibrating probabilities, from the training data."""

@@ -1,0 +1,182 @@
+"""Pseudo-labels help where the graph knows the classes, and never pass for real labels."""
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.datasets import make_moons
+from sklearn.exceptions import ConvergenceWarning
+
+from dask_twelm import LapLRTELMClassifier, LRTELMClassifier, load, nearest_neighbors
+from dask_twelm._graph import attached
+from dask_twelm._semisupervised import sample_graph
+
+X, TRUTH = make_moons(400, noise=0.05, random_state=0)
+EXPLICIT = {"hidden": "gaussian", "scaling": None, "C1": 0.1, "C3": 0.5, "tol": 1e-10}
+
+either_way = pytest.mark.parametrize("spread", ["auto", True])
+
+
+def lap(spread="auto", **settings):
+    return LapLRTELMClassifier(40, spread_labels=spread, unlabeled=-1, random_state=0, **settings)
+
+
+def first_labels(count, truth=TRUTH):
+    return np.where(np.arange(len(truth)) < count, truth, -1)
+
+
+def test_the_default_follows_curved_classes_and_says_that_it_spread(tmp_path):
+    model = lap().fit(X, first_labels(6))
+    assert model.score(X, TRUTH) > 0.99
+    assert (model.spread_labels_, model.C3_, model.n_unlabeled_) == (True, 0, 394)
+    model.save(tmp_path / "model.twelm")
+    assert load(tmp_path / "model.twelm").spread_labels_
+
+
+@pytest.mark.parametrize(
+    ("settings", "n_labels"), [({"hidden": "rbf"}, 6), ({"C3": 0.1}, 6), ({}, 300)]
+)
+def test_auto_leaves_explicit_models_and_mostly_labelled_rows_alone(settings, n_labels):
+    auto, off = (lap(s, **settings).fit(X, first_labels(n_labels)) for s in ("auto", False))
+    assert not auto.spread_labels_
+    assert_array_equal(auto.coef_, off.coef_)
+
+
+def test_auto_does_not_spread_over_a_graph_that_knows_nothing_of_the_classes():
+    rows = np.random.default_rng(0).normal(size=(400, 3))
+    truth, W = (rows[:, 0] > 0).astype(int), sparse.random_array((400, 400), density=0.01, rng=0)
+    model = lap().fit(rows, first_labels(100, truth), graph=W + W.T)
+    assert model.score(rows, truth) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_class_with_as_many_labels_does_not_swallow_the_common_one(seed):
+    rng, at = np.random.default_rng(seed), np.arange(1_000)
+    truth, y = (at % 40 == 0).astype(int), np.full(1_000, -1)
+    rows = 2 * rng.normal(size=(20, 6))[at % 20] + rng.normal(size=(1_000, 6)) + 2 * truth[:, None]
+    y[1:6], y[:200:40] = 0, 1
+    model, alone = lap().fit(rows, y), LRTELMClassifier(40, random_state=0)
+    alone.fit(rows[y >= 0], y[y >= 0])
+    assert model.spread_labels_
+    assert model.score(rows, truth) > alone.score(rows, truth) - 0.02
+
+
+def test_auto_refines_a_samples_labels_over_all_rows_on_a_cluster(client, monkeypatch):
+    monkeypatch.setattr(sample_graph, "_MOST_ROWS", 500)
+    monkeypatch.setattr(sample_graph, "_FEWEST_ROWS", 500)
+    monkeypatch.setattr("dask_twelm._graph.propagation._EDGES", 8_000)
+    more, truth = make_moons(2_000, noise=0.05, random_state=1)
+    model = lap().fit(X[:8], TRUTH[:8], X_unlabeled=da.from_array(more, (300, 2)))
+    assert model.score(more, truth) > 0.99
+    assert_allclose(model.coef_, lap().fit(X[:8], TRUTH[:8], X_unlabeled=more).coef_, rtol=0.05)
+
+
+def test_true_fits_the_planes_to_the_labels_that_reach_each_row():
+    line = np.linspace(0, 1, 30)[:, None] ** 1.1
+    rows = np.vstack([line, line + 5, line[:3]])
+    y = np.full(len(rows), "-1")
+    y[-1], y[40] = "a", "b"  # The label of a copy counts for the row that it copies.
+    model = lap(True, **EXPLICIT).set_params(unlabeled="-1").fit(da.from_array(rows, 20), y)
+    assert_array_equal(model.classes_, ["a", "b"])
+    reached = np.repeat([0, 1, 0], [30, 30, 3])
+    assert_allclose(
+        model.coef_,
+        lap(False, **EXPLICIT).set_params(unlabeled=None).fit(rows, reached).coef_,
+        atol=1e-7,
+    )
+
+
+@either_way
+def test_a_weight_of_two_is_a_repeated_row(spread):
+    rows, y = np.random.default_rng(0).random((200, 2)), np.r_[0, 1, 0, 1, np.full(196, -1)]
+    model = lap(spread, tol=1e-10)
+    weighted = model.fit(rows, y, np.r_[2, np.ones(199)]).predict_proba(rows)
+    repeated = model.fit(np.r_[rows, rows[:1]], np.r_[y, 0]).predict_proba(rows)
+    assert_allclose(weighted, repeated, atol=0.02)
+
+
+@either_way
+def test_an_island_without_labels_is_left_in_doubt(spread):
+    island = np.random.default_rng(0).normal(6, 0.1, size=(80, 2))
+    model = lap(spread).fit(X, first_labels(40), X_unlabeled=island)
+    assert model.predict_proba(island).max(axis=1).mean() < 0.8
+    assert model.predict_proba(X).max(axis=1).mean() > 0.9
+
+
+@either_way
+def test_random_labels_give_no_confidence_however_smoothly_they_spread(spread):
+    noise = np.random.default_rng(0).integers(2, size=400)
+    assert lap(spread).fit(X, first_labels(40, noise)).predict_proba(X).max(axis=1).mean() < 0.7
+
+
+def test_one_label_a_class_is_enough():
+    y = np.full(400, -1)
+    y[[TRUTH.argmin(), TRUTH.argmax()]] = 0, 1
+    assert lap().fit(X, y).score(X, TRUTH) > 0.99
+
+
+@pytest.mark.parametrize("spread", ["auto", False])
+def test_a_warm_round_keeps_graph_layer_and_penalty(spread, monkeypatch):
+    graph = nearest_neighbors(X, 7)
+    monkeypatch.setattr(attached, "build_lists", None)
+    model = lap(spread, warm_start=True).fit(X, first_labels(6), graph=graph)
+    first = model.hidden_layer_.transform(X), model.C1_, model.C3_, model.spread_labels_
+    for count in (12, 40):
+        model.fit(X, first_labels(count), graph=graph)
+        assert_allclose(model.hidden_layer_.transform(X), first[0])
+        assert first[1:] == (model.C1_, model.C3_, model.spread_labels_)
+    assert model.score(X, TRUTH) > 0.97
+
+
+def test_local_threads_refuse_a_graph_that_they_cannot_hold(monkeypatch):
+    monkeypatch.setattr("dask_twelm._graph.propagation._BYTES_AN_EDGE", 1e12)
+    with pytest.raises(ValueError, match="set max_unlabeled"):
+        lap(True).fit(X, first_labels(6))
+
+
+def with_gaps(rows):
+    return np.where(np.arange(len(rows))[:, None] == [[50, 60]], np.nan, rows)
+
+
+def widened(rows, width):
+    return rows @ np.random.default_rng(0).normal(size=(2, width))
+
+
+@pytest.mark.parametrize(
+    ("table", "settings", "arguments"),
+    [
+        (sparse.csr_array(widened(X, 100)), {}, {}),
+        (sparse.hstack([sparse.csr_array(X), sparse.csr_array((400, 1_200))]).tocsr(), {}, {}),
+        (np.c_[widened(X, 100), np.full(400, 30)], {"metric": "cosine"}, {}),
+        (pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "text": "same"}), {}, {}),
+        (with_gaps(X), {"missing": "skip"}, {}),
+        (X, {"max_unlabeled": 330, "class_weight": "balanced", "loss": "huber"}, {}),
+        (X, {}, {"groups": np.arange(400) % 5}),
+        (X, {}, {"sample_weight": np.arange(400) % 50, "graph": nearest_neighbors(X, 9)}),
+    ],
+    ids=["sparse", "wide", "cosine", "frame", "gaps", "thinned", "groups", "dropped"],
+)
+def test_auto_spreads_whatever_form_the_input_takes(table, settings, arguments):
+    names = np.array(["one", "two"], object)[TRUTH]
+    model = lap(**settings).set_params(unlabeled="auto")
+    model.fit(table, np.where(np.arange(400) < 20, names, None), **arguments)
+    assert model.spread_labels_
+    assert model.score(table, names) > 0.95
+
+
+@either_way
+@pytest.mark.parametrize("rows", [np.ones((6, 2)), np.arange(6.0)[:, None]], ids=["equal", "few"])
+def test_a_degenerate_graph_still_gives_probabilities(spread, rows):
+    model = lap(spread).fit(rows, [0, -1, -1, -1, -1, 1])
+    assert_allclose(model.predict_proba(rows).sum(axis=1), 1)
+
+
+def test_a_resumed_fit_ends_as_an_unbroken_one(tmp_path):
+    model = lap(checkpoint=tmp_path, max_iter=1)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(X, first_labels(10))
+    resumed = model.set_params(max_iter=None, tol=1e-8).fit(X, first_labels(10))
+    expected = lap(tol=1e-8).fit(X, first_labels(10))
+    assert_allclose(resumed.predict_proba(X), expected.predict_proba(X), atol=0.01)

@@ -1,0 +1,70 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dask_twelm import ELMRegressor
+from tests.onnx.runtime import assert_agrees, run, session_of
+from tests.tables.tables import orders, quick
+
+X, target = orders(600)
+NEW = orders(200, seed=1)[0].replace("shop 1", "a new shop")
+NEW.loc[::7, "shop"] = None
+NEW.loc[::9, "placed"] = pd.NaT
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"missing": "mean"}, {"missing": "skip"}, {"scaling": "robust", "dtype": "float32"}],
+    ids=str,
+)
+def test_every_kind_of_column_with_gaps_and_new_levels(settings):
+    assert_agrees(quick(**settings).fit(X, target > 0), NEW)
+
+
+def test_each_column_is_an_input_and_lists_stay_whole():
+    table = X.assign(label=X["shop"], t0=1e9 + target, e=list(np.outer(target, [1, 2, 3])))
+    model = quick(ELMRegressor).fit(table, target)
+    session = session_of(model)
+    assert [(given.name, given.type, given.shape[1]) for given in session.get_inputs()] == [
+        ("price", "tensor(double)", 1),
+        ("shop", "tensor(string)", 1),
+        ("size", "tensor(string)", 1),
+        ("gift", "tensor(double)", 1),
+        ("placed", "tensor(double)", 1),
+        ("label_", "tensor(string)", 1),
+        ("t0", "tensor(double)", 1),
+        ("e", "tensor(double)", 3),
+    ]
+    assert_agrees(model, table)
+
+
+def test_numbers_as_levels_are_matched_exactly():
+    levels = np.array([0.0, 0.1, 2**40, 2**40 + 1, np.nan])
+    codes = np.random.default_rng(0).integers(5, size=200)
+    table = pd.DataFrame({"code": levels[codes], "noise": target[:200]})
+    model = quick(categorical_features=["code"]).fit(table, codes % 2)
+    assert_agrees(model, pd.DataFrame({"code": [*levels, -0.0, 5], "noise": 0.0}))
+    metadata = session_of(model).get_modelmeta().custom_metadata_map
+    assert {key: json.loads(text) for key, text in metadata.items()} == {
+        "classes": [0, 1],
+        "feature_names": ["code", "noise"],
+    }
+
+
+def test_columns_without_names_and_a_short_span_of_time():
+    table = X.assign(placed=pd.Timestamp("2024-05-01") + pd.to_timedelta(target, "s"))
+    table = table.set_axis(range(5), axis=1)
+    assert_agrees(quick().fit(table, target > 0), table)
+
+
+def test_empty_text_is_a_level_unless_the_column_had_gaps_too():
+    table = X[["size", "price"]].astype({"size": object}).replace({"size": {"L": ""}})
+    filled = table.fillna({"size": "XL"})
+    assert_agrees(quick().fit(filled, target > 0), filled)
+    model = quick().fit(table, target > 0)
+    with pytest.warns(UserWarning, match="'size' had both gaps and empty text"):
+        found = run(model, table)["probabilities"]
+    expected = model.predict_proba(table.replace({"size": {"": None}}))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
