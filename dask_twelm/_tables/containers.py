@@ -20,6 +20,7 @@ from .._storage.zarr_chunks import MAX_BLOCK_BYTES, lazy_array
 from .._types import Array, Column, Input, Matrix
 from .._warnings import warn
 from . import frames, series
+from .lazy import is_lazy
 from .plain import check_real, fits_floats, plain_labels, plain_matrix
 from .table import HOLDS, Kind, Table, find_columns, refuse_kind, string_names
 
@@ -70,7 +71,7 @@ def table_like(
     """The columns of `X` that a model was fitted on: by name if both have names, else by place."""
     if not isinstance(X, np.ndarray) and frames.is_frame(X):
         frame, X = X, frames.read_frame(X, "X", names, kinds)
-        if frames.is_lazy(frame):
+        if is_lazy(frame):
             X = replace(X, array=series.lined_up(X.array, frame))
     table = read_table(X, sized=sized)
     if names is not None and table.names is not None and list(names) != list(table.names):

@@ -4,29 +4,24 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, groupby
-from typing import TypeVar
 
-import dask
 import narwhals as nw
 import numpy as np
 from narwhals import dependencies
 
 from .._compat import meta_of
-from .._passes.cluster import active_client, watching
 from .._types import Input
 from .columns import Field, as_text, describe, distinct_values
+from .lazy import array_of, each_partition, is_lazy
 from .plain import none_for_gaps
 from .table import Kind, Table, all_numbers, find_columns, string_names, text_key
 
-Result = TypeVar("Result")
-
 # Up to this many rows, Python's objects are quicker to read than typed columns.
 _FEW_ROWS = 16
-_MOST_PARTITIONS_AT_ONCE = 64
 _LIST_ELEMENT = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 # What Arrow and Polars show of a pandas index without a name. It often follows the labels' order.
 _SAVED_INDEX = re.compile(r"__index_level_\d+__")
@@ -40,11 +35,6 @@ def is_frame(data: object) -> bool:
             "files with dask.dataframe."
         )
     return is_lazy(data) or dependencies.is_into_series(data) or _is_table(data)
-
-
-def is_lazy(data: object) -> bool:
-    module = sys.modules.get("dask.dataframe")
-    return module is not None and isinstance(data, (module.DataFrame, module.Series))
 
 
 def is_series(frame: Input) -> bool:
@@ -117,9 +107,7 @@ def read_frame(
     reader = _Reader(tuple(fields))
     features = [feature for field in fields for feature in field.features]
     if is_lazy(frame):
-        meta = np.empty((0, len(features)), reader.dtype)
-        with keeping_partitions():
-            array = frame.map_partitions(reader, meta=meta, enforce_metadata=False)
+        array = array_of(frame, reader, np.empty((0, len(features)), reader.dtype))
     else:
         array = reader(frame)
     return Table(
@@ -128,11 +116,6 @@ def read_frame(
         tuple(field.kind for field in fields for _ in field.features),
         partial(_find_text, frame, reader),
     )
-
-
-def keeping_partitions() -> dask.config.set:
-    """Stop Dask from joining files when it reads few columns, so that results match their frame."""
-    return dask.config.set({"optimization.tune.active": False})
 
 
 def _fields_by_name(
@@ -166,7 +149,7 @@ def _describe(frame: Input, name: str) -> list[Field]:
         fields = _describe_columns(labels, range(len(labels)), name, meta_of(frame))
         # Objects, categories and lists: only a value can tell what such a column holds.
         if unknown := [column for column, field in fields.items() if field is None]:
-            for found in _each_partition(frame, partial(_describe_columns, labels, unknown, name)):
+            for found in each_partition(frame, partial(_describe_columns, labels, unknown, name)):
                 fields |= {column: fields[column] or field for column, field in found.items()}
                 if all(fields.values()):
                     break
@@ -245,21 +228,9 @@ def _find_text(
 ) -> dict[int, dict[float, str]]:
     texts: dict[int, dict[float, str]] = {column: {} for column in keys}
     search = partial(reader.find_text, keys)
-    for found in _each_partition(frame, search) if is_lazy(frame) else [search(frame)]:
+    for found in each_partition(frame, search) if is_lazy(frame) else [search(frame)]:
         for column, more in found.items():
             texts[column] |= more
         if all(len(texts[column]) == len(keys[column]) for column in keys):
             break
     return texts
-
-
-def _each_partition(frame: Input, function: Callable[[Input], Result]) -> Iterator[Result]:
-    """`function` of a lazy frame's partitions, in growing batches, since few often suffice."""
-    with keeping_partitions():
-        partitions = frame.to_delayed()
-    start, size, call = 0, 1, dask.delayed(function)
-    while start < len(partitions):
-        with watching(active_client()):
-            results = dask.compute(*map(call, partitions[start : start + size]))
-        yield from results
-        start, size = start + size, min(8 * size, _MOST_PARTITIONS_AT_ONCE)

@@ -16,7 +16,7 @@ from .._core.hashing import mix, value_hashes
 from .._passes.cluster import active_client, watching
 from .._types import Column, Input
 from .._warnings import warn
-from .frames import is_lazy, keeping_partitions
+from .lazy import is_lazy, keeping_partitions
 from .plain import with_gaps
 
 # Any odd number serves as the base of a polynomial hash modulo 2⁶⁴.
