@@ -12,12 +12,12 @@ import onnx
 
 import dask_twelm
 
+from .._core.identity import as_text
 from .._estimators.classifier import Classifier
 from .._estimators.regressor import Regressor
 from .._fit.outputs import Predictor, mean_planes
 from .._fit.scores import Scorer, class_scores
 from .._layers.hidden import tile_rows
-from .._tables.columns import as_text
 from .cells import corrections
 from .encoding import encoded, read_inputs
 from .graph import Graph, Tensor

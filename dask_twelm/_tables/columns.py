@@ -13,6 +13,7 @@ from numbers import Real
 import narwhals as nw
 import numpy as np
 
+from .._core.identity import as_text
 from .plain import none_for_gaps
 from .table import HOLDS, Kind, refuse_kind, text_key
 
@@ -156,20 +157,6 @@ def distinct_values(series: nw.Series) -> tuple[np.ndarray, np.ndarray]:
         positions = coded.indices.cast("int64").fill_null(-1).to_numpy()
         return none_for_gaps(_objects(coded.dictionary.to_pylist())), positions
     return none_for_gaps(_objects(series.to_list())), np.arange(len(series))
-
-
-def as_text(value: object) -> str:
-    """A value as a level of a text column. 7 and 7.0 are both "7", whichever a reader made."""
-    if type(value) is str:
-        return value
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    if hasattr(value, "left") and hasattr(value, "right"):
-        # A bin of `pandas.cut`, whose ends turn into floats if the column has a gap.
-        return f"{as_text(value.left)} to {as_text(value.right)}"
-    return str(value)
 
 
 @cache

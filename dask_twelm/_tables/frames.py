@@ -14,8 +14,9 @@ import numpy as np
 from narwhals import dependencies
 
 from .._compat import meta_of
+from .._core.identity import as_text
 from .._types import Input
-from .columns import Field, as_text, describe, distinct_values
+from .columns import Field, describe, distinct_values
 from .lazy import array_of, each_partition, is_lazy
 from .plain import none_for_gaps
 from .table import Kind, Table, all_numbers, find_columns, string_names, text_key

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from .._core.codec import stored
-from .columns import as_text
+from .._core.identity import as_text
 from .table import text_key
 
 GAP = np.inf

@@ -10,6 +10,7 @@ from typing import Literal, NoReturn, TypeAlias
 import dask.array as da
 import numpy as np
 
+from .._core.identity import Matcher, identity
 from .._types import Array, Matrix
 
 Kind: TypeAlias = Literal["number", "category", "time", "text"]
@@ -81,14 +82,30 @@ def find_columns(wanted: Sequence[object], labels: Sequence[object]) -> list[int
     """The position of each wanted column among `labels`."""
     if list(wanted) == list(labels):
         return list(range(len(labels)))
-    positions = {label: position for position, label in enumerate(labels)}
-    if absent := [label for label in wanted if label not in positions]:
-        _refuse_absent(absent)
-    if len(positions) < len(labels) or len(set(wanted)) < len(wanted):
+    positions = match_columns(wanted, labels)
+    if None in positions:
+        _refuse_absent(label for label, at in zip(wanted, positions, strict=True) if at is None)
+    if len(set(labels)) < len(labels) or len(set(wanted)) < len(wanted):
         for label in wanted:
             if max(list(labels).count(label), list(wanted).count(label)) > 1:
                 raise ValueError(f"Several columns are named {label!r}. Give each its own name.")
-    return [positions[label] for label in wanted]
+    return [at for at in positions if at is not None]
+
+
+def match_columns(wanted: Sequence[object], labels: Sequence[object]) -> list[int | None]:
+    """`find_columns`, with None for a column that is absent.
+
+    A name may be spelt otherwise, if it then fits one column alone, and that column no other name.
+    """
+    exact = {label: position for position, label in enumerate(labels)}
+    positions = [exact.get(label) for label in wanted]
+    if None not in positions:
+        return positions
+    in_labels, in_wanted = Matcher(labels).identities, Matcher(wanted).identities
+    return [
+        in_labels.get(same) if at is None and in_wanted[same] is not None else at
+        for at, same in zip(positions, map(identity, wanted), strict=True)
+    ]
 
 
 def refuse_kind(label: object, name: str, found: str, expected: Kind) -> NoReturn:
