@@ -49,7 +49,7 @@ wheel-check: install
 lowest-check: install
 	set -e; clean=$$(mktemp -d); trap 'rm -rf "$$clean"' EXIT; \
 	$(BIN)/uv venv --quiet --python $(BIN)/python $$clean; \
-	$(INSTALL) --python $$clean --resolution lowest-direct --editable ".[frames,plot]"; \
+	$(INSTALL) --python $$clean --resolution lowest-direct --editable ".[onnx,plot]"; \
 	$(INSTALL) --python $$clean pytest xarray; \
 	OPENBLAS_NUM_THREADS=1 $$clean/bin/python -m pytest $(LOWEST_TESTS)
 

@@ -1,6 +1,6 @@
 """Train from CSV files with gaps, through dask.dataframe, and write predictions to Parquet.
 
-Needs the `frames` extra. For Parquet input, use `dd.read_parquet` in place of `dd.read_csv`.
+For Parquet input, use `dd.read_parquet` in place of `dd.read_csv`.
 """
 
 import argparse

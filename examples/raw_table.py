@@ -1,7 +1,4 @@
-"""From a Parquet folder with text, timestamps and gaps to a scored one, with no preprocessing.
-
-Needs the `frames` extra.
-"""
+"""From a Parquet folder with text, timestamps and gaps to a scored one, with no preprocessing."""
 
 import argparse
 import tempfile

@@ -77,4 +77,4 @@ class Job:
 
 def require_arrow() -> None:
     if not find_spec("pyarrow"):
-        raise ImportError("Parquet and CSV need an extra: pip install 'dask-twelm[frames]'")
+        raise ImportError("Parquet and CSV need pyarrow: pip install pyarrow")

@@ -51,7 +51,7 @@ def to_onnx(model: Classifier | Regressor) -> onnx.ModelProto:
     check_is_fitted(model)
     check_settings(model, model._rules, ("decision", "missing", "missing_label"))
     if find_spec("onnx") is None:
-        raise ImportError("to_onnx needs the package onnx: pip install 'dask-twelm[onnx]'")
+        raise ImportError("to_onnx needs the package onnx: pip install onnx")
     from .outputs import convert
 
     return convert(model)

@@ -23,7 +23,7 @@ def axes_or_new(ax: Axes | None) -> Axes:
     try:
         import matplotlib.pyplot as plt
     except ImportError:
-        raise ImportError('Plots need matplotlib: install the extra "plot".') from None
+        raise ImportError("Plots need matplotlib: pip install matplotlib") from None
     return plt.subplots(layout="constrained")[1]
 
 

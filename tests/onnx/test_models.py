@@ -144,7 +144,7 @@ def test_what_cannot_be_exported_is_refused_by_name(monkeypatch):
         with pytest.raises(error, match=name):
             to_onnx(model)
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(ImportError, match=r"dask-twelm\[onnx\]"):
+    with pytest.raises(ImportError, match="pip install onnx"):
         to_onnx(changed)
 
 
