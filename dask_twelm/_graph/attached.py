@@ -17,11 +17,9 @@ from .._passes.runner import Graph
 from .._tables.containers import as_table
 from .._types import Array
 from .._warnings import warn
-from .build import build_lists
 from .edges import Edges, EdgesOf, listed_edges
-from .neighbors import NeighborGraph
-from .points import Space
-from .survey import GraphSurvey, owners, take_survey
+from .neighbors import NeighborGraph, build_lists
+from .points import GraphSurvey, Space, owners, survey_points
 
 
 @dataclass(frozen=True)
@@ -65,17 +63,17 @@ def attach_graph(
     """
     if not (graph is None or isinstance(graph, NeighborGraph)):
         upper = _directed(graph, rows.n_rows)
-        survey = take_survey(rows, space, seed, n_kept)
+        survey = survey_points(rows, space, seed, n_kept)
         parts = _distribute(rows, survey, upper, _adjacency_part)
         return AttachedGraph(rows, space, survey, parts, None, upper.nnz / rows.n_rows, None)
 
-    survey = take_survey(rows, space, seed, n_kept)
+    survey = survey_points(rows, space, seed, n_kept)
     if graph is None:
         parts, recall = build_lists(rows, space, survey, n_neighbors, max_cell_rows, seed)
         return AttachedGraph(rows, space, survey, parts, space.metric, n_neighbors, recall)
 
     if whole is not None:
-        graph._check_rows(take_survey(whole(), Space(graph.metric), seed))
+        graph._check_rows(survey_points(whole(), Space(graph.metric), seed))
     else:
         graph._check_rows(survey)
     k = min(n_neighbors, graph.indices.shape[1])

@@ -17,8 +17,7 @@ from .._passes.merging import add
 from .attached import AttachedGraph
 from .cells import Buckets, compact_buckets
 from .edges import EdgesOf, Hidden, add_edge_products, find, most_nodes, symmetric
-from .points import Space
-from .survey import owners
+from .points import Space, owners
 
 _CELL_ROWS = 6_000
 _BUCKET_EDGES = 2_000_000

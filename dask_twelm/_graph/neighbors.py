@@ -1,9 +1,13 @@
-"""The nearest neighbours of every row of a data set of any size."""
+"""The nearest neighbours of every row of a data set of any size.
+
+Rows are copied to cells, each cell is searched, and each row's lists are merged.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Integral
 
 import dask
@@ -14,18 +18,26 @@ from distributed import wait
 from scipy import sparse
 from sklearn.utils import check_scalar
 
-from .._core.block import Block, n_bytes
+from .._core.block import Block, n_bytes, positions_by_value
 from .._core.hashing import seed_from
-from .._passes.exchange import Records
+from .._passes.exchange import Flow, Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph, Runner, task_name
 from .._storage.store import Store
 from .._storage.zarr_writing import write_arrays
 from .._tables.containers import Table, as_table
 from .._types import Column, Input, Place, Seed, StorageOptions
-from .build import build_lists
-from .points import Space
-from .survey import GraphSurvey, take_survey
+from .._warnings import warn
+from .cells import (
+    Layout,
+    RecallSample,
+    choose_layout,
+    default_cell_rows,
+    fits_one_cell,
+    sample_recall,
+)
+from .points import GraphSurvey, Space, owners, survey_points
+from .search import empty_shortlist, merge_into, search_cell
 
 METRICS = ("euclidean", "cosine")
 
@@ -33,6 +45,8 @@ _ARRAYS = ("indices", "distances", "first")
 _MARK = "neighbor_graph"
 _VERSION = 1
 _LOCAL_BYTES = 2**18
+
+_LOW_RECALL = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,9 +168,9 @@ def nearest_neighbors(
     """
     check_search(n_neighbors, metric, max_cell_rows)
     table, space, seed = as_table(X), Space(metric), seed_from(random_state)
-    with runner_for(table) as runner:
+    with runner_of(table) as runner:
         rows = Rows.open(runner, table.array).map(require_finite)
-        survey = take_survey(rows, space, seed)
+        survey = survey_points(rows, space, seed)
         parts, recall = build_lists(rows, space, survey, n_neighbors, max_cell_rows, seed)
         arrays = _columns(runner, parts, survey, n_neighbors)
         if not table.lazy:
@@ -177,7 +191,7 @@ def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
 
 
-def runner_for(table: Table) -> Runner:
+def runner_of(table: Table) -> Runner:
     """Small arrays in memory are done before a cluster would have received them."""
     return Runner(local=not table.lazy and n_bytes(table.array) < _LOCAL_BYTES)
 
@@ -212,3 +226,131 @@ def _columns(runner: Runner, parts: Graph, survey: GraphSurvey, k: int) -> Seque
     arrays = runner.client.persist(arrays)
     wait(arrays)
     return arrays
+
+
+def build_lists(
+    rows: Rows, space: Space, survey: GraphSurvey, k: int, max_cell_rows: int | None, seed: int
+) -> tuple[Graph, float]:
+    """Find the `k` nearest distinct other rows of every row, and the recall of that search.
+
+    The lists stay where they were computed: records for each part of `rows`, with the columns
+    `index`, `first` (the first row equal to this one), `neighbors` and `distances`.
+    """
+    if max_cell_rows is not None and max_cell_rows < 2 * (k + 1):
+        raise ValueError(
+            f"max_cell_rows={max_cell_rows} leaves no room for {k} neighbours. "
+            f"Raise it to {2 * (k + 1)} or more, or lower n_neighbors."
+        )
+    runner, max_rows = rows.runner, max_cell_rows or max(default_cell_rows(survey), 8 * (k + 1))
+    layout, truth = Layout(), None
+    if not fits_one_cell(survey, max_rows):
+        truth = sample_recall(rows, space, survey, k)
+        with runner.progress.phase("graph-layout"):
+            layout = choose_layout(survey, truth, k, max_rows, runner.threads, seed)
+    n_cells = 1 if layout.buckets is None else len(layout.buckets)
+    runner.progress.say(f"graph: {n_cells} cells, each row in {layout.copies}")
+
+    flow = Flow(runner, layout.copies * (survey.n_bytes + 12 * k * survey.n_rows))
+    routed = rows.feed(flow, "graph-route", _route, space, layout)
+    buckets = flow.exchange(flow.pick(routed, 0), layout.n_buckets)
+    search = partial(_search_bucket, space, k, max_rows, seed, survey.part_ends)
+    found = flow.exchange(flow.map("graph-search", search, buckets), len(rows))
+    merged = flow.map("graph-merge", partial(_merge, space), flow.pick(routed, 1), found)
+    parts = flow.hold("graph-search", merged)
+
+    recall = 1.0 if truth is None else _measure_recall(rows, parts, truth, space)
+    if recall < _LOW_RECALL:
+        warn(
+            f"The neighbour graph holds only about {recall:.0%} of the true nearest neighbours. "
+            f"{_remedy(layout.recall, recall, max_rows, k)} Fewer features, say by PCA, help too."
+        )
+    return parts, recall
+
+
+def _remedy(in_same_cell: float, found: float, max_rows: int, k: int) -> str:
+    """Neighbours are lost between the cells, or by NN-descent within them."""
+    if in_same_cell**2 <= found:
+        return (
+            f"They lie in other cells: set max_cell_rows={4 * max_rows}, for more time and memory."
+        )
+    return (
+        "The approximate search missed them, and finds more with longer lists: call "
+        f"nearest_neighbors with n_neighbors={max(3 * k, 50)}, and use its first {k} or pass it "
+        "as graph."
+    )
+
+
+def _route(block: Block, space: Space, layout: Layout) -> tuple[Records, Records]:
+    """The distinct rows, addressed to their buckets; and for every row, which one represents it."""
+    identities = space.identities(block.X)
+    cells, buckets = np.empty((2, len(block), layout.copies), np.int32)
+    for span, points in space.tiles(block.X):
+        cells[span], buckets[span] = layout.place(points, identities[span])
+    _, distinct, inverse = np.unique(identities, return_index=True, return_inverse=True)
+
+    # A row travels once to a bucket, however many of that bucket's cells it is in.
+    repeated = np.tril(buckets[distinct, :, None] == buckets[distinct, None, :], -1).any(axis=2)
+    sent, copy = np.nonzero(~repeated)
+    rows = distinct[sent]
+    to = buckets[rows, copy]
+    outgoing = Records(
+        to=to,
+        X=block.X[rows],
+        index=block.index[rows],
+        identity=identities[rows],
+        cells=np.where(buckets[rows] == to[:, None], cells[rows], -1),
+    )
+    return outgoing, Records(index=block.index, representative=distinct[inverse].astype(np.int32))
+
+
+def _search_bucket(
+    space: Space, k: int, max_rows: int, seed: int, part_ends: np.ndarray, bucket: Records
+) -> Records:
+    """Each row's best neighbours within the cells of one bucket, addressed to the row's part."""
+    index, copies = bucket["index"], bucket["cells"].shape[1]
+    # Parts arrive in order, so the first of equal rows is the earliest. Sorting by identity makes
+    # a cell the same array whatever the chunks.
+    _, distinct, inverse = np.unique(bucket["identity"], return_index=True, return_inverse=True)
+    distances, neighbors = empty_shortlist(len(distinct), k, np.float32)
+    for cell, places in positions_by_value(bucket["cells"][distinct].ravel() + 1):
+        if cell > 0:
+            members = np.unique(places // copies)
+            rows = distinct[members]
+            points = space.points(bucket["X"][rows])
+            lengths, found = search_cell(points, k, max_rows=max_rows, seed=seed)
+            found = np.where(found >= 0, index[rows][found], -1)
+            merge_into(distances, neighbors, members, lengths, found)
+    return Records(
+        to=owners(part_ends, index),
+        index=index,
+        first=index[distinct][inverse],
+        neighbors=neighbors[inverse],
+        distances=distances[inverse],
+    )
+
+
+def _merge(space: Space, part: Records, found: Records) -> Records:
+    """The final lists of one part. Equal rows get the same list."""
+    index, representative = part["index"], part["representative"]
+    rows = np.searchsorted(index, found["index"])
+    distances, neighbors = empty_shortlist(len(index), found["neighbors"].shape[1], np.float32)
+    merge_into(distances, neighbors, rows, found["distances"], found["neighbors"])
+    first = index.copy()
+    np.minimum.at(first, rows, found["first"])
+    return Records(
+        index=index,
+        first=first[representative],
+        neighbors=neighbors[representative],
+        distances=space.reported(distances[representative]),
+    )
+
+
+def _measure_recall(rows: Rows, parts: Graph, truth: RecallSample, space: Space) -> float:
+    flow = Flow(rows.runner)
+    keys = flow.map("graph-recall", partial(_distances_of, truth.rows), flow.adopt(parts))
+    found = flow.reduce("graph-recall", keys, lambda a, b: np.concatenate([a, b]))
+    return truth.recall(found[np.argsort(np.argsort(truth.rows))], space)
+
+
+def _distances_of(wanted: np.ndarray, lists: Records) -> np.ndarray:
+    return lists["distances"][np.isin(lists["index"], wanted)]

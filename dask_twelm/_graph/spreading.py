@@ -13,8 +13,7 @@ from scipy import sparse
 from scipy.special import softmax
 
 from .._passes.runner import Graph
-from .propagation import Propagation
-from .subgraphs import Nodes
+from .propagation import Nodes, Propagation
 
 # Label spreading as in Zhou et al. (2004), with their α.
 _ALPHA, _SPREADING_SWEEPS = 0.99, 100

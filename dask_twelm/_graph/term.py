@@ -17,7 +17,7 @@ from .._types import Input, Matrix, Seed
 from .attached import attach_graph
 from .edges import Hidden
 from .laplacian import reduce_graph_term
-from .neighbors import NeighborGraph, check_choice, check_search, require_finite, runner_for
+from .neighbors import NeighborGraph, check_choice, check_search, require_finite, runner_of
 from .points import Space
 
 EDGE_WEIGHTS = ("heat", "binary")
@@ -87,7 +87,7 @@ def graph_term(
         table = as_table(hidden_layer.table(X, "hidden_layer"))
     else:
         table = as_table(X)
-    with runner_for(table) as runner:
+    with runner_of(table) as runner:
         rows = Rows.open(runner, table.array).map(require_finite)
         n_hidden = rows.reduce("graph-width", _width, hidden, combine=max)
         attached = attach_graph(

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from dask_twelm._graph import build, search
+from dask_twelm._graph import neighbors, search
 from dask_twelm._graph.neighbors import NeighborGraph, nearest_neighbors
 from dask_twelm._passes.runner import Runner
 from dask_twelm._storage.store import write_zarr
@@ -139,14 +139,14 @@ def test_under_cosine_multiples_are_equal_and_a_zero_row_is_far_from_all():
 def test_without_room_in_memory_rows_wait_on_disk_and_leave_nothing(monkeypatch, tmp_path):
     X = curved_rows(3_000)
     expected = nearest_neighbors(X, 5, max_cell_rows=300, random_state=0).indices
-    waiting, search_bucket = [], build._search_bucket
+    waiting, search_bucket = [], neighbors._search_bucket
 
     def spy(*arguments):
         waiting.extend(tmp_path.iterdir())
         return search_bucket(*arguments)
 
     monkeypatch.setattr(Runner, "has_room_for", lambda *_: False)
-    monkeypatch.setattr(build, "_search_bucket", spy)
+    monkeypatch.setattr(neighbors, "_search_bucket", spy)
     with dask.config.set(temporary_directory=str(tmp_path), num_workers=2):
         found = nearest_neighbors(X, 5, max_cell_rows=300, random_state=0).indices
     assert_array_equal(found, expected)

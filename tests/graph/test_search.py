@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dask_twelm._graph import cells, search
-from dask_twelm._graph.layout import Layout
-from dask_twelm._graph.shortlist import empty_shortlist, merge_into
+from dask_twelm._graph.cells import Layout
+from dask_twelm._graph.search import empty_shortlist, merge_into
 
 from .oracles import curved_rows, recall, true_neighbors
 
