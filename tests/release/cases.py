@@ -4,6 +4,7 @@ So this module may use only what the release made public. Add cases, but never c
 """
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -151,6 +152,8 @@ class Case:
     labels: object = np.asarray
     arguments: object = lambda X: {}
     make_hidden: object = None
+    table: object = table
+    n_queries: int = N_QUERIES
 
     def on(self, **changes):
         return replace(self, **changes)
@@ -165,7 +168,7 @@ class Case:
         return getattr(dask_twelm, self.estimator)(**self.settings | hidden | overrides)
 
     def data(self, batch):
-        X, y = table(batch)
+        X, y = self.table(batch)
         return self.features(X), self.labels(y)
 
     def fit(self, model=None, batch=FIRST_BATCH):
@@ -174,7 +177,7 @@ class Case:
 
     def outputs(self, model):
         """What a fitted model says of a few unseen rows."""
-        X = self.features(table(UNSEEN)[0][:N_QUERIES])
+        X = self.features(self.table(UNSEEN)[0][: self.n_queries])
         outputs = {"layer": model.hidden_layer_.transform(X)}
         for method in ("predict", "decision_function", "predict_proba", "predict_interval"):
             if hasattr(model, method):
@@ -336,4 +339,116 @@ ADDED = {
         ),
         "lap-regressor": small("LapLRTELMRegressor", "rbf", "standard").on(labels=few_targets),
     }
+}
+
+
+def long_table(batch):
+    """Classes in stripes, which cells can follow. Some unseen rows lie far outside the others."""
+    X = np.random.RandomState(batch).uniform(-2, 2, size=(480, 4)).round(3)
+    y = np.floor(1.5 * X[:, 0] + X[:, 1]).astype(int) % 3
+    if batch == UNSEEN:
+        X[8:12] *= [[3], [-5], [20], [1000]]
+    return X, y
+
+
+def clusters(batch):
+    """Long bands, along which labels spread."""
+    y = np.arange(300) % 3
+    noise = np.random.RandomState(batch).uniform(-1, 1, size=(300, 4))
+    return (noise * [4, 0.1, 0.1, 0.1] + y[:, None] * [3, 0.7, 0, 0]).round(3), y
+
+
+SPELLINGS = np.array(["Oslo", "oslo", " Oslo", "007", "7", "7.0", "", "é", "e\u0301", "True"])
+
+
+def messy(X):
+    """A code that tells the class, levels that differ only in spelling, and every kind of gap."""
+    step = np.floor(10 * (1.5 * X[:, 0] + X[:, 1]) / 2).astype(int)
+    seconds = (1.7e9 + 3e7 * X[:, 3].clip(-50, 50)).round()
+    frame = pd.DataFrame(
+        {
+            "number": X[:, 0],
+            "code": step * 37 % 101,
+            "spelling": SPELLINGS[step % len(SPELLINGS)],
+            "depot": [f"depot {value}" for value in step],
+            "category": pd.Categorical(X[:, 2].round().astype(int)),
+            "flag": pd.array(X[:, 1] > 0, "boolean"),
+            "time": pd.to_datetime(seconds, unit="s"),
+            "zoned": pd.to_datetime(seconds, unit="s", utc=True).tz_convert("Asia/Tokyo"),
+            "date as text": np.where(X[:, 2] > 0, "2024-01-31", "2024-02-29"),
+            "list": list(X[:, 2:]),
+        }
+    )
+    frame.loc[1::7, ["number", "spelling", "depot", "category", "flag", "time"]] = None
+    return frame
+
+
+def released_layer():
+    """Equal to the last bit everywhere, as the digest of a checkpoint's settings requires."""
+    return dask_twelm.load(Path(__file__).parent / "0.1.0/models/rbf.twelm").hidden_layer_
+
+
+def nine(y):
+    return np.where(np.arange(len(y)) < 9, y, -1)
+
+
+def one_rare_class(X):
+    return {"sample_weight": np.where(long_table(FIRST_BATCH)[1] == 2, 0.005, 1)}
+
+
+def by_group(X):
+    return {"groups": np.arange(len(X)) // 8}
+
+
+def default(estimator, n_hidden=12, **settings):
+    settings = {"n_hidden": n_hidden, "random_state": 0} | settings
+    labels = one_target if "Regressor" in estimator else np.asarray
+    if estimator.startswith(("Lap", "SS")):
+        labels = few_targets if "Regressor" in estimator else few
+    return Case(estimator, settings, labels=labels, table=long_table, n_queries=12)
+
+
+_FEW_CELLS = {"cell_rows": 64, "n_partitions": 2}
+_CLASSES = [*ESTIMATORS, "LRTELMRegressor", "LapLRTELMRegressor"]
+_SPREADING = {"table": clusters, "labels": nine}
+
+# What 0.2.0 stores, as of its last commit. The cases above were recorded some commits before it.
+FINAL = {
+    **ADDED["0.2.0"],
+    **{estimator: default(estimator) for estimator in _CLASSES},
+    "messy": default("LRTELMClassifier").on(features=messy, labels=text),
+    "messy-learned": default("LRTELMClassifier", 24, hidden="learned").on(features=messy),
+    "messy-regressor": default("LRTELMRegressor", 24, hidden="learned").on(features=messy),
+    "messy-search": default("LRTELMClassifierCV").on(features=messy, arguments=by_group),
+    "time-column": default("LRTELMRegressor", time_column="time").on(features=raw),
+    "named-categories": default("ELMRegressor", categorical_features=[2]).on(features=np.round),
+    "indicated-gaps": default("LRTELMClassifier", missing="indicate").on(features=with_gaps),
+    "sparse-laplace": default("LRTELMClassifier", hidden="laplace").on(features=thin),
+    "two-classes": default("LRTELMClassifier", hidden="learned").on(labels=two_classes),
+    "huber": default("LRTELMClassifier", loss="huber", decision="normalized"),
+    "offsets": default("LRTELMClassifier").on(arguments=one_rare_class),
+    "two-targets": default("LRTELMRegressor", loss="huber").on(labels=two_targets),
+    "spread": default("LapLRTELMClassifier").on(**_SPREADING),
+    "spread-regardless": default("LapLRTELMClassifier", spread_labels=True).on(**_SPREADING),
+    "cells": default("LocalLRTELMClassifier", **_FEW_CELLS),
+    "cells-offsets": default("LocalLRTELMClassifier", **_FEW_CELLS).on(arguments=one_rare_class),
+    "cells-messy": default("LocalLRTELMClassifier", 2, C1=300.0, **_FEW_CELLS).on(
+        features=messy, labels=text
+    ),
+    "cells-two-targets": default("LocalLRTELMRegressor", **_FEW_CELLS).on(labels=two_targets),
+    "no-cells": default("LocalLRTELMClassifier", cell_rows=500).on(labels=two_classes),
+    "no-cells-regressor": default("LocalLRTELMRegressor", cell_rows=500),
+}
+
+_UNSEEDED = TIGHT | {"random_state": None}
+# Each folder has every phase of its fit, with planes that stopped midway unless there are cells.
+FINAL_CHECKPOINTED = {
+    "given-layer": twin(scaling="minmax").on(make_hidden=released_layer),
+    "raw-table": default("LRTELMClassifier", **_UNSEEDED).on(features=raw, labels=text),
+    "learned": default("LRTELMClassifier", hidden="learned", **_UNSEEDED),
+    "regressor": default("LRTELMRegressor", **_UNSEEDED),
+    "graph": CHECKPOINTED["lap"],
+    "spread": default("LapLRTELMClassifier", **TIGHT).on(**_SPREADING),
+    "cells": default("LocalLRTELMClassifier", **_FEW_CELLS, **_UNSEEDED),
+    "cells-regressor": default("LocalLRTELMRegressor", **_FEW_CELLS, **_UNSEEDED),
 }
