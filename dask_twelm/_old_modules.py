@@ -31,7 +31,7 @@ _GONE = {*MOVED, *(name.partition(".")[0] for name in MOVED)}
 class _Finder(MetaPathFinder, Loader):
     """Comes last, so it is asked only for modules that do not exist."""
 
-    def find_spec(self, fullname: str, *_: object) -> ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, fullname: str, *_: object) -> ModuleSpec | None:
         package, _dot, name = fullname.partition(".")
         is_ours = package == "dask_twelm" and name in _GONE
         return ModuleSpec(fullname, self, is_package=name not in MOVED) if is_ours else None

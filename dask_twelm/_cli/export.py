@@ -16,7 +16,7 @@ from . import options
 @options.as_json
 def export(model: str, output: str, overwrite: bool, as_json: bool) -> None:
     """Write MODEL to OUTPUT as an ONNX graph, and list its inputs and outputs."""
-    from .._storage.archive import write_whole
+    from .._storage.drafts import replacing
     from .._storage.locations import Location
 
     target = Location.of(output)
@@ -25,7 +25,8 @@ def export(model: str, output: str, overwrite: bool, as_json: bool) -> None:
     target.check_file_writable(overwrite)
     proto = dask_twelm.to_onnx(dask_twelm.load(model))
     content = proto.SerializeToString()
-    write_whole(target, lambda file: file.write(content))
+    with replacing(target, overwrite) as draft, open(draft, "wb") as file:
+        file.write(content)
 
     from .._onnx.graph import signature
 

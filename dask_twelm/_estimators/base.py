@@ -19,12 +19,12 @@ from .._fit.batches import fit_batch
 from .._fit.checkpoint import Checkpoint
 from .._fit.fit import fit
 from .._fit.reading import open_rows, runner_for
-from .._fit.released import AS_RELEASED
 from .._fit.result import FitResult
 from .._fit.spec import FitSpec, TrainingSet, WarmStart
 from .._layers.hidden import HiddenLayer
 from .._passes.rows import Rows
 from .._solvers.ridge import NormalEquations
+from .._storage.migrations import upgrade_model
 from .._tables.encoding import encoded_rows
 from .._tables.mapping import map_rows
 from .._tables.table import Table
@@ -157,9 +157,7 @@ class Model(BaseEstimator):
             yield open_rows(runner, spec, [table], given)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """An older pickle lacks the newer parameters."""
-        lacking = {name: AS_RELEASED[name] for name in AS_RELEASED.keys() & self._defaults()}
-        super().__setstate__(lacking | state)
+        super().__setstate__(upgrade_model(type(self).__name__, self._defaults(), state))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "hidden_layer_")

@@ -2,42 +2,29 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from sklearn.base import BaseEstimator
 
 import dask_twelm
 
-from .._core.codec import NEWEST_FORMAT, Codec, decode, encode, register
-from .._fit.released import AS_RELEASED
+from .._core.codec import NEWEST_FORMAT, Arrays, decode, encode, register
 from .._storage.archive import read_archive, write_archive
+from .._storage.migrations import upgrade_model
 from .._types import Place, StorageOptions
-from .attributes import OF_A_SEARCH
 
 _FORMAT = "dask-twelm model"
-# A reader of format 1 would overlook any other attribute, and could then predict wrongly.
-_IN_FORMAT_1 = {
-    *("hidden_layer_", "hidden_", "scaling_", "n_features_in_", "feature_names_in_", "coef_"),
-    *("C1_", "n_passes_", "classes_", "history_", "n_iter_", "calibration_", "gram_", "cross_"),
-    *("C3_", "graph_recall_", "n_unlabeled_", "unlabeled_", "spread_labels_", *OF_A_SEARCH),
-}
 
 
 def save(model: BaseEstimator, path: Place, storage_options: StorageOptions) -> None:
     name = type(model).__name__
     if getattr(dask_twelm, name, None) is not type(model):
         raise ValueError(f"{name} is not one of this library's classes. Save it with pickle.")
-    # A checkpoint's URL may hold credentials, and has done its job.
-    settings = {k: None if k == "checkpoint" else v for k, v in model.get_params(False).items()}
-    fitted = _fitted(model)
-    oldest = 1 if fitted.keys() <= _IN_FORMAT_1 else 2
-    version, values, arrays = encode(settings | fitted, oldest)
-    header = {
-        "format": _FORMAT,
-        "version": version,
-        "class": name,
-        "params": {key: values[key] for key in settings},
-        "fitted": {key: values[key] for key in fitted},
+    arrays: Arrays = {}
+    header = {"format": _FORMAT, "version": NEWEST_FORMAT, "class": name} | {
+        part: {key: encode(value, key, arrays) for key, value in values.items()}
+        for part, values in _describe(model).items()
     }
     write_archive(path, header, arrays, storage_options)
 
@@ -59,28 +46,20 @@ def load(path: Place, *, storage_options: StorageOptions = None) -> Any:
         estimator = getattr(dask_twelm, header["class"])
         if not issubclass(estimator, BaseEstimator):
             raise TypeError(estimator)
-        lacking = {k: AS_RELEASED[k] for k in AS_RELEASED.keys() & estimator().get_params()}
-        model = estimator(**lacking | {k: decode(v, arrays) for k, v in header["params"].items()})
-        set_fitted(model, {k: decode(v, arrays) for k, v in header["fitted"].items()})
+        params, fitted = (
+            {key: decode(value, arrays) for key, value in header[part].items()}
+            for part in ("params", "fitted")
+        )
+        return _restore(estimator, params, fitted)
     except (AttributeError, KeyError, TypeError) as error:
         raise ValueError(
             f"This {header['class']} file is damaged, or needs a newer dask-twelm: {error!r}"
         ) from None
-    return model
 
 
 def store_as_part(tag: str, estimator: type[BaseEstimator]) -> None:
     """Let a fitted model of this class be an attribute of another that is saved."""
-
-    def describe(model: BaseEstimator) -> dict[str, object]:
-        return {"params": model.get_params(deep=False), "fitted": _fitted(model)}
-
-    def restore(params: dict[str, object], fitted: dict[str, object]) -> BaseEstimator:
-        model = estimator(**params)
-        set_fitted(model, fitted)
-        return model
-
-    register(Codec(tag, estimator, describe, restore))
+    register(tag, estimator, _describe, partial(_restore, estimator))
 
 
 def set_fitted(model: BaseEstimator, fitted: dict[str, object]) -> None:
@@ -90,5 +69,21 @@ def set_fitted(model: BaseEstimator, fitted: dict[str, object]) -> None:
         model._fitted_n_hidden = getattr(model, "n_hidden", None)
 
 
-def _fitted(model: BaseEstimator) -> dict[str, object]:
-    return {k: v for k, v in vars(model).items() if k.endswith("_") and not k.startswith("_")}
+def _describe(model: BaseEstimator) -> dict[str, dict[str, object]]:
+    # A checkpoint's URL may hold credentials, and has done its job.
+    params = {k: None if k == "checkpoint" else v for k, v in model.get_params(False).items()}
+    return {"params": params, "fitted": _fitted(vars(model))}
+
+
+def _restore(
+    estimator: type[BaseEstimator], params: dict[str, object], fitted: dict[str, object]
+) -> BaseEstimator:
+    state = upgrade_model(estimator.__name__, estimator().get_params(False), params | fitted)
+    fitted = _fitted(state)
+    model = estimator(**{name: value for name, value in state.items() if name not in fitted})
+    set_fitted(model, fitted)
+    return model
+
+
+def _fitted(state: dict[str, object]) -> dict[str, object]:
+    return {k: v for k, v in state.items() if k.endswith("_") and not k.startswith("_")}

@@ -8,11 +8,13 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from .._core.codec import NEWEST_FORMAT, decode, encode
+from .._core.codec import NEWEST_FORMAT, Arrays, decode, encode
+from .._layers.hidden import HiddenLayer
+from .._layers.registry import own_layer
 from .._solvers.objective import Plane
 from .._storage.archive import archive_exists, prepare_folder, read_archive, write_archive
+from .._storage.migrations import old_settings
 from .._types import Place
-from .released import AS_RELEASED
 
 Result = TypeVar("Result")
 
@@ -37,23 +39,38 @@ class Checkpoint:
             self.write(name, stored := compute())
         return stored
 
+    @property
+    def version(self) -> int:
+        """The format of the release that began this fit."""
+        return self._open("settings")[0]["version"] if self.has("settings") else NEWEST_FORMAT
+
     def is_released(self) -> bool:
         """Whether version 0.1 began this fit."""
-        return self.has("settings") and self._open("settings")[0]["version"] == 1
+        return self.version == 1
 
     def released_defaults(self) -> dict[str, object]:
-        """If version 0.1 began this fit, the settings that it ran with by default."""
-        if not self.is_released():
-            return {}
-        stored = _digests(AS_RELEASED) | self.read("settings")
-        return {name: v for name, v in AS_RELEASED.items() if stored[name] == _digest(name, v)}
+        """If an earlier release began this fit, what it ran with in place of today's defaults."""
+        old = old_settings(self.version)
+        stored = _digests(old) | (self.read("settings") if old else {})
+        return {name: value for name, value in old.items() if stored[name] == _digest(name, value)}
 
     def require_settings(self, estimator: str, parameters: Mapping[str, object]) -> None:
-        if self._path is not None:
-            self._settings = digests = _digests(parameters) | {"the estimator": estimator}
-            stored = _digests(AS_RELEASED) | (self.read("settings") or digests)
-            if changed := sorted(name for name in digests if stored.get(name) != digests[name]):
-                raise _foreign(f"settings ({', '.join(changed)})")
+        if self._path is None:
+            return
+        self._settings = digests = _digests(parameters) | {"the estimator": estimator}
+        stored = _digests(old_settings(self.version)) | (self.read("settings") or digests)
+        given = own_layer(parameters.get("hidden"))
+        if given and self.version < NEWEST_FORMAT and self._could_begin_with(given):
+            stored["hidden"] = digests["hidden"]
+        if changed := sorted(name for name in digests if stored.get(name) != digests[name]):
+            raise _foreign(f"settings ({', '.join(changed)})")
+
+    def _could_begin_with(self, given: HiddenLayer) -> bool:
+        """A layer's digest depends on the format, so an older one is compared with what it left."""
+        kept = self.read("layer") or given
+        kept = kept[0] if isinstance(kept, tuple) else kept
+        first, second = (_digest("hidden", [one.scaling, one.units]) for one in (kept, given))
+        return first == second
 
     def begin(self, seed: int) -> None:
         """Keep the settings that were required, and the seed."""
@@ -82,8 +99,9 @@ class Checkpoint:
 
     def write(self, name: str, value: object) -> None:
         if self._path is not None:
-            version, values, arrays = encode({name: value}, oldest=NEWEST_FORMAT)
-            header = {"format": _FORMAT, "version": version, "value": values[name]}
+            arrays: Arrays = {}
+            header = {"format": _FORMAT, "version": NEWEST_FORMAT}
+            header["value"] = encode(value, name, arrays)
             write_archive(f"{self._path}/{name}.npz", header, arrays)
 
     def _open(self, name: str) -> tuple[dict, dict]:
@@ -101,13 +119,12 @@ def _digests(settings: Mapping[str, object]) -> dict[str, str]:
 
 
 def _digest(name: str, value: object) -> str:
-    """Of the oldest format that holds the value, so that it stays the same in later releases."""
+    arrays: Arrays = {}
     try:
-        _, values, arrays = encode({name: value})
+        text = json.dumps(encode(value, name, arrays)).encode()
     except ValueError:
         raise ValueError(
             f"A checkpoint holds no code, so it cannot keep this {name}. "
             "Use a built-in choice, or drop checkpoint."
         ) from None
-    text = json.dumps(values[name]).encode()
     return hashlib.sha256(text + b"".join(a.tobytes() for a in arrays.values())).hexdigest()

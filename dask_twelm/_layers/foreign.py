@@ -14,11 +14,13 @@ from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 
+from .._core.codec import stored
 from .._types import Input
 from .layer import Layer, LayerLearner, LearningSet
 from .scaling import Scaling
 
 
+@stored("foreign")
 @dataclass(frozen=True, eq=False)
 class ForeignLayer(Layer):
     """With `columns`, the transformer gets z as a pandas frame with these names."""

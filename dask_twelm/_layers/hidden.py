@@ -4,25 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from .._core.block import spans
-from .._core.codec import Codec, NeedsNewerFormat, register, stored
+from .._core.codec import stored
+from .._storage.migrations import upgrade_layer
 from .._tables.containers import table_like
 from .._tables.encoding import Encoding
 from .._tables.mapping import map_rows
 from .._tables.table import Table, all_numbers
 from .._threads import local_cores, map_threads
 from .._types import Column, Input, Matrix
-from .affine import AffineLayer
-from .foreign import ForeignLayer
 from .layer import Layer
 from .learned import LearnedLayer
 from .products import products
-from .random_units import IdentityLayer
 from .scaling import Scaling
 
 _TILE_VALUES = 2**19
@@ -140,7 +138,7 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
         return dict(vars(self))
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        self.__dict__.update(state if "units" in state else vars(_from_format_1(**state)))
+        self.__dict__.update(upgrade_layer(state))
 
     def __sizeof__(self) -> int:
         return self.units.nbytes + (self.encoding.__sizeof__() if self.encoding else 0)
@@ -153,34 +151,3 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         return f"<HiddenLayer {self.kind}, {self.n_features_in_} → {self.n_hidden}>"
-
-
-def _to_format_1(layer: HiddenLayer) -> dict[str, object]:
-    """Format 1 lists the fields of affine units among those of the layer, in this order."""
-    units = layer.units
-    if layer.encoding or not isinstance(units, AffineLayer | IdentityLayer | ForeignLayer):
-        raise NeedsNewerFormat
-    absent = {"weights": None, "biases": None, "curvature": 0.0, "activation": "sigmoid"}
-    return {
-        "kind": layer.kind,
-        "scaling": layer.scaling,
-        "n_hidden": layer.n_hidden,
-        **{name: getattr(units, name, v) for name, v in (absent | {"transformer": None}).items()},
-        "dtype": layer.dtype,
-        "missing": layer.missing,
-        "feature_names": layer.feature_names,
-    }
-
-
-def _from_format_1(**old: Any) -> HiddenLayer:
-    """Pickles of version 0.1 hold the same fields."""
-    units: Layer = IdentityLayer(old["n_hidden"])
-    if old["weights"] is not None:
-        units = AffineLayer(old["weights"], old["biases"], old["activation"], old["curvature"])
-    elif old["transformer"] is not None:
-        units = ForeignLayer(old["transformer"], old["n_hidden"])
-    rest = old["dtype"], old["missing"], old["feature_names"]
-    return HiddenLayer(old["kind"], old["scaling"], units, *rest)
-
-
-register(Codec("hidden_layer", HiddenLayer, _to_format_1, _from_format_1, version=1))

@@ -21,7 +21,7 @@ FARTHEST = 1e15
 _COMPILED_FOR = (np.dtype(np.float32), np.dtype(np.float64))
 
 
-@stored("scaling", version=1)
+@stored("scaling")
 @dataclass(frozen=True, eq=False)
 class Scaling:
     """z = (x − offset)·scale, after scaling x to `unit_length` if asked, and after filling NaN."""

@@ -6,16 +6,15 @@ import errno
 import io
 import json
 import os
-import uuid
 import zipfile
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
 
 from .._types import Place, StorageOptions
+from .drafts import replacing
 from .locations import Location
 from .retries import with_retries
 
@@ -30,36 +29,8 @@ def write_archive(
 ) -> None:
     """Write an .npz file, with `header` as JSON text in the array "header"."""
     members: dict[str, Any] = {"header": np.array(json.dumps(header)), **arrays}
-    write_whole(_locate(path, storage_options), lambda file: np.savez(file, **members))
-
-
-def write_whole(location: Location, write: Callable[[IO[bytes]], object]) -> None:
-    """Put what `write` writes in the place of a file; if it fails, the old one stays."""
-    filesystem, target = location.filesystem()
-    if location.local and (os.path.isdir(target) or not os.path.isdir(os.path.dirname(target))):
-        raise ValueError(f"Cannot write {target}: give a file name in a folder that exists.")
-
-    def upload() -> None:
-        write(buffer := io.BytesIO())
-        filesystem.pipe_file(target, buffer.getvalue())
-
-    def write_and_rename() -> None:
-        draft = f"{target}.{uuid.uuid4().hex[:8]}.partial"
-        try:
-            with filesystem.open(draft, "wb") as file:
-                write(file)
-                if location.local:
-                    file.flush()
-                    os.fsync(file.fileno())
-            move = os.replace if location.local else filesystem.mv
-            move(draft, target)
-        except BaseException:
-            with suppress(OSError):
-                filesystem.rm_file(draft)
-            raise
-
-    # Object stores, fsspec's asynchronous kind, cannot rename but show only finished uploads.
-    with_retries(location, upload if filesystem.async_impl else write_and_rename)
+    with replacing(_locate(path, storage_options)) as draft, open(draft, "wb") as file:
+        np.savez(file, **members)
 
 
 def read_archive(

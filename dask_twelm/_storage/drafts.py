@@ -1,4 +1,4 @@
-"""How a new store comes to its place without harm to an old one or to another writer's.
+"""How a new file or store comes to its place without harm to an old one or to another writer's.
 
 Files are named one by one here: fsspec's `rm`, `copy` and `mv` read [, * and ? as patterns.
 """
@@ -8,6 +8,8 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import stat
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +19,52 @@ from dataclasses import dataclass
 from .locations import DRAFT, Location
 from .retries import with_retries
 from .zarr_format import MARK, ROOT, VERSION, StoreError, write_id_in
+
+
+@contextmanager
+def replacing(target: Location, overwrite: bool = True) -> Iterator[str]:
+    """Give a local path to write to, and make that file `target` only if the block succeeds."""
+    target.check_file_writable(overwrite)
+    filesystem, path = target.filesystem()
+    folder, name = os.path.split(path)
+    # Readers of a folder of tables pass over names that begin with a dot.
+    name = f".{name}{DRAFT}{uuid.uuid4().hex[:8]}"
+    # The folder is private, so nobody can open the draft before it has its permissions.
+    with tempfile.TemporaryDirectory(prefix=name, dir=folder if target.local else None) as private:
+        draft = os.path.join(private, name)
+        yield draft
+        target.check_file_writable(overwrite)  # Hours may have gone by.
+        if target.local:
+            with open(draft, "rb+") as file:
+                os.fsync(file.fileno())
+            _keep_permissions(path, draft)
+            os.replace(draft, path)
+        elif filesystem.async_impl:  # Object stores cannot rename, but show only finished uploads.
+            with_retries(target, lambda: filesystem.put_file(draft, path))
+        else:
+            try:
+                with_retries(target, lambda: filesystem.put_file(draft, f"{folder}/{name}"))
+                with_retries(target, lambda: filesystem.mv(f"{folder}/{name}", path))
+            except BaseException:
+                with suppress(OSError):
+                    filesystem.rm_file(f"{folder}/{name}")
+                raise
+
+
+def _keep_permissions(old: str, new: str) -> None:
+    """Let nobody read what replaces `old` who could not read that."""
+    try:
+        found = os.stat(old)
+    except FileNotFoundError:
+        return
+    mode = stat.S_IMODE(found.st_mode)
+    try:
+        if os.stat(new).st_gid != found.st_gid:
+            os.chown(new, -1, found.st_gid)
+    except OSError:
+        mode &= ~stat.S_IRWXG
+    with suppress(PermissionError):  # Some file systems have no permissions.
+        os.chmod(new, mode)
 
 
 @dataclass(frozen=True)
@@ -76,6 +124,9 @@ def drafting(target: Location, overwrite: bool) -> Iterator[Draft]:
     in_place = not (occupied or target.local)
     draft = Draft(target if in_place else target.sibling(DRAFT + write_id[:8]), write_id)
     try:
+        if occupied and target.local:
+            os.mkdir(draft.location.url, 0o700)
+            _keep_permissions(target.url, draft.location.url)
         if not (draft.location / ROOT).create(draft.metadata()):
             raise FileExistsError(f"Another write has just created {target}; choose another path.")
         yield draft

@@ -167,7 +167,7 @@ class Location:
             raise IsADirectoryError(f"{self} is a folder; give the name of a file.")
         if kind and not overwrite:
             raise FileExistsError(f"{self} exists. Pass overwrite=True to replace it.")
-        if self.local and not os.access(os.path.dirname(self.url), os.W_OK):
+        if self.local and not os.access(os.path.dirname(self.filesystem()[1]), os.W_OK):
             raise OSError(f"Cannot write {self}: its folder is missing or read-only.")
 
     def is_zarr(self) -> bool:

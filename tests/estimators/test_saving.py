@@ -10,31 +10,13 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 
 from dask_twelm import (
-    ELMClassifier,
-    ELMRegressor,
-    LapLRTELMClassifier,
-    LocalLRTELMClassifier,
     LRTELMClassifier,
-    LRTELMRegressor,
-    TELMClassifier,
     load,
 )
-from tests.manual import code_blocks
 from tests.oracles import blobs
 
 X, y = blobs(120, 3)
 NAMES = np.array(["ash", "birch", "cedar"])
-GAPS = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
-
-
-def readers():
-    """The manual's `predict` for format 1, and the one for both formats."""
-    names, found = {}, []
-    for block in code_blocks("docs/models.md"):
-        if "def predict" in block:
-            exec(block, names)
-            found.append(names["predict"])
-    return found
 
 
 def fitted(**settings):
@@ -53,68 +35,6 @@ def test_everything_comes_back(tmp_path):
         assert (copy.history_, copy.class_weight) == (model.history_, model.class_weight)
         np.testing.assert_array_equal(copy.predict_proba(frame), model.predict_proba(frame))
         np.testing.assert_array_equal(copy.predict(frame[list("edcba")]), model.predict(frame))
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        *(LRTELMClassifier(12, hidden=h) for h in ("uniform", "rbf", "anchor", "identity")),
-        *(LRTELMClassifier(12, hidden="gaussian", activation=a) for a in ("tanh", "relu", "sine")),
-        LRTELMClassifier(12, hidden="rbf", decision="normalized", scaling=None),
-        LapLRTELMClassifier(12, hidden="gaussian", metric="cosine"),
-        TELMClassifier(12, hidden="gaussian", decision="nearest"),
-        ELMClassifier(12, hidden="gaussian"),
-    ],
-    ids=repr,
-)
-def test_both_readers_of_the_manual_read_format_1(model, tmp_path):
-    linear = "standard" if model.scaling == "auto" else model.scaling
-    model.set_params(missing="mean", scaling=linear, C1=0.1)
-    model.fit(X, NAMES[y].astype(object)).save(tmp_path / "model")
-    for predict in readers():
-        np.testing.assert_array_equal(predict(tmp_path / "model", GAPS), model.predict(GAPS))
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        LRTELMClassifier(12, hidden="laplace"),
-        LRTELMClassifier(24, hidden="learned", scaling="robust", decision="normalized"),
-        LRTELMClassifier(12, hidden="identity", scaling="robust"),
-        LRTELMClassifier(12, hidden="gaussian", missing="indicate"),
-        LapLRTELMClassifier(12, hidden="laplace", metric="cosine", C3=0.1),
-        LRTELMRegressor(24, hidden="learned"),
-        ELMRegressor(12, hidden="rbf", fit_intercept=True),
-    ],
-    ids=repr,
-)
-def test_only_the_second_reader_reads_format_2(model, tmp_path):
-    rows = np.column_stack([GAPS, np.digitize(X[:, 0], [-1, 0, 1])])
-    model.set_params(random_state=0, missing=model.missing.replace("auto", "mean"))
-    model.fit(rows, y).save(tmp_path / "model")
-    first, second = readers()
-    np.testing.assert_allclose(second(tmp_path / "model", rows), model.predict(rows), atol=1e-5)
-    with pytest.raises(KeyError):
-        first(tmp_path / "model", rows)
-
-
-def test_class_offsets_alone_make_format_2(tmp_path):
-    model, (first, second) = fitted(hidden="gaussian", scaling="standard"), readers()
-    before, model.class_offsets_ = model.predict(X), {"raw": np.array([0, 2.0, 0])}
-    model.save(tmp_path / "model")
-    assert (model.predict(X) != before).any()
-    np.testing.assert_array_equal(second(tmp_path / "model", X), model.predict(X))
-    with pytest.raises(KeyError):
-        first(tmp_path / "model", X)
-
-
-def test_no_reader_takes_a_local_model_for_its_global_one(tmp_path):
-    LocalLRTELMClassifier(12, hidden="gaussian").fit(X, y).save(tmp_path / "model")
-    first, second = readers()
-    with pytest.raises(KeyError):
-        first(tmp_path / "model", X)
-    with pytest.raises(ValueError, match="LocalLRTELMClassifier"):
-        second(tmp_path / "model", X)
 
 
 def test_any_damage_is_noticed_or_harmless(tmp_path):
@@ -136,7 +56,7 @@ def test_any_damage_is_noticed_or_harmless(tmp_path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(tmp_path):
-    np.savez(tmp_path / "new.npz", header=json.dumps({"format": "dask-twelm model", "version": 3}))
+    np.savez(tmp_path / "new.npz", header=json.dumps({"format": "dask-twelm model", "version": 4}))
     with pytest.raises(ValueError, match="Upgrade"):
         load(tmp_path / "new.npz")
 
@@ -158,6 +78,18 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         fitted().save(tmp_path / "model")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o444])
+def test_saving_over_a_file_keeps_its_permissions(mode, tmp_path):
+    model, path = fitted(), tmp_path / "model"
+    path.touch()
+    path.chmod(mode)
+    model.save(path)
+    model.save(tmp_path / "new")
+    (tmp_path / "plain").touch()
+    assert path.stat().st_mode & 0o777 == mode
+    assert (tmp_path / "new").stat().st_mode == (tmp_path / "plain").stat().st_mode
 
 
 def test_a_url_works_and_no_location_is_stored(tmp_path):

@@ -440,6 +440,8 @@ FINAL = {
     "no-cells-regressor": default("LocalLRTELMRegressor", cell_rows=500),
 }
 
+ADDED["0.2.0/61b57ba"] = FINAL
+
 _UNSEEDED = TIGHT | {"random_state": None}
 # Each folder has every phase of its fit, with planes that stopped midway unless there are cells.
 FINAL_CHECKPOINTED = {

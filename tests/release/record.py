@@ -5,10 +5,8 @@ from pathlib import Path
 
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.release.cases import ADDED
-
 RELEASE = Path(__file__).parent / "0.1.0"
-RELEASES = [RELEASE, *(RELEASE.with_name(version) for version in ADDED)]
+LAST_OF_0_2 = RELEASE.with_name("0.2.0") / "61b57ba"
 
 
 def recorded(name, release=RELEASE):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.release.cases import CHECKPOINTED, SECOND_BATCH
-from tests.release.record import RELEASE, assert_same_fit, recorded
+from tests.release.cases import CHECKPOINTED, FINAL_CHECKPOINTED, SECOND_BATCH
+from tests.release.record import LAST_OF_0_2, RELEASE, assert_same_fit, recorded
 
 EXPECTED = recorded("checkpoints")
 # A checkpoint does not hold the automatic C1 and C3 of a graph model, and their rule may change.
@@ -60,3 +60,46 @@ def test_other_settings_and_other_data_are_still_refused(name, tmp_path):
         CHECKPOINTED[name].fit(stopped(name, tmp_path, C2=3.0))
     with pytest.raises(ValueError, match="other data"):
         CHECKPOINTED[name].fit(stopped(name, tmp_path), SECOND_BATCH)
+
+
+PHASES = ["encoding", "layer", "spread-layer", "graph", "planes", "cells"]
+OF_0_2 = recorded("checkpoints", LAST_OF_0_2)
+
+
+def stopped_after(phase, name, folder, **changes):
+    """The model of a case of 0.2, with a checkpoint that lacks the phases after this one."""
+    later = shutil.ignore_patterns(*(f"{p}.npz" for p in PHASES[PHASES.index(phase) + 1 :]))
+    shutil.copytree(LAST_OF_0_2 / "checkpoints" / name, folder, ignore=later, dirs_exist_ok=True)
+    return FINAL_CHECKPOINTED[name].model(checkpoint=folder, **changes)
+
+
+@pytest.mark.parametrize(
+    ("name", "phase"),
+    [
+        (name, phase)
+        for name in OF_0_2
+        for phase in PHASES
+        if (LAST_OF_0_2 / "checkpoints" / name / f"{phase}.npz").exists()
+    ],
+)
+def test_a_fit_of_the_second_release_resumes_from_each_phase(name, phase, tmp_path):
+    case, expected = FINAL_CHECKPOINTED[name], OF_0_2[name]
+    model = case.fit(stopped_after(phase, name, tmp_path))
+    outputs, planes = case.outputs(model), getattr(model, "global_model_", model)
+    assert outputs["predict"].shape == np.shape(expected["outputs"]["predict"])
+    if phase == "encoding":
+        assert (model.hidden_layer_.encoding is not None) == (name == "raw-table")
+        return
+    assert_allclose(outputs["layer"], expected["outputs"]["layer"], atol=1e-4)
+    # A checkpoint does not hold the pseudo-labels, and the way to them may change.
+    if name != "spread":
+        assert_allclose(planes.coef_, expected["coef"], atol=2e-3)
+    if name != "spread" and phase in ("planes", "cells"):
+        assert planes.history_[0]["objective"] <= (1 + 1e-6) * expected["objective_when_stopped"]
+
+
+def test_another_given_layer_is_still_refused(tmp_path):
+    case = FINAL_CHECKPOINTED["given-layer"]
+    layer = case.fit(case.model(hidden="rbf", random_state=1)).hidden_layer_
+    with pytest.raises(ValueError, match="hidden"):
+        case.fit(stopped_after("planes", "given-layer", tmp_path, hidden=layer))

@@ -19,7 +19,13 @@ from tests.release.cases import (
     neighbors,
     table,
 )
-from tests.release.record import RELEASE, assert_same_fit, assert_same_outputs, recorded
+from tests.release.record import (
+    LAST_OF_0_2,
+    RELEASE,
+    assert_same_fit,
+    assert_same_outputs,
+    recorded,
+)
 
 EXPECTED = recorded("models")
 FILES = [*((name, "twelm") for name in SAVED), *((name, "pickle") for name in PICKLED)]
@@ -64,15 +70,19 @@ def test_it_can_be_stored_again(name, suffix, tmp_path):
 @pytest.mark.parametrize("suffix", ["twelm", "pickle"])
 @pytest.mark.parametrize(("version", "name"), [(v, name) for v in ADDED for name in ADDED[v]])
 def test_what_a_later_release_added_predicts_as_it_did(version, name, suffix, tmp_path):
-    release, case = RELEASE.with_name(version), ADDED[version][name]
+    release, case = RELEASE.parent / version, ADDED[version][name]
     model, expected = opened(name, suffix, release), recorded("models", release)[name]
     assert type(model) is type(case.model())
     assert [a for a in expected["attributes"] if not hasattr(model, a)] == []
     model.save(tmp_path / "again")
     # A metric's points are float32, and their last bit depends on the CPU.
-    atol = 1e-4 if name.startswith(("learned", "local")) else 1e-7
+    has_metric = model.hidden_layer_.kind in ("learned", "laplace") or hasattr(model, "n_cells_")
     for copy in (model, load(tmp_path / "again")):
-        assert_same_outputs(case.outputs(copy), expected["outputs"], atol)
+        assert_same_outputs(case.outputs(copy), expected["outputs"], 1e-4 if has_metric else 1e-7)
+    assert clone(model).get_params().keys() == case.model().get_params().keys()
+    if "partial_fit" in expected:
+        model.partial_fit(*case.data(SECOND_BATCH))
+        assert_same_fit(case.outputs(model), expected["partial_fit"])
 
 
 @each_file()
@@ -113,10 +123,11 @@ def test_a_search_gives_its_best_estimator(name, suffix):
     assert_predicts_as_released(search.best_estimator_, name)
 
 
-def test_a_pickled_graph_is_the_one_found_today_and_is_accepted_for_its_rows():
-    graph, (X, _) = pickle.loads((RELEASE / "graph.pickle").read_bytes()), table(FIRST_BATCH)
+@pytest.mark.parametrize("release", [RELEASE, LAST_OF_0_2], ids=["0.1", "0.2"])
+def test_a_pickled_graph_is_the_one_found_today_and_is_accepted_for_its_rows(release):
+    graph, (X, _) = pickle.loads((release / "graph.pickle").read_bytes()), table(FIRST_BATCH)
     today = neighbors(X)["graph"]
     assert (graph.metric, graph.recall) == (today.metric, today.recall)
     for name in ("indices", "distances", "first"):
         assert_allclose(getattr(graph, name), getattr(today, name), rtol=1e-5)
-    assert_allclose(graph_term(X, np.tanh, graph), recorded("graph")["term"], atol=1e-4)
+    assert_allclose(graph_term(X, np.tanh, graph), recorded("graph", release)["term"], atol=1e-4)

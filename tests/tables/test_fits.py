@@ -1,6 +1,5 @@
 """Fits on raw tables: one model from any container, no leaked labels, nothing lost in a file."""
 
-import json
 import pickle
 import warnings
 from dataclasses import replace
@@ -20,7 +19,6 @@ from dask_twelm import ELMRegressor, LapLRTELMClassifier, load, read_zarr, write
 from dask_twelm._core import sample
 from dask_twelm._core.block import Block
 from dask_twelm._tables.containers import read_table
-from tests.manual import code_blocks
 from tests.tables.tables import encoded, orders, quick
 
 X, VALUE = orders()
@@ -50,28 +48,11 @@ def test_every_estimator_learns_from_a_raw_table_and_keeps_it_in_its_file(name, 
         assert_array_equal(copy.predict(NEW.iloc[:, ::-1].assign(more="x")), model.predict(NEW))
 
 
-def test_the_manual_s_reader_encodes_as_the_model_does(model, tmp_path):
-    manual = {}
-    for block in code_blocks("docs/models.md"):
-        if "def " in block:
-            exec(block, manual)
-    new = NEW.replace("shop 1", "a new shop")
-    seconds = (new["placed"] - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
-    model.save(tmp_path / "model")
-    columns = new.assign(placed=seconds).to_dict("list")
-    layer = manual["read"](tmp_path / "model")[1]["hidden_layer_"]
-    assert_allclose(manual["encode"](layer, columns), encoded(model, new), atol=1e-5)
-    assert (manual["predict"](tmp_path / "model", columns) == model.predict(new)).all()
-
-
-def test_numbers_without_gaps_need_no_encoding_and_no_more_passes(tmp_path):
+def test_numbers_without_gaps_need_no_encoding_and_no_more_passes():
     numbers = X[["price", "gift"]].fillna(0)
     model, expected = quick().fit(numbers, Y), quick().fit(numbers.to_numpy(float), Y)
     assert_array_equal(model.coef_, expected.coef_)
     assert model.n_passes_ == expected.n_passes_
-    model.save(tmp_path / "model")
-    with np.load(tmp_path / "model") as file:
-        assert json.loads(file["header"].item())["version"] == 1
 
 
 def test_a_graph_of_the_columns_as_given_still_fits_them_once_encoded():
