@@ -51,7 +51,7 @@ class Checkpoint:
     def released_defaults(self) -> dict[str, object]:
         """If an earlier release began this fit, what it ran with in place of today's defaults."""
         old = old_settings(self.version)
-        stored = _digests(old) | (self.read("settings") if old else {})
+        stored = _digests(old) | (self.read("settings") or {})
         return {name: value for name, value in old.items() if stored[name] == _digest(name, value)}
 
     def require_settings(self, estimator: str, parameters: Mapping[str, object]) -> None:
