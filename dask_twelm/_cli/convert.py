@@ -61,8 +61,8 @@ def convert(
     only numbers: give a table with text or dates straight to `fit`.
     """
     from .._storage.locations import Location
-    from .._storage.store import dataset_arrays
     from .._storage.zarr_writing import write_arrays
+    from .._tables.writing import dataset_arrays
     from .job import Job
     from .selection import Selection
 

@@ -13,7 +13,7 @@ import click
 import dask.array as da
 from sklearn.base import BaseEstimator
 
-from .._passes.ordered import map_in_order
+from .._passes.runner import map_in_order
 from .._storage.locations import Location
 from .._storage.zarr_writing import write_arrays
 from .._types import Column, Input

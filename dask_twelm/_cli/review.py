@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 
 from .._core.block import positions_by_value
 from .._estimators.saving import load
-from .._passes.ordered import map_in_order
+from .._passes.runner import map_in_order
 from .._storage.locations import Location
 from .._tables.table import Table
 from .._types import Column

@@ -10,8 +10,8 @@ import click
 import dask.array as da
 import numpy as np
 
+from .._passes.parts import reader_of
 from .._storage.store import Store
-from .._storage.zarr_chunks import reader_of
 from .._tables.containers import read_table
 from .._tables.table import Table
 from .._types import Column, Input

@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 import pyarrow as pa
 
-from .._passes.ordered import map_in_order
+from .._passes.runner import map_in_order
 from .._progress import Progress
 from .._storage.scratch import Scratch
 from .._storage.store import Store

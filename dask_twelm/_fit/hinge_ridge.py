@@ -15,9 +15,9 @@ import numpy as np
 from .._core.sample import learning_share
 from .._layers.hidden import HiddenLayer
 from .._solvers.losses import Loss
+from .._solvers.many_planes import quasi_newton
 from .._solvers.monitor import Monitor
 from .._solvers.objective import Penalty
-from .._solvers.quasi_newton import quasi_newton
 from .._solvers.solve import Labeled, Problem, Start, solve
 from .choice import RIDGES, SAMPLE_ROWS, TRIAL_WIDTH, ridge_unit
 from .held_out import sharpness

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._passes.memory import require_room_for_state
-from .._solvers import fixed_point, interior_point, newton, ridge, sor
+from .._solvers import fixed_point, hinge, newton, ridge
 from .._solvers.hidden_rows import HiddenRows
 from .._solvers.losses import Loss, TwinHinge
 from .._solvers.many_planes import planes_at_once, solve_classes
@@ -100,7 +100,7 @@ class PlainHinge:
     def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved:
         problem = Problem(targets.labeled, design.layer, design.penalty, TwinHinge(self.C2))
         solver, max_iter = self._solver(data, problem)
-        _require_room(problem, interior_point.STATE_BYTES, "use LRTELMClassifier")
+        _require_room(problem, hinge.STATE_BYTES, "use LRTELMClassifier")
         monitor = Monitor(self.tol, self.max_iter or max_iter, data.progress)
         found = solve(problem, solver, monitor, may_widen=spec.may_widen)
         warn_if_short(monitor)
@@ -114,11 +114,11 @@ class PlainHinge:
                 raise ValueError(
                     'solver="sor" needs X in memory. Load X, or use solver="interior-point".'
                 )
-            return sor.sor, sor.MAX_ITER
+            return hinge.sor, hinge.SOR_MAX_ITER
         n_bytes = 8 * problem.data.n_rows * problem.layer.n_hidden * (1 + len(problem.labels))
         if self.solver == "auto" and not lazy and n_bytes <= _MOST_SOR_BYTES:
-            return _sor_while_it_pays, _SOR_TRIAL + interior_point.MAX_ITER
-        return interior_point.interior_point, interior_point.MAX_ITER
+            return _sor_while_it_pays, _SOR_TRIAL + hinge.INTERIOR_MAX_ITER
+        return hinge.interior_point, hinge.INTERIOR_MAX_ITER
 
 
 @dataclass(frozen=True)
@@ -182,6 +182,6 @@ def _require_room(problem: Problem, bytes_each: int, remedy: str) -> None:
 
 def _sor_while_it_pays(hidden: HiddenRows, planes: Sequence[Plane], monitor: Monitor) -> None:
     """SOR is the faster method on an easy problem, but a tiny ridge can slow it without limit."""
-    sor.sor(hidden, planes, monitor, _SOR_TRIAL)
+    hinge.sor(hidden, planes, monitor, _SOR_TRIAL)
     if max(plane.gap for plane in planes) > monitor.tol and not monitor.exhausted:
-        interior_point.interior_point(hidden, planes, monitor)
+        hinge.interior_point(hidden, planes, monitor)

@@ -1,17 +1,21 @@
-"""Find the user's cluster, keep the annotations of their input, and never wait on it in silence."""
+"""The user's cluster: find it, heed its annotations and memory, and never wait on it in silence."""
 
 from __future__ import annotations
 
 import asyncio
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 import dask.array as da
+import psutil
 from dask.base import get_scheduler
 from dask.highlevelgraph import Layer
+from dask.typing import Key
 from distributed import Client, default_client
+from distributed.system import memory_limit
 
 from .._compat import drop_lost_workers, event_loop_of, forget_thread_pools, has_running_worker
 from .._progress import logger
@@ -40,6 +44,20 @@ def active_client() -> Client | None:
     """The Client that Dask would use, unless waiting for it here could never end."""
     client = None if inside_task() else getattr(get_scheduler(), "__self__", None)
     return client if isinstance(client, Client) and client not in _inherited_clients else None
+
+
+def usable_memory() -> float:
+    """Bytes that this process may still take, within the machine, its container and its ulimits."""
+    process, limit = psutil.Process(), memory_limit()
+    used = process.memory_info()
+    if not psutil.LINUX:
+        return max(limit - used.rss, 0)
+    # Pages of mapped files, such as an np.memmap, give way when memory is needed.
+    rooms = [limit - used.rss + used.shared]
+    for kind, taken in [(psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)]:
+        if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+            rooms.append(limit - taken)
+    return max(min(rooms), 0)
 
 
 def annotated_layers(arrays: Iterable[object]) -> list[Layer]:
@@ -81,3 +99,28 @@ async def _watch(client: Client) -> None:
                 "The cluster has no workers, or all have paused for lack of memory: waiting for "
                 "workers. Add some, give them more memory, or close the Client to work locally."
             )
+
+
+def even_placement(
+    holders: Mapping[Key, Sequence[str]], threads: Mapping[str, int]
+) -> dict[str, list[Key]]:
+    """Each worker's tasks, in proportion to its `threads`, with few of them away from their data.
+
+    `holders` names for each task the workers that have its inputs, once for each input. Dask sends
+    a task to its data, and moves it only once it has seen how long such tasks take. A pass is over
+    by then, so workers that have joined late would stay idle.
+    """
+    tasks: dict[str, list[Key]] = {worker: [] for worker in threads}
+    each = len(holders) / sum(threads.values())
+
+    def room(worker: str) -> float:
+        return each * threads[worker] - len(tasks[worker])
+
+    moved: list[Key] = []
+    for key, workers in holders.items():
+        at_hand = (w for w, _ in Counter(workers).most_common() if w in tasks and room(w) >= 0.5)
+        home = next(at_hand, None)
+        (moved if home is None else tasks[home]).append(key)
+    for key in moved:
+        tasks[max(tasks, key=room)].append(key)
+    return tasks

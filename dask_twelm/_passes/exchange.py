@@ -15,7 +15,7 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
-from .._core.block import n_bytes, positions_by_value, stack
+from .._core.block import Block, n_bytes, positions_by_value, stack
 from .._threads import one_core
 from .._types import Matrix
 from .merging import Result, merge_tree
@@ -172,3 +172,23 @@ def _sort(records: Records, starts: range, spills: bool) -> Sequence[Records | S
 def _join(*pieces: Records | Spilled) -> Records:
     loaded = [piece.loaded() for piece in pieces]
     return Records(**{name: stack([each[name] for each in loaded]) for name in loaded[0].columns})
+
+
+def addressed(block: Block, key: Callable[[Block], np.ndarray], n_groups: int) -> Records:
+    groups = np.asarray(key(block))
+    if groups.shape != (len(block),) or not np.all((groups >= 0) & (groups < n_groups)):
+        raise ValueError(f"key must give each row a group from 0 to {n_groups - 1}.")
+    return Records(to=groups.astype(np.int32), **block.columns())
+
+
+def settled(spills: bool, received: Records) -> Records | Spilled:
+    """A group as it is kept: in the order of `index`, and on disk if need be."""
+    group = Records(**{name: c for name, c in received.columns.items() if name != "to"})
+    # Parts arrive in order, so only rows that were regrouped before need sorting.
+    if np.any(np.diff(group["index"]) < 0):
+        group = group.take(np.argsort(group["index"], kind="stable"))
+    return Spilled(group) if spills else group
+
+
+def as_block(group: Records | Spilled) -> Block:
+    return Block(**group.loaded().columns)

@@ -10,11 +10,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import dask.array as da
-import psutil
-from distributed.system import memory_limit
 from scipy import sparse
 
 from .._compat import meta_of
@@ -22,26 +19,11 @@ from .._core import block
 from .._core.sample import Sampler
 from .._progress import logger
 from .._threads import local_cores
-
-if TYPE_CHECKING:
-    from .rows import Rows
+from .cluster import usable_memory
+from .rows import Rows
 
 # What a worker takes once it has loaded this library and its compiled code.
 _IDLE_WORKER_BYTES = 250e6
-
-
-def usable_memory() -> float:
-    """Bytes that this process may still take, within the machine, its container and its ulimits."""
-    process, limit = psutil.Process(), memory_limit()
-    used = process.memory_info()
-    if not psutil.LINUX:
-        return max(limit - used.rss, 0)
-    # Pages of mapped files, such as an np.memmap, give way when memory is needed.
-    rooms = [limit - used.rss + used.shared]
-    for kind, taken in [(psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)]:
-        if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
-            rooms.append(limit - taken)
-    return max(min(rooms), 0)
 
 
 @dataclass(frozen=True)

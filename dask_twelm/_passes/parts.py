@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from operator import getitem
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -23,7 +23,6 @@ from scipy import sparse
 
 from .._compat import convert_legacy_graph, meta_of
 from .._core.block import Block, n_bytes, stack
-from .._storage.zarr_chunks import reader_of
 from .._types import Array, Input, Matrix
 from .cluster import annotated_layers
 from .runner import Graph
@@ -31,11 +30,28 @@ from .runner import Graph
 PART_BYTES = 64 * 2**20
 _PART_ROWS = 250_000
 # Below this, handing rows to another thread costs more than it saves.
-_FEWEST_ROWS = 1_000
+FEWEST_ROWS = 1_000
 _SMALL_BYTES = 2**16
 
 Piece: TypeAlias = "Matrix | partial[np.ndarray] | list[tuple[Key, slice]]"
 """A part's rows of one column: the values, a call that reads them, or slices of Dask chunks."""
+
+
+class SliceReader(Protocol):
+    """Reads any slice of a stored array's rows in one piece."""
+
+    chunk_rows: int
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
+
+
+def read_by(lazy: da.Array, reader: SliceReader) -> None:
+    """Let passes read this array past Dask. Assigning to it changes its name, which ends that."""
+    vars(lazy)["_read_by"] = {lazy.name: reader}
+
+
+def reader_of(lazy: da.Array) -> SliceReader | None:
+    return getattr(lazy, "_read_by", {}).get(lazy.name)
 
 
 @dataclass(frozen=True)
@@ -130,7 +146,7 @@ def _part_edges(X: Array, threads: int, growth: float) -> list[int]:
     n_rows = X.shape[0]
     fewest = max(growth * table_bytes(X) / PART_BYTES, n_rows / _PART_ROWS)
     count = threads * math.ceil(fewest / threads)
-    count = min(count, max(math.ceil(fewest), n_rows // _FEWEST_ROWS, 1))
+    count = min(count, max(math.ceil(fewest), n_rows // FEWEST_ROWS, 1))
     edges = np.linspace(0, n_rows, count + 1).round().astype(np.int64)
     if isinstance(X, da.Array):
         # A chunk that two parts share is read twice. That is worth it only where there are so few
@@ -147,7 +163,7 @@ def _pieces(column: Array, edges: list[int]) -> list[Piece]:
         return [column[start:stop] for start, stop in pairwise(edges)]
     # A chunk that is larger than a part is left to the scheduler, which reads it once for all.
     reader = None if annotated_layers([column]) else reader_of(column)
-    if reader and reader.array.chunks[0] <= min(np.diff(edges)):
+    if reader and reader.chunk_rows <= min(np.diff(edges)):
         return [partial(getitem, reader, slice(start, stop)) for start, stop in pairwise(edges)]
     ends = np.cumsum((0, *column.chunks[0])).tolist()
     keys = list(flatten(column.__dask_keys__()))

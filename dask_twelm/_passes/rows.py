@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,15 +17,25 @@ from dask.typing import Key
 from .._core.block import Block
 from .._core.hashing import checksum, fingerprint
 from .._types import Array
-from .exchange import Flow
-from .merging import Result, add, batches, merge_tree, merged
-from .parts import PART_BYTES, cut, table_bytes
-from .recipes import Arguments, Digest, Recipe, run_in_turn
-from .regroup import addressed, as_block, settled
+from .exchange import Flow, addressed, as_block, settled
+from .merging import (
+    Arguments,
+    Digest,
+    Recipe,
+    Result,
+    add,
+    batches,
+    merge_tree,
+    merged,
+    run_in_turn,
+)
+from .parts import FEWEST_ROWS, PART_BYTES, cut, table_bytes
 from .runner import Graph, Runner, task_name
 
 _LARGE_BYTES = 2**20
 _MANY_CHUNKS = 500
+
+_LEAST_BUSY = 0.9
 
 
 @dataclass(eq=False)
@@ -267,3 +278,31 @@ def _summand(held: tuple[int, tuple[object, Result]]) -> tuple[int, Result]:
 
 def _with_kept(kernel: Callable[..., tuple], block: Block, held: tuple, *args: object) -> tuple:
     return kernel(block, _kept(held), *args)
+
+
+def cut_for(rows: Rows, threads: int) -> Rows:
+    """The rows in parts that keep so many threads evenly busy, for kernels that sum over rows.
+
+    A piece loads all of its part. That is repaid, as parts are only cut where they are few.
+    """
+    count, most = 1, rows.n_rows // (FEWEST_ROWS * len(rows))
+    while count < most and _busy_share(count * len(rows), threads) < _LEAST_BUSY:
+        count += 1
+    if count == 1:
+        return rows
+    pieces = (
+        replace(recipe.then(partial(_piece, i, count)), is_checked=recipe.is_checked and i == 0)
+        for recipe in rows.recipes
+        for i in range(count)
+    )
+    finer = replace(rows, recipes=tuple(pieces))
+    # Or whole parts would travel between the workers in every pass.
+    return finer.hold("cut") if rows.held else finer
+
+
+def _busy_share(n_tasks: int, threads: int) -> float:
+    return n_tasks / (threads * math.ceil(n_tasks / threads))
+
+
+def _piece(i: int, count: int, block: Block) -> Block:
+    return block.take(slice(len(block) * i // count, len(block) * (i + 1) // count))

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import uuid
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future as LocalFuture
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
-from typing import Any, Self
+from itertools import islice
+from typing import Any, Self, TypeVar
 
 import dask
 import dask.core
@@ -20,16 +25,26 @@ from dask.typing import Key
 from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 
 from .._progress import Progress
-from .._threads import inside_task, local_cores
-from .cluster import active_client, annotated_layers, report_missing_resources, watching
-from .memory import usable_memory
-from .placement import even_placement
+from .._threads import inside_task, local_cores, one_core
+from .cluster import (
+    active_client,
+    annotated_layers,
+    even_placement,
+    report_missing_resources,
+    usable_memory,
+    watching,
+)
 
 Graph = dict[Any, Any]
 
 # A cluster that is still waiting for its workers is planned for as if it had this many threads.
 _THREADS_TO_COME = 8
 _FEW_TASKS = 4
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_TASKS_PER_THREAD = 2
 
 
 def task_name(name: str) -> str:
@@ -211,3 +226,48 @@ class Runner:
 
 def _nothing(_: object) -> None:
     return None
+
+
+def map_in_order(
+    name: str, function: Callable[[Item], Result], items: Sequence[Item], progress: Progress
+) -> Generator[Result, None, None]:
+    """`function` of each item, on the active Client or else on threads.
+
+    Only a few tasks are ahead of the caller, so results never pile up, however slow the caller is.
+    `function` may hold a large model: it is sent to the cluster once.
+    """
+    client = active_client()
+    with ExitStack() as stack:
+        advance = stack.enter_context(progress.phase(name, len(items)))
+        if client is None:
+            pool = ThreadPoolExecutor(local_cores())
+            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        else:
+            stack.enter_context(watching(client))
+            # Unlike scattered data, the result of a task is made again if its worker dies.
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+                sent = client.submit(_same, function, key=task_name(f"{name}-plan"))
+
+        def start(item: Item) -> Future | LocalFuture:
+            if client is None:
+                return pool.submit(_call, function, item)
+            return client.submit(_call, sent, item, key=task_name(name))
+
+        waiting = iter(items)
+        running: deque[Future | LocalFuture] = deque()
+        for _ in items:
+            threads = sum(client.nthreads().values()) if client else local_cores()
+            room = _TASKS_PER_THREAD * max(threads, 1) - len(running)
+            running.extend(map(start, islice(waiting, max(room, 0))))
+            result = running.popleft().result()
+            advance()
+            yield result
+
+
+def _same(value: Item) -> Item:
+    return value
+
+
+def _call(function: Callable[[Item], Result], item: Item) -> Result:
+    with one_core():
+        return function(item)

@@ -16,9 +16,8 @@ from itertools import groupby
 import numpy as np
 
 from .._core.block import Block
-from .._solvers.curvature import Curvature, assemble
+from .._solvers.curvature import Curvature, Pieces, assemble, newton_pass
 from .._solvers.hidden_rows import HiddenRows, Tiles
-from .._solvers.kernels import Pieces, newton_pass
 from .._solvers.objective import TRAIN, Losses, Penalty, Plane, coefs
 from .._solvers.solve import (
     Labeled,

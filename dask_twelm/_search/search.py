@@ -24,7 +24,7 @@ from .._fit.spec import FitSpec
 from .._fit.surveyed import Surveyed
 from .._fit.tasks import Targets
 from .._layers.hidden import HiddenLayer
-from .._passes.memory import usable_memory
+from .._passes.cluster import usable_memory
 from .._semisupervised.graph import Graph
 from .._semisupervised.unlabeled import unlabeled_markers
 from .._solvers import newton

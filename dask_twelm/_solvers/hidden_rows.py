@@ -11,8 +11,7 @@ import numpy as np
 
 from .._core.block import Block, spans
 from .._layers.hidden import HiddenLayer, tile_rows
-from .._passes.pieces import cut_for
-from .._passes.rows import Rows
+from .._passes.rows import Rows, cut_for
 from .._passes.runner import Graph
 from .._threads import one_core
 from .objective import Losses

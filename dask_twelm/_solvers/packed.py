@@ -1,4 +1,4 @@
-"""Symmetric matrices in half the memory, as flat arrays that add like any other.
+"""Symmetric matrices in half the memory, and sums of w·hhᵀ over rows that fill them.
 
 The layout is LAPACK's rectangular full packed one, on which products and Cholesky factorisations
 run at full speed. SciPy's Python wrappers hold the GIL, so the heavy routines are called through
@@ -10,12 +10,18 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, lru_cache
 
 import numpy as np
 from numba.extending import get_cython_function_address
 from numpy.typing import DTypeLike
 from scipy.linalg import lapack
+
+from .._jit import compiled
+
+_STAGE_ROWS = 768
+_FLOAT32_ROWS = 4096
 
 
 def zeros(size: int, dtype: DTypeLike = float) -> np.ndarray:
@@ -91,3 +97,94 @@ def _call(name: str, *arguments: bytes | int | np.floating | np.ndarray) -> None
     arrays = [np.asarray(a, np.intc if type(a) is int else None) for a in arguments]
     assert all(array.flags.c_contiguous for array in arrays)
     _routine(name, len(arrays))(*(array.ctypes.data for array in arrays))
+
+
+@dataclass(frozen=True)
+class Gram:
+    """Σw(h − μ)(h − μ)ᵀ, Σw(h − μ) and Σw.
+
+    Rows of H lie close to their mean, so products of raw rows would spend most of their digits on
+    it. They are centred on some μ first, and `matrix` puts μ back in float64.
+    """
+
+    products: np.ndarray
+    sums: np.ndarray
+    weight: float
+
+    def __add__(self, other: Gram) -> Gram:
+        products = np.add(self.products, other.products, dtype=float)
+        return Gram(products, self.sums + other.sums, self.weight + other.weight)
+
+    def __sizeof__(self) -> int:
+        return self.products.nbytes
+
+    def matrix(self, center: np.ndarray) -> np.ndarray:
+        """Σw·hhᵀ,"""
+        matrix, cross = self.products.astype(float), self.sums + 0.5 * self.weight * center
+        if center.any() and cross.any():
+            # aμᵀ + μaᵀ as a difference of two squares, balanced so that no digits are lost.
+            balance = np.sqrt(np.linalg.norm(cross) / np.linalg.norm(center))
+            add_products(matrix, (cross / balance + balance * center)[None], 0.5)
+            add_products(matrix, (cross / balance - balance * center)[None], -0.5)
+        return matrix
+
+
+@compiled()
+def _stage(
+    tile: np.ndarray, rows: np.ndarray, roots: np.ndarray, center: np.ndarray, out: np.ndarray
+) -> None:
+    for i in range(len(rows)):
+        row, root, staged = tile[rows[i]], roots[i], out[i]
+        for j in range(len(center)):
+            staged[j] = root * (row[j] - center[j])
+
+
+class GramSum:
+    """Collects scattered rows until they are worth a `syrk`, in the dtype of `center`.
+
+    Long sums go on in float64, so they have the speed of float32 and nearly the full precision.
+    """
+
+    def __init__(self, center: np.ndarray) -> None:
+        self._center = center
+        self._recent, self._recent_rows = zeros(len(center), center.dtype), 0
+        self._earlier: np.ndarray | None = None
+        self._sums, self._weight = np.zeros(len(center)), 0.0
+        self._stages: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._staged = {1: 0, -1: 0}
+
+    def add(self, tile: np.ndarray, rows: np.ndarray, weight: np.ndarray, sign: int = 1) -> None:
+        """Add, or with a negative `sign` remove, `rows` of a tile; `weight` is the whole tile's."""
+        if len(rows) and sign not in self._stages:
+            stage = np.empty((_STAGE_ROWS, len(self._center)), self._center.dtype)
+            self._stages[sign] = stage, np.empty(_STAGE_ROWS, stage.dtype)
+        while len(rows):
+            (stage, roots), start = self._stages[sign], self._staged[sign]
+            now, rows = rows[: _STAGE_ROWS - start], rows[_STAGE_ROWS - start :]
+            self._staged[sign] = stop = start + len(now)
+            roots[start:stop] = np.sqrt(weight[now])
+            _stage(tile, now, roots[start:stop], self._center, stage[start:stop])
+            if stop == _STAGE_ROWS:
+                self._multiply(sign)
+
+    def finish(self) -> Gram:
+        for sign in self._stages:
+            self._multiply(sign)
+        if self._earlier is not None:
+            self._earlier += self._recent
+        products = self._recent if self._earlier is None else self._earlier
+        return Gram(products, self._sums, self._weight)
+
+    def _multiply(self, sign: int) -> None:
+        count, self._staged[sign] = self._staged[sign], 0
+        if self._recent_rows >= _FLOAT32_ROWS and self._recent.dtype == np.float32:
+            if self._earlier is None:
+                self._earlier = self._recent.astype(float)
+            else:
+                self._earlier += self._recent
+            self._recent[:], self._recent_rows = 0, 0
+        stage, roots = (array[:count] for array in self._stages[sign])
+        add_products(self._recent, stage, sign)
+        self._recent_rows += count
+        self._sums += sign * (roots @ stage)
+        self._weight += sign * float(np.square(roots, dtype=float).sum())

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from .._core.block import Block
 from . import packed
-from .gram import Gram, GramSum
 from .hidden_rows import HiddenRows, Tiles
 from .objective import Penalty
+from .packed import Gram, GramSum
 from .solve import ridge_too_small
 
 

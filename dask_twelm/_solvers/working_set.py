@@ -1,4 +1,8 @@
-"""Solve the hard corner of the problem on the driver, between passes.
+"""What is solved on the driver between passes: the length of a step, and the hardest rows.
+
+Along a line the slope of f is piecewise linear, a + b·t, with a kink wherever a row changes side.
+A pass sums the changes of a and b over the kinks in each rung of a fine ladder of step lengths,
+which gives an all but exact line search, with a result that does not grow with the rows.
 
 Where a class has rows of its own, they hold its plane in place, and Newton's quadratic model is all
 but exact. Where it has none, only hinges hold the plane, and they let go a few at a time, at a pass
@@ -14,18 +18,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._core.block import Block
-from .._layers.products import add_weighted_rows
+from .._layers.products import add_weighted_rows, products
 from . import packed
-from .certificate import N_PROJECTIONS
-from .gram import GramSum
 from .hidden_rows import HiddenRows, Tiles, with_intercept
-from .line_search import best_step, slope_changes
 from .losses import Terms
+from .monitor import N_PROJECTIONS
 from .objective import Losses, Plane
+from .packed import GramSum
 
 # Leverages add up to the number of units, so more rows need no larger a set.
 _SHARE_OF_ROWS, _ROWS_PER_UNIT, _MOST_VALUES = 0.06, 64, 2**25
 _MOST_STEPS = 15
+
+# Eight rungs to an octave, with a step of exactly 1 among them.
+_LADDER = np.r_[0.0, 2.0 ** (np.arange(-320, 17) / 8)]
 
 
 @dataclass(frozen=True)
@@ -122,3 +128,59 @@ class WorkingSet:
 
     def _margins(self, coef: np.ndarray) -> np.ndarray:
         return (self.H @ coef.astype(self.H.dtype)).astype(float)
+
+
+def step_lengths(
+    hidden: HiddenRows, planes: Sequence[Plane], coef: np.ndarray, direction: np.ndarray
+) -> np.ndarray:
+    """One pass that finds each plane's best t along coef + t·direction."""
+    changes = hidden.reduce("line-search", _line_pass, Losses.of(planes), coef, direction)
+    bent = np.array([plane.penalty.times(d) for plane, d in zip(planes, direction, strict=True)])
+    slopes, curvatures = (bent * coef).sum(axis=1), (bent * direction).sum(axis=1)
+    return np.array(list(map(best_step, changes.swapaxes(0, 1), slopes, curvatures)))
+
+
+def _line_pass(
+    block: Block, tiles: Tiles, losses: Losses, coef: np.ndarray, direction: np.ndarray
+) -> np.ndarray:
+    total = np.zeros((2, len(coef), len(_LADDER)))
+    both = np.vstack([coef, direction], dtype=tiles.center.dtype)
+    for span, tile in tiles(block):
+        terms = losses.terms(block, span)
+        margins, speed = np.split(products(both, tile).astype(float), 2)
+        total += slope_changes(terms, terms.slack(margins), terms.sign * speed)
+    return total
+
+
+def slope_changes(terms: Terms, slack: np.ndarray, speed: np.ndarray) -> np.ndarray:
+    """For slacks u + t·speed: a and b at t = 0, then their changes; shape (2, planes, rungs)."""
+    changes = np.zeros((2, slack.shape[1], len(_LADDER)))
+    speed = np.broadcast_to(speed, slack.shape)
+    rate, end = terms.cost * speed, slack + _LADDER[-1] * speed
+    changes[0, :, 0] = np.einsum("tij,tij->i", rate, terms.clip(slack))
+    changes[1, :, 0] = np.einsum("tij,tij->i", rate, terms.is_quadratic(slack) * speed)
+    for bound, is_outside in ((terms.lower, np.less_equal), (terms.upper, np.greater_equal)):
+        outside = is_outside(slack, bound)
+        if (at := np.nonzero(outside != is_outside(end, bound)))[0].size:
+            distance, entering = (slack - bound)[at], np.where(outside[at], rate[at], -rate[at])
+            rungs = np.searchsorted(_LADDER, -distance / speed[at]).clip(1, len(_LADDER) - 1)
+            for change, factor in zip(changes, (distance, speed[at]), strict=True):
+                sums = np.bincount(at[1] * len(_LADDER) + rungs, entering * factor, change.size)
+                change += sums.reshape(change.shape)
+    return changes
+
+
+def best_step(changes: np.ndarray, penalty_slope: float, penalty_curvature: float) -> float:
+    """Where the slope is zero, from one plane's `slope_changes`, of shape (2, rungs)."""
+    a = np.cumsum(changes[0]) + penalty_slope
+    b = np.maximum(np.cumsum(changes[1]), 0) + max(penalty_curvature, np.finfo(float).tiny)
+    rising = a + b * _LADDER >= 0
+    if not rising.any():
+        return float(_LADDER[-1])
+    if (rung := int(rising.argmax())) == 0:
+        return 0.0
+    # The kinks of the rung count as one, so the root is that of the line before it or after it.
+    with np.errstate(over="ignore"):
+        before, after = -a[rung - 1] / b[rung - 1], -a[rung] / b[rung]
+    root = min(before, after) if b[rung] >= b[rung - 1] else max(before, after)
+    return float(np.clip(root, _LADDER[rung - 1], _LADDER[rung]))

@@ -15,8 +15,7 @@ import numpy as np
 
 from .._types import Place, StorageOptions
 from .drafts import replacing
-from .locations import Location
-from .retries import with_retries
+from .locations import Location, with_retries
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, TypeError, ValueError)
 

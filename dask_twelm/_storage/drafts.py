@@ -16,9 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from .locations import DRAFT, Location
-from .retries import with_retries
-from .zarr_format import MARK, ROOT, VERSION, StoreError, write_id_in
+from .locations import DRAFT, ROOT, Location, StoreError, with_retries
+from .zarr_format import MARK, VERSION, write_id_in
 
 
 @contextmanager

@@ -1,89 +1,32 @@
-"""Data sets as Zarr stores."""
+"""Open a Zarr store as Dask arrays of whole rows, in which damage cannot pass for data."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+import uuid
 from typing import Any
 
 import dask.array as da
+import google_crc32c
 import numpy as np
 import zarr
+from numcodecs import Blosc
+from zarr.buffer import default_buffer_prototype
+from zarr.storage import LocalStore, ZipStore
 
-from .._tables.containers import as_table, as_targets, as_vector
-from .._types import Array, Input, Place, StorageOptions
-from .locations import Location
-from .retries import with_retries
-from .zarr_chunks import lazy_array
-from .zarr_format import StoreError, mark_of, own_mark
-from .zarr_writing import write_arrays
+from .._compat import zarr_sync
+from .._core.block import spans
+from .._passes.parts import read_by
+from .._types import Array, Place, StorageOptions
+from .._warnings import warn
+from .locations import ROOT, Location, StoreError, with_retries
+from .zarr_format import Decoder, Mark, fetch, mark_of, own_mark, write_id_in
 
+BLOCK_BYTES = 8 * 2**20
+MAX_BLOCK_BYTES = 128 * 2**20
 
-def write_zarr(
-    path: Place,
-    X: Input,
-    y: Input = None,
-    *,
-    chunk_rows: int | None = None,
-    overwrite: bool = False,
-    storage_options: StorageOptions = None,
-) -> None:
-    """Write a data set to a Zarr group with the arrays "X" and "y", block by block.
-
-    Every chunk is written, with a checksum, and the group is marked complete last, so
-    `read_zarr` can tell a damaged or unfinished store from a sound one.
-
-    Parameters
-    ----------
-    path : path or URL
-        Where to write. On a cluster, every worker must see the same place.
-    X : array-like of shape (n_rows, n_features)
-        Numbers, in any container that `fit` accepts. The names of a frame's columns are kept.
-    y : array-like of shape (n_rows,) or (n_rows, n_outputs), optional
-        Labels or targets.
-    chunk_rows : int, optional
-        Rows in a chunk. The default gives chunks of 8 MiB.
-    overwrite : bool, default=False
-        Replace a Zarr store at `path`, once the new one is complete. `X` and `y` may come from
-        the old one. Anything other than a Zarr store is never replaced.
-    storage_options : dict, optional
-        Passed to fsspec for a URL.
-
-    Examples
-    --------
-    >>> import dask.array as da
-    >>> from dask_twelm import read_zarr, write_zarr
-    >>> X = da.random.default_rng(0).normal(size=(1000, 4), chunks=(250, 4))
-    >>> write_zarr("train.zarr", X, X[:, 0] > 0)
-    >>> [array.shape for array in read_zarr("train.zarr")]
-    [(1000, 4), (1000,)]
-    """
-    Location.of(path, storage_options).check_writable(overwrite)  # Before any pass over X.
-    arrays, names = dataset_arrays(X, y)
-    write_arrays(
-        path,
-        arrays,
-        feature_names=names,
-        chunk_rows=chunk_rows,
-        overwrite=overwrite,
-        storage_options=storage_options,
-    )
-
-
-def dataset_arrays(
-    X: Input, y: Input, more: Mapping[str, Input] | None = None
-) -> tuple[dict[str, Array], dict[str, np.ndarray | None]]:
-    """The `arrays` and `feature_names` with which `write_arrays` stores a data set.
-
-    `more` holds further arrays of one value a row.
-    """
-    table = as_table(X)
-    arrays = {"X": table.array}
-    if y is not None:
-        one_column = getattr(y, "shape", ())[1:] == (1,)
-        arrays["y"] = as_vector(y, "y") if one_column else as_targets(y)
-        _check_lengths(table.array, arrays["y"], "")
-    arrays |= {name: as_vector(values, name) for name, values in (more or {}).items()}
-    return arrays, {"X": table.names}
+# Chunks are fetched side by side, about this many bytes of them at a time.
+_BATCH_BYTES = 16 * 2**20
 
 
 def read_zarr(
@@ -174,7 +117,7 @@ class Store:
         """Features and their labels, in the same blocks where the stored chunks allow."""
         X = self.read(features)
         y = self.read(labels, rows=int(X.chunksize[0]))
-        _check_lengths(X, y, f" in {self.location}")
+        check_lengths(X, y, f" in {self.location}")
         return X, y
 
     def _find(self, name: str) -> zarr.Array | None:
@@ -207,6 +150,199 @@ class Store:
             raise StoreError(f"The metadata of {self.location}/{name} is damaged.") from error
 
 
-def _check_lengths(X: Array, y: Array, where: str) -> None:
+def check_lengths(X: Array, y: Array, where: str) -> None:
     if X.shape[0] != y.shape[0]:
         raise ValueError(f"X has {X.shape[0]} rows but y has {y.shape[0]}{where}.")
+
+
+def lazy_array(
+    array: zarr.Array, place: str | None = None, rows: int | None = None, consolidated: bool = False
+) -> da.Array:
+    """Open `array` with one self-contained task for each block.
+
+    `place` names the array in messages. Blocks have `rows` rows if the stored chunks allow.
+    `consolidated` is for `own_mark`. Stored feature names are in the result's `feature_names`.
+    """
+    place = place or str(array.store_path).removeprefix("file://")
+    if array.ndim == 0:
+        raise ValueError(f"{place} holds a single value, not rows.")
+    array = _safe_to_send(array, place)
+    mark = own_mark(array, place, consolidated)
+    if mark is None:
+        _warn_of_absent_chunks(array, place)
+    if rows is None or array.chunks[0] > rows:
+        rows = array.chunks[0] if mark else _block_rows(array)
+
+    reader = _Reader(array, place, mark)
+    lazy = da.from_array(
+        reader,
+        chunks=(rows, *array.shape[1:]),
+        # Dask's own name ignores content, so a cluster would serve stale blocks after a rewrite.
+        name=f"read-zarr-{uuid.uuid4().hex}",
+        meta=np.empty((0,) * array.ndim, reader.dtype),
+        fancy=False,
+        inline_array=True,
+    )
+    read_by(lazy, reader)
+    if mark and mark.get("feature_names"):
+        lazy.feature_names = np.array(mark["feature_names"], dtype=object)
+    return lazy
+
+
+def _safe_to_send(array: zarr.Array, place: str) -> zarr.Array:
+    store = array.store
+    if isinstance(store, ZipStore) and not store.read_only:
+        # Unpickling such a store, as a worker would, truncates the file.
+        raise ValueError(f"{place} is open for writing. Close it, and open it with mode='r'.")
+    if isinstance(store, LocalStore) and not store.root.is_absolute():
+        # Workers may have another working directory.
+        return zarr.open_array(store.root.resolve(), path=array.path, mode="r")
+    return array
+
+
+def _block_rows(array: zarr.Array) -> int:
+    """Whole shards if they fit in a block, else whole chunks, else parts of chunks."""
+    row_bytes = max(1, math.prod(array.shape[1:]) * np.dtype(array.dtype).itemsize)
+    for unit in (array.shards or array.chunks, array.chunks):
+        if unit[0] * row_bytes <= MAX_BLOCK_BYTES:
+            return unit[0] * max(1, BLOCK_BYTES // (unit[0] * row_bytes))
+    return max(1, MAX_BLOCK_BYTES // row_bytes)
+
+
+def _warn_of_absent_chunks(array: zarr.Array, place: str) -> None:
+    async def listing() -> set[str]:  # Zarr's own count takes quadratic time in some versions.
+        prefix = f"{array.path}/" if array.path else ""
+        return {key.removeprefix(prefix) async for key in array.store.list_prefix(prefix)}
+
+    try:
+        listed = with_retries(place, lambda: zarr_sync(listing()))
+    except (OSError, NotImplementedError):
+        listed = set()
+    units = array.shards or array.chunks
+    grid = [-(-size // unit) for size, unit in zip(array.shape, units, strict=True)]
+    keys = map(array.metadata.encode_chunk_key, np.ndindex(*grid))
+    absent = [key for key in keys if key not in listed]
+    if not absent:
+        return
+    # A web server that lists nothing, or only some folders, gives no error.
+    if not listed or fetch(array, absent[0], place) is not None:
+        warn(f"{place} cannot be listed, so absent chunks go unnoticed.")
+    else:
+        warn(
+            f"{len(absent)} of the {math.prod(grid)} chunks of {place} are absent and read as "
+            f"{array.fill_value}. Zarr omits chunks that hold only this value, but an "
+            "interrupted write or copy looks the same."
+        )
+
+
+class _Reader:
+    """The part of an array's interface that Dask needs, with checks on every read."""
+
+    def __init__(self, array: zarr.Array, place: str, mark: Mark | None) -> None:
+        self.array, self.place = array, place
+        self.write_id = mark["write_id"] if mark else None
+        self.direct = mark is not None and is_direct(array)
+        self.chunk_rows = array.chunks[0]
+        self.decode = Decoder(array, place)
+        self.shape, self.ndim, self.dtype = array.shape, array.ndim, self.decode.dtype
+
+    def __getitem__(self, index: int | slice | tuple[int | slice, ...]) -> np.ndarray:
+        first, *others = index if isinstance(index, tuple) else (index,)
+        rows = range(self.shape[0])[first if isinstance(first, slice) else slice(first, first + 1)]
+        if self.direct and isinstance(first, slice) and rows and rows.step == 1:
+            chunks = read_directly(self.array, list(self._chunks_of(rows)))
+            if chunks is not None:
+                self._check_same_write()
+                skipped = rows.start % self.array.chunks[0]
+                return self.decode(chunks[(slice(skipped, skipped + len(rows)), *others)])
+        try:
+            stored = np.asarray(with_retries(self.place, lambda: self.array[index]))
+        except (ConnectionError, PermissionError, MemoryError):
+            raise  # These say nothing about the store.
+        except Exception as error:  # Each codec and each file system has errors of its own.
+            self._check_same_write()
+            if self.write_id and len(touched := self._chunks_of(rows)) > 1:
+                # Read on its own, the chunk at fault is named.
+                for chunk in touched.values():
+                    self[chunk.start : chunk.stop]
+            raise StoreError(
+                f"Cannot read {self._describe(rows)}: {error}. "
+                "If the store is damaged, restore it or write it again."
+            ) from error
+        if self.write_id:
+            self._check_same_write()
+            self._check_present(rows)
+        return self.decode(stored)
+
+    def _chunks_of(self, rows: range) -> dict[str, range]:
+        """The key and the rows of each chunk that `rows` touch, in an array of ours."""
+        if not rows:
+            return {}
+        size = self.array.chunks[0]
+        first, last = sorted((rows[0] // size, rows[-1] // size))
+        key = self.array.metadata.encode_chunk_key
+        return {
+            key((i,) + (0,) * (self.ndim - 1)): range(i * size, min((i + 1) * size, self.shape[0]))
+            for i in range(first, last + 1)
+        }
+
+    def _describe(self, rows: range) -> str:
+        chunks = f" (chunk {', '.join(self._chunks_of(rows))})" if self.write_id else ""
+        return f"rows {rows.start} to {rows.stop - 1} of {self.place}{chunks}"
+
+    def _check_present(self, rows: range) -> None:
+        for key, chunk_rows in self._chunks_of(rows).items():
+            # `exists` is cheap, but over HTTP it takes any error for no.
+            path = self.array.store_path / key
+            exists = with_retries(self.place, lambda: zarr_sync(path.exists()))  # noqa: B023
+            if not exists and fetch(self.array, key, self.place) is None:
+                raise StoreError(
+                    f"A chunk is missing: {self._describe(chunk_rows)}. "
+                    "Restore the store or write it again."
+                )
+
+    def _check_same_write(self) -> None:
+        if self.write_id is None:
+            return
+        document = fetch(self.array, ROOT, self.place)
+        if document is None:
+            raise StoreError(f"{self.place} was removed, or this worker cannot see that path.")
+        if write_id_in(document) != self.write_id:
+            raise StoreError(f"{self.place} changed after it was opened. Call read_zarr again.")
+
+
+def is_direct(array: zarr.Array) -> bool:
+    """Whether the chunks are whole rows of little-endian numbers, under Blosc and CRC32C alone."""
+    codecs = [codec.to_dict() for codec in getattr(array.metadata, "codecs", ())]
+    return (
+        [codec["name"] for codec in codecs] == ["bytes", "blosc", "crc32c"]
+        and codecs[0].get("configuration", {}).get("endian", "little") == "little"
+        and np.little_endian
+        and array.chunks[1:] == array.shape[1:]
+    )
+
+
+def read_directly(array: zarr.Array, keys: list[str]) -> np.ndarray | None:
+    """The rows of some chunks, the last one's padding included; None if anything is amiss.
+
+    Zarr decodes each chunk into new memory and copies it from there, which takes three times as
+    long, and a fit reads every chunk several times.
+    """
+    chunks = np.empty((len(keys), *array.chunks), array.dtype)
+    try:
+        for batch in spans(len(keys), max(_BATCH_BYTES // chunks[0].nbytes, 1)):
+            wanted = [((array.store_path / key).path, None) for key in keys[batch]]
+            found = zarr_sync(array.store.get_partial_values(default_buffer_prototype(), wanted))
+            for stored, chunk in zip(found, chunks[batch], strict=True):
+                if stored is None or not _is_sound(stored.as_numpy_array(), chunk.nbytes):
+                    return None
+                Blosc().decode(stored.as_numpy_array()[:-4], chunk.reshape(-1).view(np.uint8))
+    except Exception:  # Zarr's own read meets the same fault, and the caller retries or reports.
+        return None
+    return chunks.reshape(-1, *array.shape[1:])
+
+
+def _is_sound(stored: np.ndarray, n_bytes: int) -> bool:
+    """The checksum ends the chunk; bytes 4 to 8 of Blosc's header hold the decoded size."""
+    checksum, size = (int.from_bytes(field, "little") for field in (stored[-4:], stored[4:8]))
+    return size == n_bytes and checksum == google_crc32c.value(stored[:-4])

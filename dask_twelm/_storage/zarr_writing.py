@@ -19,12 +19,10 @@ from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 from .._compat import meta_of
 from .._passes.cluster import active_client, watching
 from .._types import Array, Matrix, Place, StorageOptions
-from .decoding import encode_labels
 from .drafts import Draft, drafting
-from .locations import Location
-from .retries import with_retries
-from .zarr_chunks import BLOCK_BYTES
-from .zarr_format import MARK, SEAL, VERSION, Mark
+from .locations import Location, with_retries
+from .store import BLOCK_BYTES
+from .zarr_format import MARK, SEAL, VERSION, Mark, encode_labels
 
 
 def write_arrays(

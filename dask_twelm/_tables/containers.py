@@ -16,7 +16,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from .._compat import is_loaded, meta_of
 from .._passes.cluster import active_client, watching
-from .._storage.zarr_chunks import MAX_BLOCK_BYTES, lazy_array
+from .._storage.store import MAX_BLOCK_BYTES, lazy_array
 from .._types import Array, Column, Input, Matrix
 from .._warnings import warn
 from . import frames, series

@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from dask_twelm import write_zarr
 from dask_twelm._graph import neighbors, search
 from dask_twelm._graph.neighbors import NeighborGraph, nearest_neighbors
 from dask_twelm._passes.runner import Runner
-from dask_twelm._storage.store import write_zarr
 
 from .oracles import curved_rows, recall, true_neighbors
 

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from distributed import get_task_stream
 
-from dask_twelm._passes.merging import batches
-from dask_twelm._passes.recipes import Arguments, run_in_turn
+from dask_twelm._passes.merging import Arguments, batches, run_in_turn
 from dask_twelm._passes.rows import Rows
 from dask_twelm._passes.runner import Runner
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dask_twelm._solvers import packed
-from dask_twelm._solvers.gram import GramSum
+from dask_twelm._solvers.packed import GramSum
 
 rng = np.random.default_rng(0)
 

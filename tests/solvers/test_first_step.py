@@ -29,7 +29,7 @@ def test_the_first_step_gets_nearer_to_the_same_optimum(monkeypatch, estimator, 
     X = da.from_array(with_rare_indicator(rows[0]), (3000, -1)).map_blocks(container)
     weight = np.random.default_rng(1).choice([0.2, 1, 3], len(rows[1]))
     without = [h["objective"] for h in clone(estimator).fit(X, rows[1], weight).history_]
-    monkeypatch.setattr("dask_twelm._solvers.first_step._ROWS_A_CHANGE", 0)
+    monkeypatch.setattr("dask_twelm._solvers.solve._ROWS_A_CHANGE", 0)
     found = [h["objective"] for h in clone(estimator).fit(X, rows[1], weight).history_]
     assert found[-1] == pytest.approx(without[-1], rel=1e-4)
     assert found[0] - found[-1] < 0.7 * (without[0] - without[-1])

@@ -6,8 +6,8 @@ import pytest
 from scipy.optimize import minimize
 
 from dask_twelm import LRTELMClassifier
-from dask_twelm._solvers.certificate import Certificate
 from dask_twelm._solvers.curvature import Curvature, Sketched, cheapest_curvature
+from dask_twelm._solvers.monitor import Certificate
 from dask_twelm._solvers.objective import Plane
 from dask_twelm._solvers.working_set import Screening
 from tests.oracles import blobs, twin_objective

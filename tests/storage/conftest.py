@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dask_twelm._storage import retries
+from dask_twelm._storage import locations
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def site(tmp_path, monkeypatch):
     `fault(path, times asked)` may give a status to answer with, or "drop" to hang up.
     """
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(retries, "_PAUSES", (0,) * 4)
+    monkeypatch.setattr(locations, "_PAUSES", (0,) * 4)
     site = SimpleNamespace(fault=lambda path, count: None, asked=Counter())
 
     class Handler(SimpleHTTPRequestHandler):

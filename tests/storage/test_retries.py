@@ -6,7 +6,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from dask_twelm import read_zarr, write_zarr
-from dask_twelm._storage import retries
+from dask_twelm._storage import locations
 from dask_twelm._storage.archive import archive_exists, read_archive, write_archive
 
 X = np.arange(40.0).reshape(20, 2)
@@ -70,8 +70,8 @@ def test_the_pauses_grow(monkeypatch):
     def fail():
         raise TimeoutError
 
-    monkeypatch.setattr(retries.time, "sleep", (pauses := []).append)
+    monkeypatch.setattr(locations.time, "sleep", (pauses := []).append)
     with pytest.raises(ConnectionError, match="Cannot reach there: TimeoutError"):
-        retries.with_retries("there", fail)
+        locations.with_retries("there", fail)
     assert len(pauses) == 4
     assert (np.diff(pauses) > 0).all()

@@ -14,7 +14,8 @@ import zarr
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from dask_twelm._storage.store import Store, read_zarr, write_zarr
+from dask_twelm import read_zarr, write_zarr
+from dask_twelm._storage.store import Store
 from dask_twelm._storage.zarr_writing import write_arrays
 from dask_twelm._tables.containers import as_table, as_vector
 

@@ -5,10 +5,10 @@ import pytest
 import zarr
 
 from dask_twelm import read_zarr, write_zarr
+from dask_twelm._passes.parts import reader_of
 from dask_twelm._passes.rows import Rows
 from dask_twelm._passes.runner import Runner
-from dask_twelm._storage import zarr_chunks, zarr_direct
-from dask_twelm._storage.zarr_chunks import reader_of
+from dask_twelm._storage import store as stores
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", ">f8", "u1", "i8", "?"])
@@ -17,7 +17,7 @@ def test_any_slice_is_what_zarr_reads(tmp_path, monkeypatch, dtype):
     write_zarr(tmp_path / "s", rng.integers(0, 9, (103, 3)).astype(dtype), chunk_rows=10)
     stored = zarr.open_array(tmp_path / "s/X", mode="r")[:]
     reader = reader_of(read_zarr(tmp_path / "s")[0])
-    monkeypatch.setattr(zarr_direct, "_BATCH_BYTES", 100)
+    monkeypatch.setattr(stores, "_BATCH_BYTES", 100)
     monkeypatch.delattr(zarr.Array, "__getitem__")
     for start, size in rng.integers([0, 1], [103, 60], (12, 2)):
         rows = slice(start, start + size)
@@ -50,8 +50,8 @@ def test_a_pass_names_the_one_corrupt_chunk(tmp_path):
 
 def test_a_chunk_that_many_parts_share_is_read_once(tmp_path, monkeypatch):
     write_zarr(tmp_path / "s", np.ones((8000, 3)), chunk_rows=8000)
-    reads, read = [], zarr_chunks.read_directly
-    monkeypatch.setattr(zarr_chunks, "read_directly", lambda *a: reads.append(a) or read(*a))
+    reads, read = [], stores.read_directly
+    monkeypatch.setattr(stores, "read_directly", lambda *a: reads.append(a) or read(*a))
     monkeypatch.setattr("dask_twelm._passes.parts._PART_ROWS", 1000)
     assert Rows.open(Runner(), read_zarr(tmp_path / "s")[0]).reduce("count", len) == 8000
     assert len(reads) == 1

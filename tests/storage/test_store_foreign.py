@@ -9,7 +9,7 @@ import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from dask_twelm._storage import zarr_chunks
+from dask_twelm._storage import store as stores
 from dask_twelm._storage.store import read_zarr
 from dask_twelm._tables.containers import as_table
 
@@ -41,8 +41,8 @@ def test_column_chunks_are_read_as_whole_rows(tmp_path, zarr_format):
 
 @pytest.mark.parametrize(("limit", "rows"), [(30, 30), (12, 5), (3, 3)])
 def test_blocks_are_shards_or_the_largest_part_that_fits(tmp_path, monkeypatch, limit, rows):
-    monkeypatch.setattr(zarr_chunks, "BLOCK_BYTES", 1)
-    monkeypatch.setattr(zarr_chunks, "MAX_BLOCK_BYTES", limit * 4 * 8)
+    monkeypatch.setattr(stores, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(stores, "MAX_BLOCK_BYTES", limit * 4 * 8)
     assert check(write(tmp_path, chunks=(5, 2), shards=(30, 4))).chunksize[0] == rows
 
 

@@ -7,7 +7,7 @@ import fsspec
 import pytest
 from numpy.testing import assert_array_equal
 
-from dask_twelm._storage.store import read_zarr, write_zarr
+from dask_twelm import read_zarr, write_zarr
 
 from .test_store import X, Y, failing
 

@@ -19,8 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from ..._storage.locations import Location
-from ..._storage.retries import with_retries
+from ..._storage.locations import Location, with_retries
 from ..._storage.scratch import Scratch
 from .files import CsvOptions, compression_of, separator_of
 from .pieces import Piece, piece_rows

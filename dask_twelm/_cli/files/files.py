@@ -9,8 +9,7 @@ from posixpath import splitext
 
 from dask.utils import natural_sort_key
 
-from ..._storage.locations import Location
-from ..._storage.retries import with_retries
+from ..._storage.locations import Location, with_retries
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}

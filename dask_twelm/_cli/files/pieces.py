@@ -11,8 +11,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..._storage.locations import Location
-from ..._storage.retries import with_retries
+from ..._storage.locations import Location, with_retries
 
 _PIECE_VALUES = 2**23
 _PIECE_ROWS = 2**18

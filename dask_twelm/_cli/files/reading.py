@@ -15,7 +15,7 @@ import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 
-from ..._passes.ordered import map_in_order
+from ..._passes.runner import map_in_order
 from ..._progress import Progress
 from ..._storage.locations import Location
 from ..._storage.scratch import Scratch

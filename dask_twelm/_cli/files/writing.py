@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from ..._storage.locations import Location
-from ..._storage.retries import with_retries
+from ..._storage.locations import Location, with_retries
 from .files import compression_of, separator_of
 
 _FORMULA = r"^(?:[\t\r\n]|\s*[-=+@＝＋－＠])"
