@@ -1,19 +1,19 @@
 # The public names. `__init__.py` reads this list, and imports each name when it is first used.
 
-from ._estimators.elm import ELMClassifier as ELMClassifier
-from ._estimators.graph_family import LapLELMClassifier as LapLELMClassifier
-from ._estimators.graph_family import LapTELMClassifier as LapTELMClassifier
-from ._estimators.graph_family import SSELMClassifier as SSELMClassifier
-from ._estimators.lelm import LELMClassifier as LELMClassifier
+from ._estimators.baselines import ELMClassifier as ELMClassifier
+from ._estimators.baselines import LapLELMClassifier as LapLELMClassifier
+from ._estimators.baselines import LapTELMClassifier as LapTELMClassifier
+from ._estimators.baselines import LELMClassifier as LELMClassifier
+from ._estimators.baselines import SSELMClassifier as SSELMClassifier
+from ._estimators.baselines import TELMClassifier as TELMClassifier
 from ._estimators.local import LocalLRTELMClassifier as LocalLRTELMClassifier
-from ._estimators.local_regressor import LocalLRTELMRegressor as LocalLRTELMRegressor
+from ._estimators.local import LocalLRTELMRegressor as LocalLRTELMRegressor
 from ._estimators.lrtelm import LRTELMClassifier as LRTELMClassifier
-from ._estimators.lrtelm_cv import LRTELMClassifierCV as LRTELMClassifierCV
 from ._estimators.manifold import LapLRTELMClassifier as LapLRTELMClassifier
-from ._estimators.manifold_cv import LapLRTELMClassifierCV as LapLRTELMClassifierCV
 from ._estimators.regressor import ELMRegressor as ELMRegressor
 from ._estimators.saving import load as load
-from ._estimators.telm import TELMClassifier as TELMClassifier
+from ._estimators.search import LapLRTELMClassifierCV as LapLRTELMClassifierCV
+from ._estimators.search import LRTELMClassifierCV as LRTELMClassifierCV
 from ._estimators.twin_regressors import LapLRTELMRegressor as LapLRTELMRegressor
 from ._estimators.twin_regressors import LRTELMRegressor as LRTELMRegressor
 from ._evaluation.evaluation import evaluate as evaluate

@@ -30,6 +30,9 @@ Label: TypeAlias = Hashable
 CategoricalFeatures: TypeAlias = str | Sequence[str | int]
 """The word "from_dtype", or the names or positions of further columns to read as categories."""
 
+TextFeatures: TypeAlias = str | Sequence[str | int]
+"""The word "auto", or the names or positions of the columns of free text."""
+
 Place: TypeAlias = str | os.PathLike[str]
 """A path or an fsspec URL."""
 

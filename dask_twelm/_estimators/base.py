@@ -18,8 +18,8 @@ from sklearn.utils.validation import check_is_fitted
 from .._fit.batches import fit_batch
 from .._fit.checkpoint import Checkpoint
 from .._fit.fit import fit
+from .._fit.model import FitResult
 from .._fit.reading import open_rows, runner_for
-from .._fit.result import FitResult
 from .._fit.spec import FitSpec, TrainingSet, WarmStart
 from .._layers.hidden import HiddenLayer
 from .._passes.rows import Rows
@@ -29,7 +29,6 @@ from .._tables.encoding import encoded_rows
 from .._tables.mapping import map_rows
 from .._tables.table import Table
 from .._types import Column, Input, Matrix, Place, StorageOptions
-from .attributes import SOMETIMES_ABSENT, fitted_attributes
 from .saving import save, set_fitted
 from .settings import RULES, Rule, check_settings
 
@@ -84,9 +83,13 @@ class Model(BaseEstimator):
         identity = {"estimator": type(self).__name__, "parameters": self.get_params(deep=False)}
         return self._make(FitSpec, warm=warm, **identity, **given)
 
-    def _fit(self, training_set: TrainingSet) -> Self:
+    def _fit(self, training_set: TrainingSet, **more: Any) -> Self:
         check_settings(self, self._rules)
-        return self._keep(fit(self._as_checkpointed()._spec(), training_set))
+        return self._keep(self._as_checkpointed()._fitted_to(training_set, **more))
+
+    def _fitted_to(self, training_set: TrainingSet) -> dict[str, object]:
+        """The fitted attributes. Each feature's package has a `fit` of its own for this."""
+        return fit(self._spec(), training_set).attributes()
 
     def _fit_batch(self, batch: TrainingSet, classes: np.ndarray | None = None) -> Self:
         check_settings(self, self._rules)
@@ -94,13 +97,13 @@ class Model(BaseEstimator):
         if self.__sklearn_is_fitted__():
             equations = NormalEquations(self.gram_, self.cross_)
             so_far = FitResult(self.hidden_layer_, self.coef_, self.C1_, 0, equations=equations)
-        return self._keep(fit_batch(self._spec(), batch, classes, so_far))
+        return self._keep(fit_batch(self._spec(), batch, classes, so_far).attributes())
 
-    def _keep(self, result: FitResult) -> Self:
+    def _keep(self, fitted: dict[str, object]) -> Self:
         """Nothing changes before this, so a failed fit leaves the model as it was."""
-        for name in SOMETIMES_ABSENT:
-            self.__dict__.pop(name, None)
-        set_fitted(self, fitted_attributes(result))
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+        set_fitted(self, fitted)
         return self
 
     def _as_checkpointed(self) -> Self:
@@ -138,7 +141,7 @@ class Model(BaseEstimator):
         return map_rows(name, table, function, self.missing, dtype, width, fill=fill, carries=size)
 
     def _scoring_spec(self) -> FitSpec:
-        return replace(self._spec(), search=None, checkpoint=None)
+        return replace(self._spec(), checkpoint=None)
 
     def _nbytes(self) -> int:
         """About how much travels to a worker that predicts."""

@@ -12,9 +12,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from .._evaluation.classification import Examiner
-from .._fit.scores import Scorer, class_scores
-from .._fit.spec import FitSpec, GivenGraph, GraphSpec, TrainingSet
-from .._fit.tasks import Classification
+from .._fit.model import Scorer, class_scores
+from .._fit.spec import FitSpec, TrainingSet
+from .._fit.targets import Classification
+from .._semisupervised.fit import fit as fit_with_graph
+from .._semisupervised.graph import GivenGraph
+from .._semisupervised.unlabeled import GraphSpec
 from .._types import Column, Input
 from .base import Model
 
@@ -145,10 +148,15 @@ class GraphClassifier(Classifier):
             A graph on the rows of X followed by those of `X_unlabeled`. A matrix is the adjacency
             W itself. By default the graph is built from the scaled rows.
         """
-        return self._fit(TrainingSet(X, y, sample_weight, groups, X_unlabeled, graph))
+        return self._fit(TrainingSet(X, y, sample_weight, groups, X_unlabeled), graph=graph)
 
     def _make_spec(self, **given: object) -> FitSpec:
-        return super()._make_spec(**{"graph": self._make(GraphSpec)} | given)
+        # The labels are too few for a level's mean target.
+        return super()._make_spec(mean_targets=False, unit_length=self.metric == "cosine", **given)
+
+    def _fitted_to(self, training_set: TrainingSet, graph: GivenGraph = None) -> dict[str, object]:
+        settings = self._make(GraphSpec)
+        return fit_with_graph(self._spec(), settings, training_set, graph).attributes()
 
 
 def _labels(classes: np.ndarray, fill: object, decisions: np.ndarray) -> np.ndarray:

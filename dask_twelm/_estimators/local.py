@@ -1,25 +1,29 @@
-"""Twin machines that are corrected in cells."""
+"""The local models: twin planes, with cells and boosted trees beside them."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Literal
 
 from numpy.typing import DTypeLike
 
-from .._fit.result import FitResult
-from .._fit.scores import Scorer
-from .._fit.spec import FitSpec, Weight
-from .._fit.tasks import ClassWeight
+from .._fit.model import Predictor, Scorer
+from .._fit.spec import FitSpec, TrainingSet, Weight
+from .._fit.targets import ClassWeight
 from .._layers.activations import Activation
 from .._layers.hidden import HiddenLayer
 from .._layers.registry import Hidden
 from .._local.corrector import Corrector
-from .._types import CategoricalFeatures, Label, Place, Seed
+from .._local.fit import CellSpec
+from .._local.fit import fit as fit_locally
+from .._types import CategoricalFeatures, Label, Place, Seed, TextFeatures
+from .base import Model
 from .classifier import Classifier
-from .localizing import keep_local, local_spec
 from .lrtelm import LRTELMClassifier
+from .regressor import Regressor
 from .saving import store_as_part
+from .settings import REGRESSION_RULES
+from .twin_regressors import LRTELMRegressor
 
 store_as_part("lrtelm_classifier", LRTELMClassifier)
 
@@ -102,6 +106,8 @@ class LocalLRTELMClassifier(Classifier):
         time_column: str | int | None = None,
         random_state: Seed = None,
         categorical_features: CategoricalFeatures = "from_dtype",
+        text_features: TextFeatures = "auto",
+        min_support: int = 3,
         missing: str = "auto",
         missing_label: Label = None,
         checkpoint: Place | None = None,
@@ -115,11 +121,114 @@ class LocalLRTELMClassifier(Classifier):
         return self.global_model_.hidden_layer_
 
     def _spec(self) -> FitSpec:
-        return local_spec(self, LRTELMClassifier)
+        return _local_spec(self, LRTELMClassifier)
 
-    def _keep(self, result: FitResult) -> Self:
-        return keep_local(self, LRTELMClassifier, result)
+    def _fitted_to(self, training_set: TrainingSet) -> dict[str, object]:
+        return _fit_local(self, LRTELMClassifier, training_set)
 
     def _scorer(self) -> Scorer:
         offsets = getattr(self, "class_offsets_", {}).get("raw", 0.0)
         return replace(self.global_model_._scorer(), offsets=offsets, corrector=self.corrector_)
+
+
+_ONLY_GLOBAL = ("hidden_layer_", "hidden_", "scaling_", "coef_", "intercept_", "C1_", "history_")
+
+
+def _local_spec(model: Model, global_class: type[Model]) -> FitSpec:
+    identity = {"estimator": type(model).__name__, "parameters": model.get_params(deep=False)}
+    return replace(_global(model, global_class)._spec(), **identity)
+
+
+def _fit_local(model: Model, global_class: type[Model], given: TrainingSet) -> dict[str, object]:
+    whole, local = fit_locally(model._spec(), model._make(CellSpec), given)
+    # A checkpoint's URL may hold credentials, and belongs to the local model's fit.
+    inner = _global(model, global_class).set_params(checkpoint=None)._keep(whole.attributes())
+    shared = replace(whole, calibration=local.calibration or whole.calibration).attributes()
+    return {name: value for name, value in shared.items() if name not in _ONLY_GLOBAL} | {
+        "global_model_": inner,
+        "cell_rows_": local.cell_rows,
+        "n_partitions_": local.n_partitions,
+        "corrector_": local.corrector,
+        "shrinkage_": local.corrector.shrinkage if local.corrector else 0.0,
+        "n_cells_": local.corrector.cells.count if local.corrector else 0,
+    }
+
+
+def _global(model: Model, global_class: type[Model]) -> Model:
+    known = global_class._defaults().keys() & vars(model).keys()
+    return global_class(**{name: vars(model)[name] for name in known})
+
+
+store_as_part("lrtelm_regressor", LRTELMRegressor)
+
+
+class LocalLRTELMRegressor(Regressor):
+    """A global `LRTELMRegressor`, corrected by a small twin regression in each cell of rows.
+
+    Its capacity grows with the rows, at a cost that stays linear in them. The cells, their
+    parameters and their attributes are those of `LocalLRTELMClassifier`, and the loss and its
+    parameters those of `LRTELMRegressor`. The fitted model holds the training rows in its learned
+    metric, so treat it as you treat the data.
+
+    Attributes
+    ----------
+    global_model_ : LRTELMRegressor
+        The fitted model without the corrections.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dask_twelm import LocalLRTELMRegressor
+    >>> X = np.random.default_rng(0).random((6000, 2))
+    >>> y = np.sin(30 * X).prod(axis=1)  # more hills than 50 units can follow
+    >>> model = LocalLRTELMRegressor(50, random_state=0).fit(X[:5000], y[:5000])
+    >>> model.score(X[5000:], y[5000:]) > 0.95 > model.global_model_.score(X[5000:], y[5000:])
+    True
+    """
+
+    _rules = REGRESSION_RULES
+
+    global_model_: LRTELMRegressor
+    corrector_: Corrector | None
+
+    def __init__(
+        self,
+        n_hidden: int = 1000,
+        *,
+        cell_rows: int | Literal["auto"] = "auto",
+        n_partitions: int | Literal["auto"] = "auto",
+        max_model_size: int | str = "256MB",
+        hidden: Hidden = "auto",
+        activation: Activation = "sigmoid",
+        scaling: str | None = "auto",
+        C1: Weight = "auto",
+        C2: float = 0.25,
+        epsilon: Weight = "auto",
+        loss: str = "squared",
+        tol: float = 1e-4,
+        max_iter: int | None = None,
+        dtype: DTypeLike = "auto",
+        time_column: str | int | None = None,
+        random_state: Seed = None,
+        categorical_features: CategoricalFeatures = "from_dtype",
+        text_features: TextFeatures = "auto",
+        min_support: int = 3,
+        missing: str = "auto",
+        checkpoint: Place | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._store(locals())
+
+    @property
+    def hidden_layer_(self) -> HiddenLayer:  # type: ignore[override]
+        """The global model's. There is no `coef_`, since planes alone do not give the outputs."""
+        return self.global_model_.hidden_layer_
+
+    def _spec(self) -> FitSpec:
+        return _local_spec(self, LRTELMRegressor)
+
+    def _fitted_to(self, training_set: TrainingSet) -> dict[str, object]:
+        return _fit_local(self, LRTELMRegressor, training_set)
+
+    def _predictor(self) -> Predictor:
+        return replace(self.global_model_._predictor(), corrector=self.corrector_)

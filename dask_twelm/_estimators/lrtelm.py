@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
+from .._fit.plan import TwinPlanes
 from .._fit.spec import FitSpec, Weight
-from .._fit.tasks import ClassWeight
-from .._fit.twin import TwinPlanes
+from .._fit.targets import ClassWeight
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
-from .._types import CategoricalFeatures, Label, Place, Seed
+from .._types import CategoricalFeatures, Label, Place, Seed, TextFeatures
 from .classifier import Classifier
 
 
@@ -69,6 +69,11 @@ class LRTELMClassifier(Classifier):
         Fixes the layer and every sample, whatever the container, chunking or worker count.
     categorical_features : "from_dtype" or list of names or positions, default="from_dtype"
         Further columns to read as categories, beside those that a frame holds as text.
+    text_features : "auto" or list of names or positions, default="auto"
+        The columns of free text, whose words are learnt from. With [], all text is categories.
+    min_support : int, default=3
+        Nothing that the model stores stands for fewer rows: centres are means of so many, and
+        rarer levels and words are not kept. With 1, centres are training rows.
     missing : {"auto", "indicate", "mean", "skip", "error"}, default="auto"
         Fill a gap and add an indicator of it, only fill it, leave the row out, or refuse it.
         "auto" is "indicate" for a frame and "error" for an array.
@@ -141,6 +146,8 @@ class LRTELMClassifier(Classifier):
         time_column: str | int | None = None,
         random_state: Seed = None,
         categorical_features: CategoricalFeatures = "from_dtype",
+        text_features: TextFeatures = "auto",
+        min_support: int = 3,
         missing: str = "auto",
         missing_label: Label = None,
         warm_start: bool = False,

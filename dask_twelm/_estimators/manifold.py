@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from numpy.typing import DTypeLike
 
+from .._fit.plan import TwinPlanes
 from .._fit.spec import FitSpec, Weight
-from .._fit.tasks import ClassWeight
-from .._fit.twin import TwinPlanes
+from .._fit.targets import ClassWeight
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
 from .._types import CategoricalFeatures, Label, Place, Seed
@@ -109,6 +109,7 @@ class LapLRTELMClassifier(GraphClassifier):
         time_column: str | int | None = None,
         random_state: Seed = None,
         categorical_features: CategoricalFeatures = "from_dtype",
+        min_support: int = 3,
         missing: str = "auto",
         missing_label: Label = None,
         warm_start: bool = False,

@@ -11,17 +11,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from .._evaluation.regression import Errors
-from .._fit.methods import LeastSquares
-from .._fit.outputs import Predictor
-from .._fit.regression import Regression, n_outputs, require_outputs
+from .._fit.model import Predictor
+from .._fit.plan import LeastSquares
 from .._fit.spec import FitSpec, TrainingSet, Weight
+from .._fit.targets import Regression, n_outputs, require_outputs
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
 from .._passes.rows import Rows
-from .._types import CategoricalFeatures, Column, Input, Seed
+from .._types import CategoricalFeatures, Column, Input, Seed, TextFeatures
 from .base import Model
 
 
@@ -94,7 +93,7 @@ class ELMRegressor(Regressor):
     Parameters
     ----------
     fit_intercept : bool or "auto", default="auto"
-        "auto" fits one unless `hidden`, `scaling` and `C1` are all given, as for the papers' ELM.
+        "auto" fits one. The papers' ELM has none.
 
     Attributes
     ----------
@@ -129,16 +128,12 @@ class ELMRegressor(Regressor):
         time_column: str | int | None = None,
         random_state: Seed = None,
         categorical_features: CategoricalFeatures = "from_dtype",
+        text_features: TextFeatures = "auto",
+        min_support: int = 3,
         missing: str = "auto",
         verbose: bool | int = False,
     ) -> None:
         self._store(locals())
-
-    @property
-    def intercept_(self) -> np.ndarray | float:
-        """Kept only where it was fitted, so that a model without one is still saved in format 1."""
-        check_is_fitted(self)
-        return vars(self).get("intercept_", 0.0)
 
     def partial_fit(self, X: Input, y: Input, sample_weight: Input = None) -> Self:
         """Add a batch, in memory or lazy; the model is then the exact fit to all rows so far.
@@ -148,11 +143,9 @@ class ELMRegressor(Regressor):
         return self._fit_batch(TrainingSet(X, y, sample_weight))
 
     def _spec(self) -> FitSpec:
-        intercept = getattr(self, "fit_intercept", False)
-        if intercept == "auto":
-            intercept = "auto" in (self.hidden, self.scaling, self.C1)
-        method = LeastSquares(keeps_equations=True)
-        return self._make_spec(task=Regression(bool(intercept)), method=method)
+        intercept = bool(self.fit_intercept)
+        method = LeastSquares(keeps_equations=True, has_intercept=intercept)
+        return self._make_spec(task=Regression(intercept), method=method)
 
 
 def _paired(bounds: np.ndarray) -> np.ndarray:

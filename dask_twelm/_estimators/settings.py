@@ -98,6 +98,8 @@ RULES: dict[str, Rule] = {
     "categorical_features": either(
         one_of("from_dtype"), ("a list of names or positions", lambda v: np.ndim(v) == 1)
     ),
+    "text_features": either(AUTO, ("a list of names or positions", lambda v: np.ndim(v) == 1)),
+    "min_support": COUNT,
     "missing": one_of("auto", "indicate", "mean", "skip", "error"),
     "missing_label": LABEL,
     "time_column": (

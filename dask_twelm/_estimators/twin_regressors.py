@@ -7,12 +7,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._fit.regression import Regression
-from .._fit.spec import FitSpec, GivenGraph, GraphSpec, TrainingSet, Weight
-from .._fit.twin import TwinPlanes
+from .._fit.plan import TwinPlanes
+from .._fit.spec import FitSpec, TrainingSet, Weight
+from .._fit.targets import Regression
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
-from .._types import CategoricalFeatures, Input, Place, Seed
+from .._semisupervised.fit import fit as fit_with_graph
+from .._semisupervised.graph import GivenGraph
+from .._semisupervised.unlabeled import GraphSpec
+from .._types import CategoricalFeatures, Input, Place, Seed, TextFeatures
 from .regressor import Regressor
 from .settings import REGRESSION_RULES
 
@@ -80,6 +83,8 @@ class LRTELMRegressor(Regressor):
         time_column: str | int | None = None,
         random_state: Seed = None,
         categorical_features: CategoricalFeatures = "from_dtype",
+        text_features: TextFeatures = "auto",
+        min_support: int = 3,
         missing: str = "auto",
         warm_start: bool = False,
         checkpoint: Place | None = None,
@@ -89,7 +94,7 @@ class LRTELMRegressor(Regressor):
 
     def _spec(self) -> FitSpec:
         task = Regression(robust=self.loss == "huber")
-        return self._make_spec(task=task, method=self._make(TwinPlanes, planes_each=2))
+        return self._make_spec(task=task, method=self._make(TwinPlanes))
 
 
 class LapLRTELMRegressor(Regressor):
@@ -140,6 +145,7 @@ class LapLRTELMRegressor(Regressor):
         time_column: str | int | None = None,
         random_state: Seed = None,
         categorical_features: CategoricalFeatures = "from_dtype",
+        min_support: int = 3,
         missing: str = "auto",
         warm_start: bool = False,
         checkpoint: Place | None = None,
@@ -158,11 +164,16 @@ class LapLRTELMRegressor(Regressor):
         graph: GivenGraph = None,
     ) -> Self:
         """Fit to rows of which some have targets; see `LapLRTELMClassifier.fit`."""
-        return self._fit(TrainingSet(X, y, sample_weight, groups, X_unlabeled, graph))
+        return self._fit(TrainingSet(X, y, sample_weight, groups, X_unlabeled), graph=graph)
 
     def _spec(self) -> FitSpec:
         return self._make_spec(
             task=Regression(robust=self.loss == "huber", allows_nan=True),
-            method=self._make(TwinPlanes, planes_each=2),
-            graph=self._make(GraphSpec, unlabeled=np.nan),
+            method=self._make(TwinPlanes),
+            mean_targets=False,
+            unit_length=self.metric == "cosine",
         )
+
+    def _fitted_to(self, training_set: TrainingSet, graph: GivenGraph = None) -> dict[str, object]:
+        settings = self._make(GraphSpec, unlabeled=np.nan)
+        return fit_with_graph(self._spec(), settings, training_set, graph).attributes()

@@ -12,7 +12,7 @@ from scipy.special import softmax, xlogy
 
 from .._core.block import Block, spans
 from .._core.labels import encode, factorize, is_among
-from .._fit.scores import Scorer
+from .._fit.model import Scorer
 from .._passes.merging import add
 from .._passes.rows import Rows
 from .._types import Label, Metrics

@@ -13,7 +13,7 @@ from scipy.special import softmax
 from .._core.block import Block
 from .._core.hashing import row_hashes, seed_from
 from .._estimators.classifier import Classifier
-from .._fit.scores import Scorer
+from .._fit.model import Scorer
 from .._layers.scaling import Scaling
 from .._types import Input, Matrix, Seed
 from .arguments import require_count, require_model, unlabeled_markers

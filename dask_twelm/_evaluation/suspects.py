@@ -15,7 +15,7 @@ from .._core.hashing import seed_from
 from .._core.labels import encode, factorize, is_among
 from .._estimators.classifier import Classifier
 from .._fit.spec import TrainingSet
-from .._fit.stretches import group_by_time
+from .._fit.surveying import group_by_time
 from .._passes.rows import Rows
 from .._passes.survey import survey
 from .._search.folds import StratifiedFolds, fold_keys

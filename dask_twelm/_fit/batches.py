@@ -17,14 +17,12 @@ from .._solvers.objective import Penalty
 from .._solvers.ridge import NormalEquations
 from .._solvers.solve import Labeled
 from .._tables.encoding import encoded_rows
-from .layer_choice import choose_layer
+from .choose import choose
+from .model import FitResult
 from .reading import open_rows, read_tables, runner_for
-from .regression import n_outputs, require_outputs
-from .result import FitResult
 from .spec import FitSpec, TrainingSet
-from .stretches import group_by_time
-from .surveyed import Surveyed, take_survey
-from .tasks import Classification, Targets, with_codes
+from .surveying import group_by_time, take_survey
+from .targets import Classification, Surveyed, Targets, n_outputs, require_outputs, with_codes
 
 
 def fit_batch(
@@ -81,8 +79,8 @@ def _without_rows(
             )
         labeled = replace(Labeled.of(sample, len(classes)), n_rows=data.rows.n_rows)
         targets = Targets(labeled, classes)
-    layer, C1 = choose_layer(spec, data, targets.for_choices())
-    assert C1 is not None
+    plan = choose(spec, data, targets)
+    layer, C1 = plan.layer, plan.penalty.C1
     if not layer.scaling.scale.any():
         raise ValueError(
             "The first call of partial_fit fixes the scaling, but its rows are all the same. "

@@ -5,20 +5,23 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
 
 from .._core.block import Block
-from .._core.sample import standing_for
+from .._core.hashing import value_hashes
+from .._core.sample import standing_for, thin
 from .._progress import Progress
-from .._solvers.solve import Labeled
-from .held_out import cross_fitted_margins, sharpness
+from .._solvers import newton
+from .._solvers.held_out import held_out_margins
+from .._solvers.many_planes import solve_classes
+from .._solvers.monitor import Monitor
+from .._solvers.solve import Labeled, Problem, Solution, solve
 from .intervals import Intervals, fit_intervals
-from .offsets import classes_to_offset, fit_offsets, rare_classes
-from .outputs import mean_planes
-from .regression import NumberTargets
-from .result import Calibration, Solved
-from .scores import class_scores, plane_scales
-from .spec import FitSpec
-from .tasks import Targets, unread
+from .model import Calibration, class_scores, mean_planes, plane_scales
+from .plan import Solved
+from .targets import NumberTargets, Targets, unread
+from .trials import inverse_temperature
 
 # With this many rows for each unit, a row of a common class has next to no pull on its own score.
 _ROWS_PER_UNIT = 20
@@ -26,7 +29,7 @@ _MOST_SCORES = 2**19
 
 
 def calibrate(
-    spec: FitSpec, targets: Targets, solved: Solved, progress: Progress
+    targets: Targets, solved: Solved, progress: Progress
 ) -> Calibration | Intervals | None:
     if solved.to_calibrate is None:
         return None
@@ -40,14 +43,13 @@ def calibrate(
             return fit_intervals(solved.layer, rows, mean_planes(margins), targets.center)
         rules = {rule: plane_scales(solved.coef, rule) for rule in ("raw", "normalized")}
         for rule, scales in rules.items():
-            factors[rule] = sharpness(class_scores(margins * scales), rows)[0]
-        # Offsets change what is predicted, so a model with explicit settings stays the paper's.
-        if targets.reference is not None or (spec.hidden != "auto" and spec.C1 != "auto"):
+            factors[rule] = inverse_temperature(class_scores(margins * scales), rows)[0]
+        if targets.reference is not None:
             return Calibration(factors)
         rows, margins = with_more_common_rows(solved, data, rows, margins)
-        for rule, scales in rules.items():
-            if found := with_offsets(class_scores(margins * scales), rows, data, factors[rule]):
-                factors[rule], offsets[rule] = found
+        # Offsets change what is predicted, so the paper's rule gets none.
+        if found := with_offsets(class_scores(margins), rows, data, factors["raw"]):
+            factors["raw"], offsets["raw"] = found
     return Calibration(factors, offsets or None)
 
 
@@ -85,3 +87,82 @@ def with_more_common_rows(
     own = data.sample.take(np.isin(data.sample.index, rows.index))
     joined = standing_for(Block.join([own, more]), totals)
     return joined, np.vstack([margins, solved.layer.product(more.X, solved.coef)])
+
+
+HELD_OUT_ROWS = 2_500
+_MOST_WORK = 8e10  # planes × rows × n_hidden²
+_MOST_MARGINS = 2**22
+_REFIT_TOL = 1e-4
+
+
+def cross_fitted_margins(
+    problem: Problem, solution: Solution, read: Block | None = None
+) -> tuple[Block, np.ndarray]:
+    """Sample rows, weighted to stand for all, and their margins under planes fitted without.
+
+    Rows that the layer has `read` join any refit, which is otherwise unlike the real planes.
+    """
+    data = problem.data
+    affordable = _MOST_WORK / (len(solution.planes) * problem.layer.n_hidden**2)
+    rows = thin(data.sample, int(np.clip(affordable, HELD_OUT_ROWS / 2, HELD_OUT_ROWS)))
+    rows = rows.take(slice(max(_MOST_MARGINS // len(solution.planes), HELD_OUT_ROWS // 2)))
+    groups_are_whole = rows.groups is None or (data.complete and len(rows) == len(data.sample))
+    if not groups_are_whole or solution.planes[0].active_gram is None:
+        # The planes' Hessians are missing, or hold rows that would have to be left out too.
+        fitted = rows
+        if read is not None:
+            if rows.groups is not None:
+                read = read.take(~np.isin(value_hashes(read.groups), value_hashes(rows.groups)))
+            fitted = Block.join([rows, thin(read, 3 * len(rows))])
+        smaller = replace(problem, data=Labeled.of(fitted, len(data.class_totals)))
+        solution = solve(smaller, solve_classes, Monitor(_REFIT_TOL, newton.MAX_ITER))
+    return standing_for(rows, data.class_totals), held_out_margins(solution, rows)
+
+
+# In standard errors, before the allowance for testing many classes.
+_CLEAR = 2.5
+# As a share of the mean weight of a class.
+_RARE = 0.03
+
+
+def rare_classes(totals: np.ndarray) -> np.ndarray:
+    return totals < _RARE * totals.mean()
+
+
+def classes_to_offset(scores: np.ndarray, rows: Block, factor: float) -> np.ndarray:
+    """Which classes are rare, or get clearly too much or too little of softmax(factor·scores)."""
+    n_classes = scores.shape[1]
+    is_own = rows.y[:, None] == np.arange(n_classes)
+    probabilities = softmax(factor * scores, axis=1)
+    excess = rows.weight @ (probabilities - is_own)
+    # The variance as observed, or as the probabilities promise it in the class's own rows.
+    own_weight = (rows.weight @ is_own) / np.maximum(is_own.sum(axis=0), 1)
+    promised = own_weight * (rows.weight @ (probabilities * (1 - probabilities)))
+    observed = rows.weight**2 @ np.square(probabilities - is_own)
+    limit = (_CLEAR + np.sqrt(np.log(n_classes))) * np.sqrt(np.maximum(observed, promised))
+    return is_own.any(axis=0) & (rare_classes(rows.weight @ is_own) | (abs(excess) > limit))
+
+
+def fit_offsets(
+    scores: np.ndarray, rows: Block, n_rows: float, factor: float, free: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The factor and the `free` offsets that give softmax(factor·(scores + offsets)) least loss.
+
+    The `rows` stand for `n_rows`. A weak prior keeps the factor finite where they are separable.
+    """
+    n_classes, weight = scores.shape[1], rows.weight * (n_rows / rows.weight.sum())
+    is_own = rows.y[:, None] == np.arange(n_classes)
+    logits = factor * (scores - scores.mean(axis=1, keepdims=True))
+
+    def loss(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
+        gain = unknowns[0]
+        logs = log_softmax(gain * logits + free * unknowns[1:], axis=1)
+        excess = weight[:, None] * (np.exp(logs) - is_own)
+        gradient = np.r_[(excess * logits).sum() + np.log(gain) / gain, free * excess.sum(axis=0)]
+        return np.log(gain) ** 2 / 2 - weight @ logs[is_own], gradient
+
+    start, bounds = np.r_[1.0, np.zeros(n_classes)], [(1e-3, None)] + [(None, None)] * n_classes
+    best = minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-12}).x
+    # Rounded, so that rounding elsewhere does not reach the probabilities.
+    factor *= float(np.exp(np.log(best[0]).round(2)))
+    return factor, best[1:].round(2) / factor

@@ -16,7 +16,7 @@ from .._core.block import Block
 from .._core.codec import stored
 from .._layers.hidden import HiddenLayer
 from .._layers.scaling import weighted_quantiles
-from .choice import RIDGES, held_out_ridge, ridge_unit
+from .trials import RIDGES, held_out_ridge, ridge_unit
 
 # The errors are noisy targets, which only strong ridges suit. The first flattens the spread.
 _RIDGES = np.r_[1e4, 100, 30, RIDGES[:7]]

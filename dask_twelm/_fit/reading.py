@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import dask.array as da
 import numpy as np
 from distributed import futures_of
+from scipy import sparse
 
+from .._compat import meta_of
 from .._core.block import Block
 from .._core.cleaning import clean
 from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._progress import Progress
-from .._search.search import splitter_folds
-from .._semisupervised.unlabeled import with_unlabeled
 from .._tables.containers import as_vector, read_table, table_like
 from .._tables.series import check_indexes
 from .._tables.table import Table
-from .._types import Input
+from .._types import Array, Input
 from .spec import FitSpec, TrainingSet
+from .targets import Absent
 
 # In rows × n_hidden²: below this, sending an array that is in memory to a cluster cannot pay.
 _WORTH_A_CLUSTER = 2e10
@@ -70,7 +72,7 @@ def open_rows(runner: Runner, spec: FitSpec, tables: Sequence[Table], given: Tra
             if isinstance(column, da.Array) and futures_of(column)
         }
     check_indexes(given.X, y=given.y, sample_weight=given.sample_weight, groups=given.groups)
-    folds = splitter_folds(spec, columns["y"], columns["groups"])
+    folds = given.roles(columns["y"], columns["groups"]) if given.roles else None
     resumable, growth = spec.checkpoint is not None, spec.encoding.growth(tables[0])
     rows = Rows.open(runner, X, resumable=resumable, growth=growth, **columns, folds=folds)
     rows = spec.task.checked(rows.map(partial(clean, missing=tables[0].rule_for(spec.missing))))
@@ -88,3 +90,29 @@ def _clean_unlabeled(missing: str, block: Block) -> Block:
         return clean(block, missing)
     except ValueError as error:
         raise ValueError(str(error).replace("X", "X_unlabeled", 1)) from None
+
+
+def with_unlabeled(labeled: Rows, extra: Rows, numbers: bool = False) -> Rows:
+    """The rows of X, then those of `X_unlabeled`, as one data set. Absent `numbers` are NaN."""
+    arrays = labeled.source.arrays
+    blanks = {name: np.array(Absent.LABEL) for name in arrays.keys() & {"y", "groups"}}
+    if numbers:
+        blanks["y"] = np.full(arrays["y"].shape[1:] or 1, np.nan)
+    n_folds = arrays["folds"].shape[1] if "folds" in arrays else 0
+    rows = labeled.concat(extra.map(partial(_following, blanks, n_folds)), "X_unlabeled")
+    kinds = {_is_sparse(rows.source.arrays[name]) for name in ("X", "X_unlabeled")}
+    return rows.map(_as_sparse) if len(kinds) == 2 else rows
+
+
+def _following(blanks: dict[str, np.ndarray], n_folds: int, block: Block) -> Block:
+    absent = {name: np.repeat(blank[None], len(block), axis=0) for name, blank in blanks.items()}
+    folds = np.zeros((len(block), n_folds), np.uint8) if n_folds else None
+    return replace(block, folds=folds, **absent)
+
+
+def _is_sparse(X: Array) -> bool:
+    return sparse.issparse(meta_of(X) if isinstance(X, da.Array) else X)
+
+
+def _as_sparse(block: Block) -> Block:
+    return replace(block, X=sparse.csr_array(block.X, dtype=float))

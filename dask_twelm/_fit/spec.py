@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,27 +15,20 @@ from .._layers.activations import Activation
 from .._layers.hidden import HiddenLayer
 from .._layers.registry import Hidden, own_layer
 from .._tables.learning import EncodingSpec
-from .._types import CategoricalFeatures, Input, Label, Place, Seed
-
-if TYPE_CHECKING:
-    from .._graph.neighbors import NeighborGraph
-    from .._search.search import SearchSpec
-    from .._types import Matrix
-    from .methods import Method
-    from .regression import Regression
-    from .tasks import Classification
+from .._types import CategoricalFeatures, Column, Input, Place, Seed, TextFeatures
+from .plan import Method, TwinPlanes
+from .targets import Classification, Regression
 
 Weight: TypeAlias = float | Literal["auto"]
 """The weight of a term of the objective, or the wish to have it chosen."""
-
-GivenGraph: TypeAlias = "NeighborGraph | Matrix | None"
 
 
 @dataclass(frozen=True)
 class TrainingSet:
     """The arguments of an estimator's `fit`, as the user gave them.
 
-    `select` narrows each block to the rows that are fitted, for a fit to some folds.
+    `select` narrows each block to the rows that are fitted, for a fit to some folds. `roles`
+    gives each row's role in each split of a search, from y and the groups.
     """
 
     X: Input
@@ -43,32 +36,8 @@ class TrainingSet:
     sample_weight: Input = None
     groups: Input = None
     X_unlabeled: Input = None
-    graph: GivenGraph = None
     select: Callable[[Block], Block] | None = None
-
-
-@dataclass(frozen=True)
-class GraphSpec:
-    """Which rows are unlabelled, and the graph through which they count."""
-
-    C3: Weight
-    n_neighbors: int
-    metric: str
-    edge_weights: str
-    laplacian: str
-    unlabeled: Label
-    max_unlabeled: int | None
-    max_cell_rows: int | None
-    spread_labels: bool | Literal["auto"] = False
-
-
-@dataclass(frozen=True)
-class CellSpec:
-    """The cells in which the planes are corrected."""
-
-    cell_rows: int | Literal["auto"]
-    n_partitions: int | Literal["auto"]
-    max_model_size: int | str
+    roles: Callable[[Column, Column | None], np.ndarray | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -91,12 +60,14 @@ class FitSpec:
 
     `task` says what y means, and `method` what is minimised and how. `estimator` is a name for
     messages. It and the `parameters` are also how a checkpoint recognises its own fit.
+    Without `mean_targets`, the encoding reads no label. With `unit_length`, only the direction of
+    a row matters.
     """
 
     estimator: str
     parameters: Mapping[str, object] = field(repr=False)
     task: Classification | Regression
-    method: Method
+    method: Method | TwinPlanes
     n_hidden: int
     hidden: Hidden
     activation: Activation
@@ -109,9 +80,10 @@ class FitSpec:
     time_column: str | int | None = None
     categorical_features: CategoricalFeatures = "from_dtype"
     checkpoint: Place | None = None
-    graph: GraphSpec | None = None
-    search: SearchSpec | None = None
-    cells: CellSpec | None = None
+    min_support: int = 1
+    text_features: TextFeatures = ()
+    mean_targets: bool = True
+    unit_length: bool = False
     warm: WarmStart | None = None
 
     @property
@@ -134,15 +106,11 @@ class FitSpec:
         return EncodingSpec(
             self.categorical_features,
             "mean" if frozen and self.missing == "auto" else self.missing,
-            automatic=self.scaling == "auto" and isinstance(self.hidden, str),
-            # The labels of a graph's rows are few, and a search holds each of them out.
-            targets=None if self.graph or self.search else targets,
+            automatic=not frozen,
+            targets=targets if self.mean_targets else None,
+            min_support=self.min_support,
+            text_features=self.text_features,
         )
-
-    @property
-    def unit_length(self) -> bool:
-        """Whether only the direction of a row matters."""
-        return self.graph is not None and self.graph.metric == "cosine"
 
     @property
     def may_widen(self) -> bool:

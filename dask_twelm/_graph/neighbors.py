@@ -25,7 +25,8 @@ from .._passes.rows import Rows
 from .._passes.runner import Graph, Runner, task_name
 from .._storage.store import Store
 from .._storage.zarr_writing import write_arrays
-from .._tables.containers import Table, as_table
+from .._tables.containers import as_table
+from .._tables.table import Table
 from .._types import Column, Input, Place, Seed, StorageOptions
 from .._warnings import warn
 from .cells import (

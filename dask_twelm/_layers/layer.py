@@ -87,6 +87,7 @@ class LearningSet:
     unit_length: bool = False
     feature_names: np.ndarray | None = None
     more_rows: MoreRows | None = None
+    min_support: int = 1
 
     @cached_property
     def robust_scaling(self) -> RobustScaling:

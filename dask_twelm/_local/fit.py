@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 from dask.utils import format_bytes, parse_bytes
 
 from .._core.block import Block
+from .._core.codec import stored
 from .._core.hashing import draw
 from .._core.sample import classes_of, n_points
-from .._fit.calibration import held_out_rows, with_more_common_rows, with_offsets
-from .._fit.held_out import HELD_OUT_ROWS, sharpness
+from .._fit.calibration import HELD_OUT_ROWS, held_out_rows, with_more_common_rows, with_offsets
+from .._fit.choose import choose, choose_layer
+from .._fit.fit import calibrated
 from .._fit.intervals import Intervals, fit_intervals
-from .._fit.layer_choice import layer_with_metric
-from .._fit.outputs import Predictor, mean_planes
-from .._fit.regression import NumberTargets
-from .._fit.result import Calibration, LocalResult, Solved
-from .._fit.spec import CellSpec, FitSpec
-from .._fit.surveyed import Surveyed
-from .._fit.tasks import Targets
+from .._fit.model import Calibration, FitResult, Predictor, mean_planes
+from .._fit.plan import Solved
+from .._fit.spec import FitSpec, TrainingSet
+from .._fit.surveying import surveyed
+from .._fit.targets import NumberTargets, Surveyed, Targets
+from .._fit.trials import inverse_temperature
 from .._layers.hidden import HiddenLayer
 from .._layers.learned import LearnedLayer
 from .._solvers.losses import EpsilonTwin
@@ -38,16 +40,46 @@ _SHRINKAGES = np.arange(21) / 20
 _FILE_BYTES = 2**16
 
 
-def for_global_planes(
-    spec: FitSpec, data: Surveyed, targets: Targets, layer: HiddenLayer
+@dataclass(frozen=True)
+class CellSpec:
+    """The cells in which the planes are corrected."""
+
+    cell_rows: int | Literal["auto"]
+    n_partitions: int | Literal["auto"]
+    max_model_size: int | str
+
+
+@stored("local")
+@dataclass(frozen=True)
+class LocalResult:
+    """Where cells do not help there is no `corrector`, and the global calibration holds."""
+
+    cell_rows: int
+    n_partitions: int
+    corrector: Corrector | None = None
+    calibration: Calibration | Intervals | None = None
+
+
+def fit(spec: FitSpec, cells: CellSpec, training_set: TrainingSet) -> tuple[FitResult, LocalResult]:
+    """The global model, and what corrects it."""
+    with surveyed(spec, training_set) as data:
+        targets = spec.task.targets(data)
+        plan = choose(spec, data, targets)
+        solved = plan.method.solve(plan, data, _for_global_planes(cells, data, targets, plan.layer))
+        whole = calibrated(plan, data, targets, solved)
+        local = data.checkpoint.phase("cells", partial(_fit, spec, cells, data, targets, solved))
+        return replace(whole, n_passes=data.rows.source.passes), local
+
+
+def _for_global_planes(
+    cells: CellSpec, data: Surveyed, targets: Targets, layer: HiddenLayer
 ) -> Targets:
     """The rows that the global planes are fitted to: of very many, a weighted sample.
 
     Planes of a fixed width gain little from more rows, which would cost more than all the cells.
     """
-    assert spec.cells is not None
     # A bound that is too small is refused now, not after the fit.
-    _room(spec.cells, layer, targets)
+    _room(cells, layer, targets)
     labeled, size = targets.labeled, max(_GLOBAL_ROWS, _ROWS_PER_UNIT * layer.n_hidden)
     if labeled.n_rows <= size:
         return targets
@@ -63,13 +95,6 @@ def for_global_planes(
     return replace(targets, labeled=fewer)
 
 
-def correct_in_cells(
-    spec: FitSpec, data: Surveyed, targets: Targets, solved: Solved
-) -> LocalResult:
-    assert spec.cells is not None
-    return data.checkpoint.phase("cells", partial(_fit, spec, spec.cells, data, targets, solved))
-
-
 def _fit(
     spec: FitSpec, cells: CellSpec, data: Surveyed, targets: Targets, solved: Solved
 ) -> LocalResult:
@@ -79,7 +104,10 @@ def _fit(
         # The one cell would be a second global model.
         return nothing
     with data.progress.phase("metric"):
-        layer = layer_with_metric(spec, data, targets.for_choices(), solved.layer)
+        layer = solved.layer
+        if layer.kind != "learned":
+            only_metric = replace(spec, hidden="learned", activation="sigmoid", n_hidden=2)
+            layer = choose_layer(only_metric, data, targets)
     assert isinstance(layer.units, LearnedLayer)
     space = Space(layer.scaling, layer.units.columns, layer.units.metric)
     recipe = _recipe(cells, targets, solved, space, data.seed)
@@ -138,7 +166,7 @@ def _judge(
     margins: np.ndarray, corrections: np.ndarray, rows: Block, data: Labeled
 ) -> tuple[float, Calibration]:
     """The shrinkage that gives the held-out rows the least log loss, and its calibration."""
-    trials = [sharpness(margins + share * corrections, rows) for share in _SHRINKAGES]
+    trials = [inverse_temperature(margins + share * corrections, rows) for share in _SHRINKAGES]
     # As in Akaike's criterion, the cells must win one nat over all the rows to be kept at all.
     losses = np.array([loss for _, loss in trials]) + (_SHRINKAGES > 0) / len(rows)
     best = int(losses.round(6).argmin())

@@ -15,9 +15,9 @@ import dask_twelm
 from .._core.identity import as_text
 from .._estimators.classifier import Classifier
 from .._estimators.regressor import Regressor
-from .._fit.outputs import Predictor, mean_planes
-from .._fit.scores import Scorer, class_scores
+from .._fit.model import Predictor, Scorer, class_scores, mean_planes
 from .._layers.hidden import tile_rows
+from .._local.corrector import Corrector
 from .cells import corrections
 from .encoding import encoded, read_inputs
 from .graph import Graph, Tensor
@@ -71,7 +71,7 @@ def _skipped(X: Tensor, model: Classifier | Regressor) -> Tensor:
 def _scores(scorer: Scorer, X: Tensor) -> Tensor:
     """`Scorer.scores`."""
     scores = product(X, scorer.layer, class_scores(scorer.planes.T).T) + scorer.offsets
-    if scorer.corrector:
+    if isinstance(scorer.corrector, Corrector):
         scores = scores + corrections(X, scorer.corrector)
     return scores.op("Abs").op("Neg") if scorer.nearest else scores
 
@@ -79,7 +79,7 @@ def _scores(scorer: Scorer, X: Tensor) -> Tensor:
 def _numbers(predictor: Predictor, X: Tensor) -> Tensor:
     """`Predictor.__call__`."""
     numbers = product(X, predictor.layer, np.atleast_2d(predictor.coef)) + predictor.intercept
-    if corrector := predictor.corrector:
+    if isinstance(corrector := predictor.corrector, Corrector):
         numbers = numbers + corrections(X, corrector) @ mean_planes(np.eye(corrector.n_planes))
     return numbers
 

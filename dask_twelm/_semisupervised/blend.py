@@ -25,7 +25,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from .._core.block import Block, positions_by_value, spans
 from .._core.labels import factorize
-from .._fit.held_out import sharpness
+from .._fit.trials import inverse_temperature
 from .._graph.walk import FAR, MIDDLE, RandomWalk, Reach
 from .._layers.hidden import HiddenLayer
 from .._threads import map_threads
@@ -112,7 +112,7 @@ def blend_scores(
         bias = _bias(held_out, judges)
         scores, held_out = scores - bias, held_out - bias
         weights = _stacked(held_out, judges, prior)
-    factor = sharpness(np.tensordot(weights, held_out, 1), judges)[0]
+    factor = inverse_temperature(np.tensordot(weights, held_out, 1), judges)[0]
     blended = np.tensordot(weights, scores, 1)
     components = connected_components(graph.adjacency, directed=False)[1]
     islands = ~np.isin(components, components[nodes])

@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from .._fit.spec import FitSpec, GivenGraph, GraphSpec
-from .._fit.surveyed import Surveyed
+from .._fit.reading import with_unlabeled
+from .._fit.targets import Surveyed
 from .._graph.attached import AttachedGraph, attach_graph
 from .._graph.edges import EdgesOf
 from .._graph.laplacian import reduce_graph_term
@@ -19,7 +20,10 @@ from .._graph.points import Space
 from .._layers.anchors import compact_matrix
 from .._layers.hidden import HiddenLayer
 from .._passes.rows import Rows
-from .unlabeled import neighbor_space, with_unlabeled
+from .._types import Matrix
+from .unlabeled import GraphSpec, neighbor_space
+
+GivenGraph: TypeAlias = "NeighborGraph | Matrix | None"
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,9 @@ class Graph:
     given: GivenGraph = None
 
     @classmethod
-    def of(
-        cls, spec: FitSpec, data: Surveyed, layer: HiddenLayer, given: GivenGraph
-    ) -> Graph | None:
-        """The graph on the rows as the layer scales them, if the model has one."""
-        if spec.graph is None:
-            return None
-        return cls(spec.graph, data, neighbor_space(spec.graph.metric, layer.scaling), given)
+    def of(cls, spec: GraphSpec, data: Surveyed, layer: HiddenLayer, given: GivenGraph) -> Graph:
+        """The graph on the rows as the layer scales them."""
+        return cls(spec, data, neighbor_space(spec.metric, layer.scaling), given)
 
     @cached_property
     def attached(self) -> AttachedGraph:
@@ -56,6 +56,10 @@ class Graph:
             whole=None if as_given else partial(_every_row, self.data.rows),
             n_kept=min(self.data.survey.n_rows, self.data.rows.n_rows),
         )
+
+    @property
+    def recall(self) -> float | None:
+        return self.attached.recall
 
     def edges(self, n_neighbors: int) -> EdgesOf:
         return self.attached.edges(n_neighbors, self.spec.edge_weights)

@@ -18,8 +18,7 @@ import scipy.linalg
 from scipy.special import softmax
 
 from .._core.block import Block
-from .._fit.choice import SEARCHED_RIDGES, held_out_ridge, ridge_unit
-from .._fit.held_out import sharpness
+from .._fit.trials import SEARCHED_RIDGES, held_out_ridge, inverse_temperature, ridge_unit
 from .._graph.edges import Edges, add_edge_products, listed_edges, normalized_cut, symmetric
 from .._graph.points import Space
 from .._graph.search import search_cell
@@ -244,7 +243,7 @@ def _judged(
     if rows.y.ndim == 2:
         scores = np.square(held_out - targets).sum(axis=1)
         return scores, float(np.log(np.average(scores, weights=rows.weight) + 1e-12)), len(rows)
-    factor, loss = sharpness(held_out, rows)
+    factor, loss = inverse_temperature(held_out, rows)
     scores = np.square(softmax(factor * held_out, axis=1) - targets - 1).sum(axis=1)
     return scores, loss, int((held_out.argmax(axis=1) != rows.y).sum())
 

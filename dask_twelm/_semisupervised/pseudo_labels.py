@@ -9,13 +9,11 @@ import numpy as np
 from .._core.block import Block
 from .._core.labels import UNLABELED, encode
 from .._fit.spec import FitSpec
-from .._fit.surveyed import Surveyed
-from .._fit.tasks import Targets
+from .._fit.targets import Surveyed, Targets, set_apart
 from .._graph.edges import find
 from .._passes.exchange import Records
 from .._passes.rows import Rows
 from .sample_graph import Trial
-from .unlabeled import set_apart
 
 _REFERENCE_ROWS = 4_000
 _MOST_ISLAND_COPIES = 20_000

@@ -11,7 +11,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from .._core.block import Block
 from .._fit.checkpoint import Checkpoint
-from .._fit.surveyed import Surveyed
+from .._fit.targets import Surveyed
 from .._graph.edges import Edges, EdgesOf, find
 from .._graph.points import Space
 from .._layers.hidden import HiddenLayer

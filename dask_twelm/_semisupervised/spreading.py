@@ -11,26 +11,20 @@ import numpy as np
 from .._core.block import Block
 from .._core.hashing import draw
 from .._core.labels import UNLABELED, encode
-from .._fit.layer_choice import (
-    by_labels,
-    choose_layer,
-    fair_to,
-    for_this_fit,
-    scaling_without_labels,
-)
-from .._fit.requirements import require_room
-from .._fit.spec import FitSpec, GivenGraph, GraphSpec
-from .._fit.surveyed import Surveyed
-from .._fit.tasks import Targets
+from .._fit.choose import fair_to, for_this_fit
+from .._fit.spec import FitSpec
+from .._fit.surveying import require_room
+from .._fit.targets import Surveyed, Targets
 from .._graph.points import Space
 from .._graph.propagation import Propagation
 from .._graph.spreading import ROUNDS, affordable_rounds, likely_sizes, refine, spread
 from .._layers.hidden import HiddenLayer
 from .._passes.exchange import Records
-from .graph import Graph
+from .graph import GivenGraph, Graph
+from .layer_choice import by_labels, layer_for_graph, scaling_without_labels
 from .pseudo_labels import PseudoLabels, looked_up, pseudo_targets
 from .sample_graph import Trial, principal_space, spreading_edges, takes_all_rows, try_spreading
-from .unlabeled import neighbor_space
+from .unlabeled import GraphSpec, neighbor_space
 
 # With more, the trial costs much and the labels alone leave little to gain.
 _MOST_LABELS, _MOST_CLASSES = 1_999, 200
@@ -51,15 +45,15 @@ class Spread(NamedTuple):
 
 
 def spread_labels(
-    spec: FitSpec, data: Surveyed, targets: Targets, given: GivenGraph
+    spec: FitSpec, settings: GraphSpec, data: Surveyed, targets: Targets, given: GivenGraph
 ) -> Spread | None:
     """None where `spread_labels` is off, or is "auto" and finds no use for the graph."""
-    if spec.graph is None or not spec.graph.spread_labels:
+    if not settings.spread_labels:
         return None
-    if spec.graph.spread_labels != "auto":
-        return _spread_regardless(spec, spec.graph, data, targets, given)
-    if _suits_auto(spec, spec.graph, data, targets):
-        return _spread_on_evidence(spec, spec.graph, data, targets, given)
+    if settings.spread_labels != "auto":
+        return _spread_regardless(spec, settings, data, targets, given)
+    if _suits_auto(spec, settings, data, targets):
+        return _spread_on_evidence(spec, settings, data, targets, given)
     return None
 
 
@@ -130,7 +124,7 @@ def _spread_regardless(
     spec: FitSpec, settings: GraphSpec, data: Surveyed, targets: Targets, given: GivenGraph
 ) -> Spread:
     assert targets.classes is not None
-    layer, C1 = choose_layer(spec, data, targets)
+    layer, C1 = layer_for_graph(spec, settings, data, targets), spec.given_C1
     graph = Graph(settings, data, neighbor_space(settings.metric, layer.scaling), given)
     seeds = partial(_labels_as_seeds, targets.classes)
     found = spread(

@@ -2,43 +2,44 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Literal
 
-import dask.array as da
 import numpy as np
 from scipy import sparse
 
-from .._compat import meta_of
 from .._core.block import Block
 from .._core.hashing import draw, mix, row_hashes
 from .._core.labels import encode, strata
-from .._fit.spec import GraphSpec
+from .._fit.spec import Weight
+from .._fit.targets import Absent, Surveyed, can_hold
 from .._graph.points import Space
 from .._layers.layer import Projection
 from .._layers.scaling import Scaling
-from .._passes.parts import table_bytes
-from .._passes.rows import Rows, Source
-from .._solvers.solve import Labeled
-from .._types import Array, Label, Matrix
+from .._passes.rows import Rows
+from .._types import Label, Matrix
 from .._warnings import warn
 
-if TYPE_CHECKING:
-    from .._fit.surveyed import Surveyed
+
+@dataclass(frozen=True)
+class GraphSpec:
+    """Which rows are unlabelled, and the graph through which they count."""
+
+    C3: Weight
+    n_neighbors: int
+    metric: str
+    edge_weights: str
+    laplacian: str
+    unlabeled: Label
+    max_unlabeled: int | None
+    max_cell_rows: int | None
+    spread_labels: bool | Literal["auto"] = False
+
 
 # Up to this width, sparse rows are searched faster as dense ones.
 _WIDEST_DENSE = 1_000
-# So few labelled rows are fitted faster on the driver than tasks could be sent to them.
-_DRIVER_ROWS = 10_000
-
-
-class Absent(enum.Enum):
-    """The label of the rows of `X_unlabeled`; no label of the user's can equal it."""
-
-    LABEL = enum.auto()
 
 
 def mark_unlabeled(graph: GraphSpec, data: Surveyed, unit_length: bool) -> Surveyed:
@@ -93,32 +94,6 @@ def _spelling(label: Label) -> str:
     return str(label).removesuffix(".0")
 
 
-def with_unlabeled(labeled: Rows, extra: Rows, numbers: bool = False) -> Rows:
-    """The rows of X, then those of `X_unlabeled`, as one data set. Absent `numbers` are NaN."""
-    arrays = labeled.source.arrays
-    blanks = {name: np.array(Absent.LABEL) for name in arrays.keys() & {"y", "groups"}}
-    if numbers:
-        blanks["y"] = np.full(arrays["y"].shape[1:] or 1, np.nan)
-    n_folds = arrays["folds"].shape[1] if "folds" in arrays else 0
-    rows = labeled.concat(extra.map(partial(_following, blanks, n_folds)), "X_unlabeled")
-    kinds = {_is_sparse(rows.source.arrays[name]) for name in ("X", "X_unlabeled")}
-    return rows.map(_as_sparse) if len(kinds) == 2 else rows
-
-
-def _following(blanks: dict[str, np.ndarray], n_folds: int, block: Block) -> Block:
-    absent = {name: np.repeat(blank[None], len(block), axis=0) for name, blank in blanks.items()}
-    folds = np.zeros((len(block), n_folds), np.uint8) if n_folds else None
-    return replace(block, folds=folds, **absent)
-
-
-def _is_sparse(X: Array) -> bool:
-    return sparse.issparse(meta_of(X) if isinstance(X, da.Array) else X)
-
-
-def _as_sparse(block: Block) -> Block:
-    return replace(block, X=sparse.csr_array(block.X, dtype=float))
-
-
 def _thinned(
     rows: Rows, markers: Collection[Label], n_labeled: int, n_unlabeled: int, cap: int, seed: int
 ) -> Rows:
@@ -130,7 +105,7 @@ def _thinned(
     below, near = rows.reduce("thinning", _draws_near, codes, seed, low, high, combine=_join_draws)
     cut = np.sort(np.append(near, high))[cap - below]
     kept = replace(rows.map(partial(_under, codes, seed, cut)), n_rows=n_labeled + cap)
-    return kept.hold("thinning") if _can_hold(rows, kept.n_rows) else kept
+    return kept.hold("thinning") if can_hold(rows, kept.n_rows) else kept
 
 
 def _draws_near(block: Block, codes: dict, seed: int, low: float, high: float) -> tuple:
@@ -144,25 +119,6 @@ def _join_draws(a: tuple, b: tuple) -> tuple:
 
 def _under(codes: dict, seed: int, cut: float, block: Block) -> Block:
     return block.take((encode(strata(block.y), codes, 0) == 0) | (draw(block.index, seed) < cut))
-
-
-def set_apart(labeled: Labeled, n_rows: int) -> Labeled:
-    """The labelled rows on their own, so that the solver's passes skip the rest of `n_rows`."""
-    rows = labeled.rows
-    if labeled.complete and labeled.n_rows <= _DRIVER_ROWS:
-        return Labeled.of(labeled.sample, len(labeled.class_totals))
-    if labeled.n_rows == n_rows or not _can_hold(rows, labeled.n_rows):
-        return labeled
-    held = rows.hold("labelled")
-    return replace(labeled, rows=replace(held, source=Source(rows.source.arrays, False)))
-
-
-def _can_hold(rows: Rows, n_rows: int) -> bool:
-    """Workers spill what they cannot keep in memory. Local threads do not."""
-    X = rows.source.arrays["X"]
-    return bool(rows.runner.client) or rows.runner.has_room_for(
-        table_bytes(X) * (n_rows / X.shape[0]) * (rows.n_features / X.shape[1])
-    )
 
 
 def neighbor_space(metric: str, scaling: Scaling) -> Space:

@@ -42,7 +42,10 @@ def upgrade_model(estimator: str, accepted: Collection[str], state: Values) -> V
     tell by itself whether it applies.
     """
     lacking = {name: value for name, value in old_settings(1).items() if name in accepted}
-    return lacking | state
+    state = lacking | state
+    if estimator == "ELMRegressor" and "coef_" in state and "intercept_" not in state:
+        state |= {"intercept_": 0.0, "fit_intercept": False}
+    return state
 
 
 def upgrade_layer(state: Values) -> Values:

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from .._core.block import Block, dense, spans
 from .._core.codec import stored
+from .._core.folds import Folds
 from .._passes.rows import Rows
 from .._types import Matrix
-from .folds import Folds
 from .parts import Categories, Timestamp
 from .table import Kind
 

@@ -11,14 +11,14 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from .._core.block import Block, dense
+from .._core.folds import N_FOLDS, Folds
 from .._core.sample import distinct
 from .._passes.rows import Rows
 from .._passes.survey import Survey
-from .._types import CategoricalFeatures, Matrix
+from .._types import CategoricalFeatures, Matrix, TextFeatures
 from .._warnings import warn
 from .codes import is_code
 from .encoding import Encoding
-from .folds import N_FOLDS, Folds
 from .frames import list_of
 from .parts import CYCLES, GAP, Categories, Timestamp, as_keys, find_keys
 from .table import Table
@@ -39,14 +39,16 @@ _DATE = re.compile(r"(\d{4}[-/]\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d.*)
 class EncodingSpec:
     """What an estimator's settings ask of the encoding.
 
-    `targets` says what y holds, or is None where no feature may read it. `automatic` is whether
-    the scaling is left to the fit: only then may numbers be read as categories unasked.
+    `targets` says what y holds, or is None where no feature may read it. Only if `automatic` may
+    numbers be read as categories unasked.
     """
 
     categorical_features: CategoricalFeatures = "from_dtype"
     missing: str = "auto"
     automatic: bool = True
     targets: Literal["classes", "values"] | None = None
+    min_support: int = 1
+    text_features: TextFeatures = ()
 
     def categorical(self, table: Table) -> list[int]:
         """The columns that are categories by their type or by request."""

@@ -15,7 +15,7 @@ import dask_twelm
 from dask_twelm import LRTELMClassifier, load, read_zarr, write_zarr
 from dask_twelm._cli import main
 from dask_twelm._cli.fit import _ESTIMATORS
-from dask_twelm._fit.scores import Scorer
+from dask_twelm._fit.model import Scorer
 from tests.cli.samples import FLAGS, FRAME, SETTINGS, SPECIES, X, Y
 
 PROGRAM = [sys.executable, "-c", "from dask_twelm._cli import main; main()"]

@@ -35,7 +35,7 @@ def test_classifier_equals_scikit_learns_ridge_on_the_hidden_layer(n_rows, n_cla
 def test_regressor_equals_scikit_learns_ridge_on_the_hidden_layer(outputs):
     X, Y = curves(200)
     y, weight = Y[:, outputs], np.random.default_rng(0).choice([0, 1, 3], 200)
-    model = ELMRegressor(30, **FIXED).fit(X, y, weight)
+    model = ELMRegressor(30, fit_intercept=False, **FIXED).fit(X, y, weight)
     H = model.hidden_layer_.transform(X)
     peer = Ridge(0.01, fit_intercept=False).fit(H, y, weight)
     np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-7, strict=True)
@@ -46,7 +46,7 @@ def test_regressor_equals_scikit_learns_ridge_on_the_hidden_layer(outputs):
 def test_workers_fit_several_outputs_in_one_pass_after_the_scaling(client):
     X, Y = curves(5000)
     lazy = da.from_array(X, chunks=(700, 5)), da.from_array(Y, chunks=(900, 2))
-    model = ELMRegressor(30, **FIXED).fit(*lazy)
+    model = ELMRegressor(30, fit_intercept=False, **FIXED).fit(*lazy)
     H = model.hidden_layer_.transform(X)
     np.testing.assert_allclose(model.coef_, ridge(H, Y, 0.01, np.ones(5000)), atol=1e-6)
     assert model.n_passes_ == 2
@@ -140,12 +140,6 @@ def test_many_classes_share_one_gram_and_so_need_little_memory(monkeypatch):
     assert ELMClassifier(30, **FIXED).fit(X, y).coef_.shape == (20, 30)
     with pytest.raises(ValueError, match="Lower n_hidden"):
         LELMClassifier(30, **FIXED).fit(X, y)
-
-
-def test_outputs_far_from_zero_get_a_warning():
-    X, _ = blobs(100)
-    with pytest.warns(UserWarning, match="no intercept"):
-        ELMRegressor(fit_intercept=False, n_hidden=10).fit(X, 2000 + X[:, 0])
 
 
 def test_several_outputs_fit_from_a_store(tmp_path):

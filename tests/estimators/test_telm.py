@@ -4,7 +4,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from dask_twelm import TELMClassifier
-from dask_twelm._fit import methods
+from dask_twelm._fit import plan as methods
 from tests.estimators.oracles import hinge_gap
 from tests.oracles import blobs
 

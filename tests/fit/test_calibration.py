@@ -25,8 +25,8 @@ def test_rare_classes_are_found_and_their_probabilities_add_up(n_rare_classes, t
     np.testing.assert_array_equal(model.classes_[probabilities.argmax(axis=1)], predicted)
 
 
-def test_explicit_settings_predict_by_the_planes_alone():
+def test_the_papers_rule_predicts_by_the_planes_alone():
     X, y = needles(1, 0, 10_000)
-    model = LRTELMClassifier(50, hidden="gaussian", C1=1.0, random_state=0).fit(X, y)
-    scores = model.hidden_layer_.transform(X) @ model.coef_.T
+    model = LRTELMClassifier(50, hidden="gaussian", decision="normalized", random_state=0).fit(X, y)
+    scores = model.hidden_layer_.transform(X) @ model.coef_.T / np.linalg.norm(model.coef_, axis=1)
     np.testing.assert_allclose(model.decision_function(X), scores[:, 1] - scores[:, 0], atol=1e-9)

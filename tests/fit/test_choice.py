@@ -7,7 +7,7 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict, cross_v
 
 from dask_twelm import LRTELMClassifier, LRTELMClassifierCV
 from dask_twelm._core.block import Block
-from dask_twelm._fit.choice import held_out_ridge
+from dask_twelm._fit.trials import held_out_ridge
 from dask_twelm._solvers.held_out import held_out_margins
 from dask_twelm._solvers.losses import TwinHinge
 from dask_twelm._solvers.monitor import Monitor

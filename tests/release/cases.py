@@ -163,6 +163,20 @@ class Case:
         """What "auto" chooses may change, so only explicit settings must give the same fit."""
         return "C1" in self.settings
 
+    def upgraded(self):
+        """The case after the changelog's steps for a program that wants its old model."""
+        steps = {"min_support": 1} if self.reads_rows else {}
+        if self.estimator == "ELMRegressor":
+            steps["fit_intercept"] = False
+        features = self.features
+        if features in (mixed, mixed_with_gaps):
+            features = lambda X: self.features(X).astype({"category": float})  # noqa: E731
+        return self.on(settings=steps | self.settings, features=features)
+
+    @property
+    def reads_rows(self):
+        return self.settings.get("hidden") in ("rbf", "anchor", "soft-anchor")
+
     def model(self, **overrides):
         hidden = {"hidden": self.make_hidden()} if self.make_hidden else {}
         return getattr(dask_twelm, self.estimator)(**self.settings | hidden | overrides)

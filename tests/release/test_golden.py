@@ -10,5 +10,5 @@ EXPECTED = recorded("golden")
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_explicit_settings_give_the_released_model(name):
-    case = GOLDEN[name]
+    case = GOLDEN[name].upgraded()
     assert_same_fit(case.outputs(case.fit()), EXPECTED[name])

@@ -87,7 +87,7 @@ def test_what_a_later_release_added_predicts_as_it_did(version, name, suffix, tm
 
 @each_file()
 def test_its_clone_has_its_settings_and_fits(name, suffix):
-    case, copy = PICKLED[name], clone(opened(name, suffix))
+    case, copy = PICKLED[name].upgraded(), clone(opened(name, suffix))
     given = {key: value for key, value in case.settings.items() if key != "hidden"}
     assert {key: copy.get_params()[key] for key in given} == given
     case.fit(copy)

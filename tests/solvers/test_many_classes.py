@@ -73,7 +73,7 @@ def test_the_plain_elm_needs_no_array_of_rows_by_classes():
 
 
 def test_settings_are_chosen_on_a_selection_of_very_many_classes(monkeypatch):
-    monkeypatch.setattr("dask_twelm._fit.tasks._MOST_TRIAL_CLASSES", 20)
+    monkeypatch.setattr("dask_twelm._fit.targets._MOST_TRIAL_CLASSES", 20)
     X, y = clouds(60, 600, noise=0.2)
     model = ELMClassifier(100, random_state=0).fit(X, y)
     assert model.coef_.shape == (60, 100)

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from numbers import Integral
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from scipy.stats import rankdata
 
 from .._core.labels import encode, factorize
 from .._core.sample import standing_for
-from .._fit import choice
-from .._fit.held_out import cross_fitted_margins, sharpness
-from .._fit.methods import PiecewiseQuadratic, warn_if_short
-from .._fit.result import Design, SearchResult
-from .._fit.scores import Scorer, plane_scales
-from .._fit.spec import FitSpec
-from .._fit.surveyed import Surveyed
-from .._fit.tasks import Targets
+from .._fit.calibration import cross_fitted_margins
+from .._fit.choose import for_this_fit, learning_set, likeliest_scaling
+from .._fit.fit import carry_out
+from .._fit.model import FitResult, Scorer, plane_scales
+from .._fit.plan import PiecewiseQuadratic, Plan, warn_if_short
+from .._fit.spec import FitSpec, TrainingSet
+from .._fit.surveying import require_room, surveyed
+from .._fit.targets import Surveyed, Targets, set_apart
+from .._fit.trials import SEARCHED_RIDGES, inverse_temperature, ridge_unit
 from .._layers.hidden import HiddenLayer
+from .._layers.registry import make_layer
 from .._passes.cluster import usable_memory
-from .._semisupervised.graph import Graph
-from .._semisupervised.unlabeled import unlabeled_markers
 from .._solvers import newton
 from .._solvers.hidden_rows import HiddenRows
 from .._solvers.losses import TwinHinge
@@ -41,6 +41,8 @@ from .scoring import Scoring
 
 # For C3="auto": C3 times the mean eigenvalue of the graph term, over C1.
 _GRAPH_STRENGTHS = (30.0, 1.0, 1_000.0, 0.0)
+
+OF_A_SEARCH = ("cv_results_", "best_index_", "best_params_", "best_score_", "n_splits_")
 
 Params: TypeAlias = dict[str, float]
 
@@ -61,18 +63,70 @@ class SearchSpec:
     n_neighbors: Sequence[int] = ()
 
 
-def splitter_folds(spec: FitSpec, y: Column, groups: Column | None) -> np.ndarray | None:
+class GraphTerms(Protocol):
+    def term(self, layer: HiddenLayer, n_neighbors: int) -> np.ndarray: ...
+
+    @property
+    def recall(self) -> float | None: ...
+
+
+class Unlabeled(Protocol):
+    """The unlabelled rows and their graph, which a semi-supervised estimator hands to a search."""
+
+    def markers(self, labels: Collection[Label]) -> list[Label]: ...
+
+    def marked(self, spec: FitSpec, data: Surveyed) -> Surveyed: ...
+
+    def graph(self, data: Surveyed, layer: HiddenLayer) -> GraphTerms: ...
+
+    def attributes(
+        self, spec: FitSpec, data: Surveyed, C3: float, recall: float | None
+    ) -> dict[str, object]: ...
+
+
+def fit(
+    spec: FitSpec, search: SearchSpec, training_set: TrainingSet, unlabeled: Unlabeled | None = None
+) -> FitResult:
+    roles = partial(splitter_folds, search, unlabeled)
+    with surveyed(spec, replace(training_set, roles=roles)) as data:
+        data = unlabeled.marked(spec, data) if unlabeled else data
+        targets = with_folds(spec, search, data, spec.task.targets(data))
+        targets = replace(targets, labeled=set_apart(targets.labeled, data.survey.n_rows))
+        layer = spec.given_layer or _without_labels(spec, data, unlabeled is not None)
+        require_room(spec, data.rows, 2 * targets.count, layer)
+        layer = for_this_fit(spec, data, layer, targets.labeled.n_rows)
+        graph = unlabeled.graph(data, layer) if unlabeled else None
+        plan, more = best_plan(spec, search, data, targets, layer, graph)
+        if unlabeled and graph:
+            recall = graph.recall if search.C3 != [0] else None
+            more |= unlabeled.attributes(spec, data, plan.penalty.C3, recall)
+        return replace(carry_out(plan, data, targets), more=more)
+
+
+def _without_labels(spec: FitSpec, data: Surveyed, has_graph: bool) -> HiddenLayer:
+    """The widest layer of a search. Held-out labels must not shape it, so "auto" goes by X."""
+    source, kind = learning_set(spec, data), spec.hidden
+    scaling = likeliest_scaling(spec, source)
+    if kind == "auto":
+        kind = "anchor" if has_graph else "rbf" if scaling == "minmax" else "gaussian"
+        kind = kind if spec.activation == "sigmoid" else "gaussian"
+    return make_layer(source, kind, scaling, spec.n_hidden)
+
+
+def splitter_folds(
+    search: SearchSpec, unlabeled: Unlabeled | None, y: Column, groups: Column | None
+) -> np.ndarray | None:
     """Each row's role in each split of a splitter, which needs the labels in memory."""
-    if spec.search is None or isinstance(spec.search.cv, Integral):
+    if isinstance(search.cv, Integral):
         return None
     y, groups = np.asarray(y), None if groups is None else np.asarray(groups)
     markers: list[Label] = [None]
-    if spec.graph:
+    if unlabeled:
         with warnings.catch_warnings():
             # The survey warns of ambiguous labels, and once is enough.
             warnings.simplefilter("ignore")
-            markers = unlabeled_markers(spec.graph.unlabeled, factorize(y)[0])
-    return splitter_roles(spec.search.cv, y, groups, encode(y, dict.fromkeys(markers, 1), 0) == 0)
+            markers = unlabeled.markers(factorize(y)[0])
+    return splitter_roles(search.cv, y, groups, encode(y, dict.fromkeys(markers, 1), 0) == 0)
 
 
 def with_folds(spec: FitSpec, search: SearchSpec, data: Surveyed, targets: Targets) -> Targets:
@@ -90,14 +144,14 @@ def with_folds(spec: FitSpec, search: SearchSpec, data: Surveyed, targets: Targe
     return replace(targets, labeled=labeled)
 
 
-def search_design(
+def best_plan(
     spec: FitSpec,
     search: SearchSpec,
     data: Surveyed,
     targets: Targets,
     widest: HiddenLayer,
-    graph: Graph | None,
-) -> Design:
+    graph: GraphTerms | None,
+) -> tuple[Plan, dict[str, object]]:
     """The best candidate, to be refitted from the mean of its folds' planes."""
     params, problems, scores, planes = [], [], [], []
     for n_hidden, layer in _layers(search, widest):
@@ -114,9 +168,8 @@ def search_design(
     ranks = rankdata(-np.nan_to_num(mean, nan=-np.inf).round(12), method="min").astype(np.int32)
     best = problems[at := int(ranks.argmin())]
     method = PiecewiseQuadratic(best.loss, spec.method.tol, search.max_iter)
-    recall = graph.attached.recall if graph and search.C3 != [0] else None
-    results = SearchResult(params, np.array(scores), ranks)
-    return Design(best.layer, best.penalty, method, planes[at], recall, results)
+    plan = Plan(best.layer, best.penalty, method, spec.may_widen, planes[at])
+    return plan, _attributes(params, np.array(scores), ranks)
 
 
 def _layers(search: SearchSpec, widest: HiddenLayer) -> Iterator[tuple[int, HiddenLayer]]:
@@ -137,7 +190,7 @@ def _layers(search: SearchSpec, widest: HiddenLayer) -> Iterator[tuple[int, Hidd
 
 
 def _penalties(
-    search: SearchSpec, data: Surveyed, layer: HiddenLayer, graph: Graph | None
+    search: SearchSpec, data: Surveyed, layer: HiddenLayer, graph: GraphTerms | None
 ) -> Iterator[tuple[Params, Penalty]]:
     ridges = search.C1 or _automatic_ridges(data, layer)
     if graph is None:
@@ -153,8 +206,8 @@ def _penalties(
 
 def _automatic_ridges(data: Surveyed, layer: HiddenLayer) -> list[float]:
     rows = data.label_free_sample().take(slice(500))
-    unit = choice.ridge_unit(replace(layer, dtype="float64").matrix(rows.X), rows)
-    return [float(f"{ridge * unit:.3g}") for ridge in choice.SEARCHED_RIDGES]
+    unit = ridge_unit(replace(layer, dtype="float64").matrix(rows.X), rows)
+    return [float(f"{ridge * unit:.3g}") for ridge in SEARCHED_RIDGES]
 
 
 def _cross_validate(
@@ -202,4 +255,19 @@ def _sharpness(problem: Problem, fold: int, solution: Solution, scales: np.ndarr
     """Calibrate a fold's planes on its own training rows."""
     problem = replace(problem, data=training_part(problem.data, fold), layer=solution.layer)
     rows, margins = cross_fitted_margins(problem, solution)
-    return sharpness(margins * scales, rows)[0]
+    return inverse_temperature(margins * scales, rows)[0]
+
+
+def _attributes(params: list[Params], scores: np.ndarray, ranks: np.ndarray) -> dict[str, object]:
+    """As in scikit-learn's `GridSearchCV`."""
+    best = int(ranks.argmin())
+    results = {
+        "params": params,
+        **{f"param_{name}": np.array([p[name] for p in params]) for name in params[0]},
+        **{f"split{fold}_test_score": split for fold, split in enumerate(scores.T)},
+        "mean_test_score": scores.mean(axis=1).round(12),
+        "std_test_score": scores.std(axis=1),
+        "rank_test_score": ranks,
+    }
+    values = results, best, params[best], float(scores[best].mean().round(12)), scores.shape[1]
+    return dict(zip(OF_A_SEARCH, values, strict=True))

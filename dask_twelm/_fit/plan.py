@@ -1,46 +1,78 @@
-"""What is minimised, and by which solver. A method turns a `Design` into planes."""
+"""A `Plan` is a model with nothing left to choose, and its `Method` solves for the planes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
+from typing import Literal, Protocol
 
 import dask.array as da
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .._layers.hidden import HiddenLayer
 from .._passes.memory import require_room_for_state
 from .._solvers import fixed_point, hinge, newton, ridge
 from .._solvers.hidden_rows import HiddenRows
-from .._solvers.losses import Loss, TwinHinge
+from .._solvers.losses import EpsilonTwin, HuberEpsilonTwin, HuberTwinHinge, Loss, TwinHinge
 from .._solvers.many_planes import planes_at_once, solve_classes
 from .._solvers.monitor import Monitor
-from .._solvers.objective import Plane
-from .._solvers.solve import Problem, Solver, Start, solve, start_from_sample
+from .._solvers.objective import Penalty, Plane
+from .._solvers.ridge import NormalEquations
+from .._solvers.solve import Problem, Solution, Solver, Start, solve, start_from_sample
 from .._warnings import warn
-from .regression import NumberTargets, require_outputs
-from .result import Design, Solved
-from .spec import FitSpec, WarmStart
-from .surveyed import Surveyed
-from .tasks import Targets
+from .targets import NumberTargets, Surveyed, Targets
 
 # SOR holds H, and a whitened copy of most of it for each plane.
 _MOST_SOR_BYTES = 2**29
 # About as much work as the interior-point method needs in all.
 _SOR_TRIAL = 100
+# In standard deviations of the noise. It costs 5% of efficiency if that is normal.
+_HUBER_THRESHOLD = 1.345
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Every choice, resolved: carried out on the same rows, a plan gives the same model.
+
+    With `may_widen`, H goes from float32 to float64 if rounding stops the solver. The solver
+    begins at the planes `start`, if there are any.
+    """
+
+    layer: HiddenLayer
+    penalty: Penalty
+    method: Method
+    may_widen: bool
+    start: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Solved:
+    """The planes, and the layer in the precision that they needed.
+
+    `equations` are there if more rows can join later, and `to_calibrate` if the planes' scores can
+    be turned into probabilities.
+    """
+
+    layer: HiddenLayer
+    coef: np.ndarray
+    history: list[dict[str, float]] | None = None
+    equations: NormalEquations | None = None
+    to_calibrate: tuple[Problem, Solution] | None = None
 
 
 class Method(Protocol):
+    """What is minimised, and by which solver."""
+
     @property
     def tol(self) -> float:
         """The relative gap that the solver has to reach."""
 
-    def n_grams(self, n_classes: int, n_hidden: int | None = None) -> int:
-        """How many planes need L × L matrices of their own; given L, how many at a time."""
+    def n_grams(self, n_classes: int, n_hidden: int) -> int:
+        """How many planes at a time need L × L matrices of their own."""
 
-    def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved: ...
+    def solve(self, plan: Plan, data: Surveyed, targets: Targets) -> Solved: ...
 
 
 @dataclass(frozen=True)
@@ -53,14 +85,13 @@ class PiecewiseQuadratic:
     solver: str = "auto"
     accelerate: bool = True
 
-    def n_grams(self, n_classes: int, n_hidden: int | None = None) -> int:
-        in_batches = self._takes_newton()
-        return planes_at_once(n_classes, n_hidden) if n_hidden and in_batches else n_classes
+    def n_grams(self, n_classes: int, n_hidden: int) -> int:
+        return planes_at_once(n_classes, n_hidden) if self._takes_newton() else n_classes
 
-    def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved:
-        problem = Problem(targets.labeled, design.layer, design.penalty, self.loss)
+    def solve(self, plan: Plan, data: Surveyed, targets: Targets) -> Solved:
+        problem = Problem(targets.labeled, plan.layer, plan.penalty, self.loss)
         checkpoint = data.checkpoint
-        start = Start(_last_planes(spec.warm, targets, problem) if spec.warm else design.start)
+        start = Start(plan.start)
         solver: Solver
         if self._takes_newton():
             solver, max_iter = solve_classes, newton.MAX_ITER
@@ -68,13 +99,13 @@ class PiecewiseQuadratic:
             _require_room(problem, fixed_point.STATE_BYTES, 'set solver="newton"')
             solver = partial(fixed_point.fixed_point, accelerate=self.accelerate)
             max_iter = fixed_point.MAX_ITER
-        few = planes_at_once(len(problem.labels), design.layer.n_hidden) == len(problem.labels)
+        few = planes_at_once(len(problem.labels), plan.layer.n_hidden) == len(problem.labels)
         if few and self.accelerate and start.coef is None and not checkpoint.has("planes"):
             start = start_from_sample(problem)
         max_iter, resume = self.max_iter or max_iter, checkpoint.restore_planes
         monitor = Monitor(self.tol, max_iter, data.progress, checkpoint.save_planes)
         found = solve(
-            problem, solver, monitor, start=start, may_widen=spec.may_widen, resume=resume
+            problem, solver, monitor, start=start, may_widen=plan.may_widen, resume=resume
         )
         warn_if_short(monitor)
         return Solved(found.layer, found.coef, monitor.history, to_calibrate=(problem, found))
@@ -86,6 +117,48 @@ class PiecewiseQuadratic:
 
 
 @dataclass(frozen=True)
+class TwinPlanes:
+    """The LRTELM loss, before it is sized to the noise: a plane a class, or two for each output."""
+
+    C2: float
+    loss: str
+    tol: float
+    max_iter: int | None
+    epsilon: float | Literal["auto"] | None = None  # None for classes
+    solver: str = "auto"
+    accelerate: bool = True
+
+    @property
+    def needs_noise(self) -> bool:
+        return self.loss == "huber" or self.epsilon == "auto"
+
+    def n_grams(self, n_classes: int, n_hidden: int) -> int:
+        if self.epsilon is not None:
+            return 2 * n_classes
+        return self.sized(np.ones(1)).n_grams(n_classes, n_hidden)
+
+    def sized(self, noise: np.ndarray) -> PiecewiseQuadratic:
+        """The method, given each target's standard deviation of held-out errors."""
+        is_robust, threshold = self.loss == "huber", _HUBER_THRESHOLD * noise
+        if is_robust and (self.solver == "fixed-point" or not self.accelerate):
+            raise ValueError(
+                'loss="huber" needs Newton\'s method. Leave solver and accelerate unset.'
+            )
+        loss: Loss = TwinHinge(self.C2)
+        if self.epsilon is not None:
+            tube = noise if self.epsilon == "auto" else np.full(len(noise), float(self.epsilon))
+            loss = (
+                HuberEpsilonTwin(self.C2, tube, threshold)
+                if is_robust
+                else EpsilonTwin(self.C2, tube)
+            )
+        elif is_robust:
+            # The noisiest plane's, as the planes of rare classes have next to none.
+            loss = HuberTwinHinge(self.C2, float(threshold.max().round(3)))
+        return PiecewiseQuadratic(loss, self.tol, self.max_iter, self.solver, self.accelerate)
+
+
+@dataclass(frozen=True)
 class PlainHinge:
     """TELM's loss, whose hinge is not squared, by successive over-relaxation or interior points."""
 
@@ -94,15 +167,15 @@ class PlainHinge:
     max_iter: int | None
     solver: str
 
-    def n_grams(self, n_classes: int, n_hidden: int | None = None) -> int:
+    def n_grams(self, n_classes: int, n_hidden: int) -> int:
         return n_classes
 
-    def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved:
-        problem = Problem(targets.labeled, design.layer, design.penalty, TwinHinge(self.C2))
+    def solve(self, plan: Plan, data: Surveyed, targets: Targets) -> Solved:
+        problem = Problem(targets.labeled, plan.layer, plan.penalty, TwinHinge(self.C2))
         solver, max_iter = self._solver(data, problem)
         _require_room(problem, hinge.STATE_BYTES, "use LRTELMClassifier")
         monitor = Monitor(self.tol, self.max_iter or max_iter, data.progress)
-        found = solve(problem, solver, monitor, may_widen=spec.may_widen)
+        found = solve(problem, solver, monitor, may_widen=plan.may_widen)
         warn_if_short(monitor)
         return Solved(found.layer, found.coef, monitor.history)
 
@@ -126,22 +199,23 @@ class LeastSquares:
     """Ridge regression from one pass. With `keeps_equations`, more rows can join later."""
 
     keeps_equations: bool = False
+    has_intercept: bool = False
     # There is no iteration, so nothing but the ridge can ask for float64.
     tol: float = 1.0
 
-    def n_grams(self, n_classes: int, n_hidden: int | None = None) -> int:
+    def n_grams(self, n_classes: int, n_hidden: int) -> int:
         return 1
 
-    def solve(self, spec: FitSpec, data: Surveyed, targets: Targets, design: Design) -> Solved:
-        layer, penalty, labeled = design.layer, design.penalty, targets.labeled
+    def solve(self, plan: Plan, data: Surveyed, targets: Targets) -> Solved:
+        layer, penalty, labeled = plan.layer, plan.penalty, targets.labeled
         n_classes = None if targets.classes is None else len(targets.classes)
-        intercept = spec.task.has_intercept
+        intercept = self.has_intercept
         penalty = penalty.sparing_intercept() if intercept else penalty
         hidden = HiddenRows.of(labeled.rows, layer, labeled.sample, intercept=intercept)
         equations = ridge.NormalEquations.of(hidden, n_classes)
         if hidden.is_float32 and not equations.outweighed_by(penalty):
             data.progress.say("the ridge is too small for float32; going on in float64")
-            layer = replace(layer, dtype="float64") if spec.may_widen else layer
+            layer = replace(layer, dtype="float64") if plan.may_widen else layer
             hidden = HiddenRows.of(labeled.rows, layer, labeled.sample, "float64", intercept)
             equations = ridge.NormalEquations.of(hidden, n_classes)
         coef = equations.solve(penalty)
@@ -160,18 +234,6 @@ def warn_if_short(monitor: Monitor) -> None:
             f"most {gap:.1e}, above tol={monitor.tol:g}. {remedy}.",
             ConvergenceWarning,
         )
-
-
-def _last_planes(warm: WarmStart, targets: Targets, problem: Problem) -> np.ndarray:
-    """Each class's last plane; a new class starts from zero."""
-    if isinstance(targets, NumberTargets):
-        require_outputs(targets.count, len(np.atleast_2d(warm.coef)))
-        return targets.planes_like(warm.coef, warm.intercept)
-    assert warm.classes is not None
-    assert targets.classes is not None
-    last = dict(zip(warm.classes[-len(warm.coef) :].tolist(), warm.coef, strict=True))
-    zero, classes = np.zeros(warm.coef.shape[1]), targets.classes.tolist()
-    return np.array([last.get(classes[k], zero) for k in problem.labels])
 
 
 def _require_room(problem: Problem, bytes_each: int, remedy: str) -> None:

@@ -1,0 +1,231 @@
+"""The twin machines that are tuned by cross-validation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from .._fit.plan import PiecewiseQuadratic
+from .._fit.spec import FitSpec, TrainingSet, Weight
+from .._fit.targets import ClassWeight
+from .._layers.activations import Activation
+from .._layers.registry import Hidden
+from .._search.fit import OF_A_SEARCH, SearchSpec
+from .._search.fit import fit as fit_by_search
+from .._search.folds import Splitter
+from .._search.scoring import Scoring
+from .._semisupervised.fit import GraphForSearch
+from .._semisupervised.graph import GivenGraph
+from .._semisupervised.unlabeled import GraphSpec
+from .._solvers.losses import TwinHinge
+from .._types import CategoricalFeatures, Label, Seed, TextFeatures
+from .base import Model
+from .classifier import Classifier, GraphClassifier
+from .lrtelm import LRTELMClassifier
+from .manifold import LapLRTELMClassifier
+from .settings import SEARCH_RULES
+
+
+class LRTELMClassifierCV(Classifier):
+    """`LRTELMClassifier` with `n_hidden`, C1 and C2 chosen by cross-validation, out of core.
+
+    The scaling and the layer are learnt once, without labels. All candidates and folds then share
+    passes and Grams, and the best candidate is refitted to every row. Parameters and attributes not
+    listed here mean what they do in `LRTELMClassifier`; `score` is accuracy, whatever `scoring` is.
+
+    Parameters
+    ----------
+    n_hidden : int or list of int, default=1000
+        A list holds the candidates, here and for `C1` and `C2`.
+    C1 : float, list of float or "auto", default="auto"
+        "auto" is 13 ridges, half a decade apart, scaled to H.
+    C2 : float or list of float, default=1.0
+    hidden : str or transformer, default="auto"
+        No label may have a say in the layer, so "auto" goes by X alone, here and for `scaling`. It
+        is "rbf" and "minmax" for many columns with much the same range, such as pixels. Otherwise
+        it is "gaussian" and "standard", or "robust" for heavy tails.
+    cv : int, splitter or list of (train, test) indices, default=5
+        A number gives shuffled, stratified folds that keep `groups` together.
+        Anything else needs y, and `groups`, in the driver's memory.
+    scoring : str or callable, default=None
+        As in scikit-learn; None is accuracy. Accuracy, balanced accuracy, precision, recall, F1,
+        Jaccard and Matthews' coefficient count every held-out row. Other scorers see the held-out
+        part of a sample of up to 50,000 rows.
+    max_memory : float, default=None
+        Bytes for the matrices of the candidates that are fitted together. Less means more passes.
+        None goes by the memory of the driver and the workers.
+
+    Attributes
+    ----------
+    cv_results_, best_params_, best_score_, best_index_, n_splits_
+        As in scikit-learn's `GridSearchCV`. Of candidates that tie, the first listed wins.
+    best_estimator_ : LRTELMClassifier
+        The refitted model, which this estimator also is.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from dask_twelm import LRTELMClassifierCV
+    >>> X, y = load_wine(return_X_y=True)
+    >>> search = LRTELMClassifierCV([2, 50], C1=[1, 0.1], cv=3, random_state=0).fit(X, y)
+    >>> search.best_params_["n_hidden"]
+    50
+    """
+
+    _rules = SEARCH_RULES
+
+    def __init__(
+        self,
+        n_hidden: int | Sequence[int] = 1000,
+        *,
+        hidden: Hidden = "auto",
+        activation: Activation = "sigmoid",
+        scaling: str | None = "auto",
+        C1: Weight | Sequence[float] = "auto",
+        C2: float | Sequence[float] = 1.0,
+        cv: int | Splitter = 5,
+        scoring: Scoring = None,
+        max_memory: float | None = None,
+        decision: str = "raw",
+        tol: float = 1e-4,
+        max_iter: int | None = None,
+        dtype: DTypeLike = "auto",
+        class_weight: ClassWeight = None,
+        time_column: str | int | None = None,
+        random_state: Seed = None,
+        categorical_features: CategoricalFeatures = "from_dtype",
+        text_features: TextFeatures = "auto",
+        min_support: int = 3,
+        missing: str = "auto",
+        missing_label: Label = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._store(locals())
+
+    @property
+    def best_estimator_(self) -> LRTELMClassifier:
+        """The refitted model as a plain estimator, which can be saved whatever `cv` is."""
+        return best_estimator(self, LRTELMClassifier)
+
+    def _spec(self) -> FitSpec:
+        return _widest_spec(self, mean_targets=False)
+
+    def _fitted_to(self, training_set: TrainingSet) -> dict[str, object]:
+        return fit_by_search(self._spec(), _search_spec(self), training_set).attributes()
+
+
+class LapLRTELMClassifierCV(GraphClassifier):
+    """`LapLRTELMClassifier` with its settings chosen by cross-validation on the labelled rows.
+
+    One graph serves every candidate and fold. Held-out rows stay in it, without their labels, and
+    unlabelled rows are never scored. Parameters and attributes not listed here mean what they do in
+    `LapLRTELMClassifier` and `LRTELMClassifierCV`.
+
+    Parameters
+    ----------
+    C3 : float, list of float or "auto", default="auto"
+        "auto" is four weights for each C1, from none to strong, scaled to the graph term.
+    n_neighbors : int or list of int, default=7
+        A list holds the candidates, as for `n_hidden`, `C1`, `C2` and `C3`.
+    hidden : str or transformer, default="auto"
+        "auto" is "anchor", as no label may have a say in the layer.
+    cv : int, splitter or list of (train, test) indices, default=5
+        A splitter sees, and indices count, the labelled rows only.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from dask_twelm import LapLRTELMClassifierCV
+    >>> X, y = make_moons(400, noise=0.07, random_state=0)
+    >>> search = LapLRTELMClassifierCV(60, C1=0.1, n_neighbors=[5, 10], cv=3, random_state=0)
+    >>> search = search.fit(X[:30], y[:30], X_unlabeled=X[30:])
+    >>> search.score(X[30:], y[30:]) > 0.95
+    True
+    """
+
+    _rules = SEARCH_RULES
+
+    def __init__(
+        self,
+        n_hidden: int | Sequence[int] = 1000,
+        *,
+        hidden: Hidden = "auto",
+        activation: Activation = "sigmoid",
+        scaling: str | None = "auto",
+        C1: Weight | Sequence[float] = "auto",
+        C2: float | Sequence[float] = 1.0,
+        C3: Weight | Sequence[float] = "auto",
+        n_neighbors: int | Sequence[int] = 7,
+        metric: str = "euclidean",
+        edge_weights: str = "heat",
+        laplacian: str = "unnormalized",
+        unlabeled: Label = "auto",
+        max_unlabeled: int | None = None,
+        max_cell_rows: int | None = None,
+        cv: int | Splitter = 5,
+        scoring: Scoring = None,
+        max_memory: float | None = None,
+        decision: str = "raw",
+        tol: float = 1e-4,
+        max_iter: int | None = None,
+        dtype: DTypeLike = "auto",
+        class_weight: ClassWeight = None,
+        time_column: str | int | None = None,
+        random_state: Seed = None,
+        categorical_features: CategoricalFeatures = "from_dtype",
+        min_support: int = 3,
+        missing: str = "auto",
+        missing_label: Label = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._store(locals())
+
+    @property
+    def best_estimator_(self) -> LapLRTELMClassifier:
+        """The refitted model as a plain estimator, which can be saved whatever `cv` is."""
+        return best_estimator(self, LapLRTELMClassifier)
+
+    def _spec(self) -> FitSpec:
+        return _widest_spec(self)
+
+    def _fitted_to(self, training_set: TrainingSet, graph: GivenGraph = None) -> dict[str, object]:
+        settings = self._make(GraphSpec, n_neighbors=max(candidates(self.n_neighbors)))
+        unlabeled = GraphForSearch(settings, graph)
+        return fit_by_search(self._spec(), _search_spec(self), training_set, unlabeled).attributes()
+
+
+Plain = TypeVar("Plain", bound=Model)
+
+
+def candidates(setting: Any) -> list[Any]:
+    """The distinct values that a parameter lists; none for "auto"."""
+    return [] if isinstance(setting, str) else list(dict.fromkeys(np.atleast_1d(setting).tolist()))
+
+
+def _search_spec(model: Model) -> SearchSpec:
+    listed = vars(model).keys() & {"n_hidden", "C1", "C2", "C3", "n_neighbors"}
+    return model._make(SearchSpec, **{name: candidates(vars(model)[name]) for name in listed})
+
+
+def _widest_spec(model: Model, **given: object) -> FitSpec:
+    """The layer is made as wide as the widest candidate, and the search settles the rest."""
+    search = _search_spec(model)
+    method = model._make(PiecewiseQuadratic, loss=TwinHinge(search.C2[0]))
+    widest, C1 = max(search.n_hidden), search.C1[0] if search.C1 else "auto"
+    return model._make_spec(method=method, n_hidden=widest, C1=C1, **given)
+
+
+def best_estimator(search: Model, plain: type[Plain]) -> Plain:
+    """The search's refitted model, as an estimator of the `plain` class."""
+    check_is_fitted(search)
+    settings = search.get_params(deep=False) | search.best_params_
+    settings |= {"hidden": FrozenEstimator(search.hidden_layer_), "activation": "sigmoid"}
+    model = plain(**{name: settings[name] for name in settings.keys() & plain().get_params()})
+    fitted = {name: v for name, v in vars(search).items() if name.endswith("_")}
+    model.__dict__.update({name: v for name, v in fitted.items() if name not in OF_A_SEARCH})
+    return model
