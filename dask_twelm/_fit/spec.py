@@ -83,6 +83,7 @@ class FitSpec:
     min_support: int = 1
     text_features: TextFeatures = ()
     mean_targets: bool = True
+    for_trees: bool = False
     unit_length: bool = False
     warm: WarmStart | None = None
 
@@ -110,6 +111,7 @@ class FitSpec:
             targets=targets if self.mean_targets else None,
             min_support=self.min_support,
             text_features=self.text_features,
+            for_trees=self.for_trees,
         )
 
     @property

@@ -83,7 +83,8 @@ def _timestamp(seconds: Tensor, part: Timestamp) -> list[Tensor]:
         return [since]
     # A cosine is a shifted sine, and more runtimes have the sine in float64.
     shifts = np.repeat([0, np.pi / 2], len(part.periods))
-    return [since, (seconds * np.tile(2 * np.pi / part.periods, 2) + shifts).op("Sin")]
+    waves, cycles = seconds * np.tile(2 * np.pi / part.periods, 2) + shifts, seconds / part.periods
+    return [since, waves.op("Sin"), *[cycles - cycles.op("Floor")] * part.plain_phases]
 
 
 def _levels(values: Tensor, part: Categories) -> list[Tensor]:

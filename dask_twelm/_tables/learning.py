@@ -40,7 +40,8 @@ class EncodingSpec:
     """What an estimator's settings ask of the encoding.
 
     `targets` says what y holds, or is None where no feature may read it. Only if `automatic` may
-    numbers be read as categories unasked.
+    numbers be read as categories unasked. Trees ignore what is useless, so `for_trees` gives more
+    columns: plain phases of timestamps, and statistics for any recurring whole numbers.
     """
 
     categorical_features: CategoricalFeatures = "from_dtype"
@@ -49,6 +50,7 @@ class EncodingSpec:
     targets: Literal["classes", "values"] | None = None
     min_support: int = 1
     text_features: TextFeatures = ()
+    for_trees: bool = False
 
     def categorical(self, table: Table) -> list[int]:
         """The columns that are categories by their type or by request."""
@@ -87,6 +89,7 @@ def learn_encoding(
     sample = found.sampler.uniform(found.sample)
     sample = sample if len(sample) >= min(len(found.sample), 100) else found.sample
     times = [_timestamp(c, _values(sample.X, c)) for c in others if kinds[c] == "time"]
+    times = [replace(part, plain_phases=spec.for_trees) for part in times]
     seeks_codes = bool(
         spec.targets and spec.automatic and table.kinds and len(kinds) <= _WIDEST_WITH_CODES
     )
@@ -94,7 +97,7 @@ def learn_encoding(
     folds = None
     if categorical or seeks_codes:
         counter = _LevelCounter.for_sample(spec, found, sample, seed)
-        codes = counter.codes(numbers) if seeks_codes else []
+        codes = counter.codes(numbers, spec.for_trees) if seeks_codes else []
         categories = counter.count(tables, rows, categorical, codes)
         _warn_of_dates(table, categories, spec.requested(table))
         if any(part.cross_fitted is not None for part in categories):
@@ -188,10 +191,16 @@ class _LevelCounter:
         sample = replace(sample, y=sample.y if targets else None, groups=None, folds=None)
         return cls(sample if folds.recur else distinct(sample, seed), folds, targets)
 
-    def codes(self, columns: list[int]) -> list[int]:
+    def codes(self, columns: list[int], any_recurring: bool) -> list[int]:
         assert self.targets is not None
         X, targets = self.sample.X, self.targets(self.sample.y)
-        return [c for c in columns if is_code(_values(X, c), targets, MOST_INDICATORS + 1)]
+
+        def counts_as_code(values: np.ndarray) -> bool:
+            if any_recurring and not (np.nan_to_num(values) % 1).any():
+                return MOST_INDICATORS < len(np.unique(values)) < len(values) / 3
+            return is_code(values, targets, MOST_INDICATORS + 1)
+
+        return [c for c in columns if counts_as_code(_values(X, c))]
 
     def count(
         self, tables: Sequence[Table], rows: Rows, categorical: list[int], codes: list[int]

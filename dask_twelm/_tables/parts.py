@@ -21,28 +21,33 @@ CYCLES = {"day": 86_400.0, "week": 604_800.0, "year": 31_556_952.0}
 @stored("timestamp")
 @dataclass(frozen=True, eq=False)
 class Timestamp:
-    """(seconds − centre)/spread, then the sine and the cosine of the phase in each of `periods`."""
+    """(seconds − centre)/spread, then the sine and the cosine of the phase in each of `periods`.
+
+    With `plain_phases`, the phases themselves follow, as shares of their period.
+    """
 
     column: int
     centre: float
     spread: float
     periods: np.ndarray
+    plain_phases: bool = False
 
     @property
     def suffixes(self) -> list[str]:
         cycles = [cycle for cycle, period in CYCLES.items() if period in self.periods]
-        return ["", *(f":{wave}({cycle})" for wave in ("sin", "cos") for cycle in cycles)]
+        waves = ("sin", "cos", "phase")[: 2 + self.plain_phases]
+        return ["", *(f":{wave}({cycle})" for wave in waves for cycle in cycles)]
 
     @property
     def width(self) -> int:
-        return 1 + 2 * len(self.periods)
+        return 1 + (2 + self.plain_phases) * len(self.periods)
 
     def write(self, seconds: np.ndarray, folds: np.ndarray | None, out: np.ndarray) -> None:
         cycles = seconds[:, None] / self.periods
         # Within one cycle float32 is precise enough, and its sine is several times as fast.
         phases = (2 * np.pi * (cycles - np.floor(cycles))).astype(np.float32)
         out[:, 0] = (seconds - self.centre) / self.spread
-        out[:, 1:] = np.hstack([np.sin(phases), np.cos(phases)])
+        out[:, 1:] = np.hstack([np.sin(phases), np.cos(phases), *[cycles % 1] * self.plain_phases])
 
 
 @stored("categories")
