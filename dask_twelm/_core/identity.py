@@ -75,6 +75,14 @@ class Matcher:
         found = self._exact.get(None if value is None else as_text(value))
         return self.identities.get(identity(value)) if found is None else found
 
+    def level(self, value: object) -> int | None:
+        """The same, where a gap and a word such as NA may each have been read as the other."""
+        found = self(value)
+        if found is not None or identity(value) not in GAP_WORDS:
+            return found
+        gaps = [self.identities[word] for word in GAP_WORDS if word in self.identities]
+        return self._exact.get(None, gaps[0] if len(gaps) == 1 else None)
+
     @property
     def identities(self) -> dict[str, int | None]:
         """The position of each identity, or None if it has several. Made at the first miss."""

@@ -17,7 +17,7 @@ from .._core.cleaning import clean
 from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._progress import Progress
-from .._tables.containers import as_vector, read_table, table_like
+from .._tables.containers import as_vector, table_like
 from .._tables.series import check_indexes
 from .._tables.table import Table
 from .._types import Array, Input
@@ -32,13 +32,14 @@ _FEWEST_CLUSTER_ROWS = 5_000
 def read_tables(spec: FitSpec, given: TrainingSet) -> list[Table]:
     """X, and `X_unlabeled` if it has rows. With a given layer, they need that layer's columns."""
     layer = spec.given_layer
-    table = layer.table(given.X, spec.estimator, sized=True) if layer else read_table(given.X)
+    X = given.X
+    table = layer.table(X, spec.estimator, sized=True) if layer else spec.encoding.read(X)
     n_more = getattr(given.X_unlabeled, "shape", (None,))[0]  # lazy for a Dask frame
     if given.X_unlabeled is None or (isinstance(n_more, int) and n_more == 0):
         return [table]
     try:
-        columns = table.names, table.column_kinds
-        return [table, table_like(given.X_unlabeled, *columns, spec.estimator, sized=True)]
+        columns = table.names, table.column_kinds, spec.estimator
+        return [table, table_like(given.X_unlabeled, *columns, sized=True, known=table.seen)]
     except ValueError as error:
         raise ValueError(f"X_unlabeled must have the columns of X. {error}") from None
 
@@ -75,19 +76,22 @@ def open_rows(runner: Runner, spec: FitSpec, tables: Sequence[Table], given: Tra
     folds = given.roles(columns["y"], columns["groups"]) if given.roles else None
     resumable, growth = spec.checkpoint is not None, spec.encoding.growth(tables[0])
     rows = Rows.open(runner, X, resumable=resumable, growth=growth, **columns, folds=folds)
-    rows = spec.task.checked(rows.map(partial(clean, missing=tables[0].rule_for(spec.missing))))
+    missing = tables[0].rule_for(spec.missing)
+    rows = spec.task.checked(rows.map(partial(clean, missing=missing, names=tables[0].names)))
     if len(tables) == 1:
         return rows
     more = Rows.open(runner, tables[1].array, growth=growth)
     missing = tables[1].rule_for(spec.missing)
     return with_unlabeled(
-        rows, more.map(partial(_clean_unlabeled, missing)), not spec.task.has_classes
+        rows,
+        more.map(partial(_clean_unlabeled, missing, tables[1].names)),
+        not spec.task.has_classes,
     )
 
 
-def _clean_unlabeled(missing: str, block: Block) -> Block:
+def _clean_unlabeled(missing: str, names: np.ndarray | None, block: Block) -> Block:
     try:
-        return clean(block, missing)
+        return clean(block, missing, names)
     except ValueError as error:
         raise ValueError(str(error).replace("X", "X_unlabeled", 1)) from None
 

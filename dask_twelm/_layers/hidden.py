@@ -83,7 +83,8 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
         """The columns of X that the layer was learnt from, and how they are to be encoded."""
         encoding = self.encoding
         kinds = encoding.kinds if encoding else all_numbers(self.n_features_in_)
-        table = table_like(X, self.feature_names, kinds, owner, sized=sized)
+        known = encoding.known if encoding and encoding.seen is not None else None
+        table = table_like(X, self.feature_names, kinds, owner, sized=sized, known=known)
         if encoding is None:
             return table
         # A model that has learnt from gaps expects them, in an array too.

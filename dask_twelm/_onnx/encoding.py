@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from itertools import groupby
+from unicodedata import normalize
 
 import numpy as np
 
+from .._core.identity import GAP_WORDS, NUMBER, identity
 from .._layers.hidden import HiddenLayer
 from .._tables.encoding import Encoding
 from .._tables.frames import list_of
@@ -16,6 +19,8 @@ from .graph import Graph, Tensor
 # Further from zero than so many spreads, a column loses more in float32 than a prediction may.
 _FARTHEST_IN_FLOAT32 = 100
 _TEXT_GAP, _UNKNOWN_TEXT = -2, -1
+# Each of the commonest levels is listed in about ten spellings.
+_MOST_RESPELT = 20_000
 
 
 def read_inputs(graph: Graph, layer: HiddenLayer) -> Tensor:
@@ -38,7 +43,9 @@ def read_inputs(graph: Graph, layer: HiddenLayer) -> Tensor:
     levels = {part.column: part.levels for part in encoding.parts if isinstance(part, Categories)}
     return graph.concat(
         [
-            _places(values, levels.get(j, ())) if kinds[j] == "text" else values
+            _places(values, levels.get(j, ()), _respelt(encoding, j))
+            if kinds[j] == "text"
+            else values
             for j, values in inputs.items()
         ]
     )
@@ -50,7 +57,9 @@ def encoded(X: Tensor, encoding: Encoding) -> Tensor:
     for part in encoding.parts:
         values = X.take([part.column], 1)
         columns += (
-            _timestamp(values, part) if isinstance(part, Timestamp) else _levels(values, part)
+            _timestamp(values, part)
+            if isinstance(part, Timestamp)
+            else _levels(values, part, encoding)
         )
     if len(encoding.gaps):
         columns.append(X.take(encoding.gaps, 1).test("IsNaN").astype(float))
@@ -64,7 +73,37 @@ def _fits_float32(layer: HiddenLayer) -> bool:
     return bool((abs(layer.scaling.mean) * layer.scaling.scale <= _FARTHEST_IN_FLOAT32).all())
 
 
-def _places(text: Tensor, levels: tuple[str | float | None, ...]) -> Tensor:
+def _respelt(encoding: Encoding, column: int) -> dict[str | float, int]:
+    """The place of each usual other spelling of a column's levels.
+
+    Standard operators can neither trim text nor fold its case, so the graph lists the spellings.
+    """
+    known = {} if encoding.seen is None else encoding.known
+    if column not in known or (matcher := known[column].levels) is None:
+        return {}
+    others: set[str | float] = set()
+    for level in filter(None, matcher.known[:_MOST_RESPELT]):
+        if isinstance(level, float):
+            others |= {float(np.float32(level)), float(str(np.float32(level)))}
+        else:
+            others |= _spellings(str(level))
+    if encoding.kinds[column] == "text":
+        others |= {spelling for word in GAP_WORDS for spelling in _spellings(word)} | {"NaN", "NaT"}
+    places = {other: matcher.level(other) for other in sorted(others)}
+    return {other: place for other, place in places.items() if place is not None}
+
+
+def _spellings(level: str) -> set[str | float]:
+    same, bare = identity(level), level.strip()
+    plain = {bare, *{"1": ["true"], "0": ["false"]}.get(same, [])}
+    if re.fullmatch(NUMBER, same):
+        plain |= {same, f"{same}.0", *(same.zfill(len(same) + more) for more in (1, 2))}
+    cased = {case(text) for text in plain for case in (str, str.lower, str.upper, str.title)}
+    forms = {normalize(form, text) for text in cased for form in ("NFC", "NFD")}
+    return {*forms, *(f"{text} " for text in forms), *(f" {text}" for text in forms)}
+
+
+def _places(text: Tensor, levels: tuple[str | float | None, ...], respelt: dict) -> Tensor:
     """ONNX has no missing string, so the empty one stands for a gap."""
     table = {level: place for place, level in enumerate(levels) if level is not None}
     if "" in table and None in levels:
@@ -72,8 +111,9 @@ def _places(text: Tensor, levels: tuple[str | float | None, ...]) -> Tensor:
             f"Column {text.name!r} had both gaps and empty text, which ONNX cannot tell apart. The "
             "graph reads empty text as a gap. Replace one of them before the fit."
         )
-        del table[""]
-    places = text.graph.lookup(text, {"": _TEXT_GAP} | table, _UNKNOWN_TEXT)
+        table[""] = _TEXT_GAP
+    others = {text: _TEXT_GAP if levels[at] is None else at for text, at in respelt.items()}
+    places = text.graph.lookup(text, {"": _TEXT_GAP} | others | table, _UNKNOWN_TEXT)
     return places.astype(float).replaced(places.test("Equal", _TEXT_GAP), np.nan)
 
 
@@ -87,12 +127,17 @@ def _timestamp(seconds: Tensor, part: Timestamp) -> list[Tensor]:
     return [since, waves.op("Sin"), *[cycles - cycles.op("Floor")] * part.plain_phases]
 
 
-def _levels(values: Tensor, part: Categories) -> list[Tensor]:
+def _levels(values: Tensor, part: Categories, encoding: Encoding) -> list[Tensor]:
     graph, unknown = values.graph, len(part.levels)
-    table = {GAP: unknown} | {
-        GAP if level is None else place if isinstance(level, str) else level: place
-        for place, level in enumerate(part.levels)
-    }
+    others = {} if encoding.kinds[part.column] == "text" else _respelt(encoding, part.column)
+    table = (
+        {GAP: unknown}
+        | others
+        | {
+            GAP if level is None else place if isinstance(level, str) else level: place
+            for place, level in enumerate(part.levels)
+        }
+    )
     places = graph.lookup(values.replaced(values.test("IsNaN"), GAP), table, unknown)
     columns = []
     if part.n_indicators:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache
-from importlib.util import find_spec
 from numbers import Real
 
 import narwhals as nw
 import numpy as np
 
-from .._core.identity import as_text
+from .._core.identity import as_text, identity
 from .plain import none_for_gaps
-from .table import HOLDS, Kind, refuse_kind, text_key
+from .spelling import Census, read_number, read_time, zone_of
+from .table import HOLDS, Kind, Seen, refuse_kind, text_key
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -32,6 +32,7 @@ class Field:
     label: Hashable
     name: str
     kind: Kind = "number"
+    seen: Seen = Seen()  # noqa: RUF009
     width: int | None = None  # the length of each list in a column of embeddings
     fits_float32: bool = False
 
@@ -41,17 +42,25 @@ class Field:
             return [self.label]
         return [f"{self.label}[{index}]" for index in range(self.width)]
 
+    @property
+    def where(self) -> str:
+        return f"Column {self.label!r} of {self.name}"
+
     def read(self, series: nw.Series) -> np.ndarray:
         """The column's numbers, of shape (rows,) or (rows, width), with NaN for gaps."""
         dtype = series.dtype
         if self.width is not None:
             return self._lists(series.to_numpy())
         if self.kind == "time" and dtype in (nw.Datetime, nw.Date):
-            return _floats(series.dt.timestamp("us")) / 1e6
-        if self.kind in ("number", "category") and _is_plain_number(dtype):
+            seconds = _floats(series.dt.timestamp("us")) / 1e6
+            self._check_zone(set() if np.isnan(seconds).all() else {_zone_of_type(dtype)})
+            return seconds
+        if HOLDS[self.kind] == "numbers" and _is_plain_number(dtype) and not self.seen.levels:
             return _floats(series)
         values, positions = distinct_values(series)
-        return np.append(self.read_objects(values), np.nan)[positions]
+        # A gap may be a level, too.
+        values = np.append(values, np.array([None])) if (positions < 0).any() else values
+        return self.read_objects(values)[positions]
 
     def read_objects(self, values: np.ndarray) -> np.ndarray:
         """`read`, for Python objects with None for gaps."""
@@ -59,29 +68,63 @@ class Field:
             return self._lists(values)
         types = set(map(type, values)) - {type(None)}
         if self.kind == "text":
+            levels = self._levels(values, types)
+            return np.array([np.nan if v is None else text_key(as_text(v)) for v in levels])
+        expected = "time" if self.kind == "time" else "number"
+        if any(_kind_of(t) != expected for t in types):
+            return self.read_objects(_objects([self._parsed(v, expected) for v in values]))
+        if self.kind == "time" and self.seen.form:
+            self._check_zone({zone_of(v) for v in values if v is not None})
+        if self.kind == "time" or any(issubclass(t, _DURATIONS) for t in types):
+            return np.array([np.nan if v is None else _seconds(v) for v in values])
+        return np.array(self._levels(values, types) if self.seen.levels else values, float)
+
+    def _parsed(self, value: object, expected: str) -> object:
+        """A value of the expected kind, or None for a gap."""
+        cls: type = type(value)
+        if value is None or (found := _kind_of(cls)) == expected:
+            return value
+        if isinstance(value, str):
+            parsed = read_time(value) if expected == "time" else read_number(value)
+            if parsed is not None:
+                return parsed if parsed == parsed else None
+        if self.seen.form == "blank" or (self.seen.form, found) == ("digits", "text"):
+            return None  # A column that says nothing, or a new code.
+        if isinstance(value, str) and expected == "time":
+            raise ValueError(
+                f"{self.where} holds {value[:60]!r}, where a timestamp or an ISO 8601 date must "
+                "be. Convert the column with pandas.to_datetime (--date-format)."
+            )
+        example = f", such as {value[:60]!r}" if isinstance(value, str) else ""
+        refuse_kind(self.label, self.name, HOLDS.get(found, found) + example, self.kind)
+
+    def _levels(self, values: np.ndarray, types: set[type]) -> Sequence[object]:
+        """Each value as the fit spelt it, or as it is if it is new."""
+        if (matcher := self.seen.levels) is None:
             # Timestamps have many spellings, so they would all pass for new levels.
             if types and all(issubclass(t, datetime) for t in types):
                 refuse_kind(self.label, self.name, HOLDS["time"], self.kind)
-            return np.array([np.nan if v is None else text_key(as_text(v)) for v in values])
-        if self.kind == "time" and str in types:
-            return self.read_objects(_objects(list(map(self._as_time, values))))
-        for found in map(_kind_of, types):
-            if found != ("time" if self.kind == "time" else "number"):
-                refuse_kind(self.label, self.name, HOLDS.get(found, found), self.kind)
-        if self.kind == "time" or any(issubclass(t, _DURATIONS) for t in types):
-            return np.array([np.nan if v is None else _seconds(v) for v in values])
-        return values.astype(float)
+            return values.tolist()
+        found = list(map(matcher.level, values))
+        new = [v for v, at in zip(values, found, strict=True) if v is not None and at is None]
+        if new and self.kind == "text" and len(new) == sum(v is not None for v in values):
+            # One new name may well be a number. Several, or one of another type, are no chance.
+            holds = _holds(map(identity, new))
+            is_chance = str in types and len(set(map(as_text, new))) == 1
+            if holds in ({"numbers"}, {"timestamps"}) and not is_chance:
+                known = _holds(matcher.identities)
+                if known and known.isdisjoint(holds):
+                    refuse_kind(self.label, self.name, holds.pop(), self.kind)
+        return [v if at is None else matcher.known[at] for v, at in zip(values, found, strict=True)]
 
-    def _as_time(self, value: object) -> object:
-        if not isinstance(value, str):
-            return value
-        try:
-            return datetime.fromisoformat(value.strip()) if value.strip() else None
-        except ValueError:
+    def _check_zone(self, zones: set[str]) -> None:
+        """A time without a zone is taken as UTC, which is right only if the others were in UTC."""
+        if {self.seen.form, *zones} >= {"local", "zoned"} and self.seen.form in ("local", "zoned"):
+            had, remedy = ("no", "None") if self.seen.form == "local" else ("a", "their zone")
             raise ValueError(
-                f"Column {self.label!r} of {self.name} holds {value[:60]!r}, where a timestamp or "
-                "an ISO 8601 date must be. Convert the column, as pandas.to_datetime does."
-            ) from None
+                f"{self.where} had {had} time zone at fit, unlike now, so its hours could be "
+                f"misread. Give the times as then, with dt.tz_localize({remedy}) for example."
+            )
 
     def _lists(self, values: np.ndarray) -> np.ndarray:
         assert self.width is not None
@@ -90,7 +133,7 @@ class Field:
         rows = none_for_gaps(_objects(values))
         present = np.array([row is not None for row in rows], bool)
         lists = rows[present].tolist()
-        where = f"Column {self.label!r} of {self.name}"
+        where = self.where
         if any(not isinstance(row, _LISTS) or len(row) != self.width for row in lists):
             raise ValueError(f"{where} must hold lists of one length, with {self.width} values.")
         out = np.full((len(rows), self.width), np.nan, np.float32 if self.fits_float32 else float)
@@ -110,7 +153,7 @@ def describe(series: nw.Series, label: Hashable, name: str) -> Field | None:
     if _is_plain_number(dtype) or dtype in (nw.Decimal, nw.Duration, nw.Time):
         return Field(label, name, fits_float32=dtype in _FIT_FLOAT32)
     if dtype in (nw.Datetime, nw.Date):
-        return Field(label, name, "time")
+        return Field(label, name, "time", Seen(_zone_of_type(dtype)))
     # narwhals calls a column of Python objects text after a look at its first values, if any.
     is_objects = getattr(series.to_native(), "dtype", None) is np.dtype(object)
     if dtype == nw.String and not is_objects:
@@ -138,21 +181,43 @@ def describe(series: nw.Series, label: Hashable, name: str) -> Field | None:
     if "text" in kinds:
         return Field(label, name, "text")
     if "time" in kinds:
-        return Field(label, name, "time")
+        zones = {zone_of(value) for value in values if value is not None}
+        return Field(label, name, "time", Seen(zones.pop() if len(zones) == 1 else ""))
     return Field(label, name, "category" if dtype in _CATEGORICAL else "number")
+
+
+def take_census(series: nw.Series) -> Census:
+    values, positions = distinct_values(series)
+    counts = np.bincount(positions + 1, minlength=len(values) + 1)[1:]
+    (used,) = np.nonzero(counts * np.array([value is not None for value in values], bool))
+    return Census.of(map(as_text, values[used]), counts[used].tolist())
+
+
+def holds_long_codes(series: nw.Series, is_category: bool) -> bool:
+    """Whether whole numbers are beyond a float, and are categories or would mostly be merged."""
+    if series.dtype not in (nw.Int64, nw.UInt64, nw.Decimal, nw.Object, *_CATEGORICAL):
+        return False
+    present = series.drop_nulls()
+    if not len(present) or not isinstance(present.head(1).to_list()[0], int | Decimal):
+        return False
+    floats = np.asarray(present.to_numpy(), float)
+    if abs(floats).max() < 2**53:
+        return False
+    return is_category or 2 * len(np.unique(floats)) <= len(set(present.to_list()))
 
 
 def distinct_values(series: nw.Series) -> tuple[np.ndarray, np.ndarray]:
     """A column's values as Python objects, and each row's position among them, or -1 for a gap.
 
-    Text and categories come once each. narwhals has no such function, and it saves most of the
-    time that they take to read.
+    Text, categories and numbers come once each. narwhals has no such function, and it saves most
+    of the time that they take to read.
     """
     dtype = series.dtype
-    if dtype in (nw.String, *_CATEGORICAL) and series.implementation.is_pandas():
+    repeats = dtype in (nw.String, *_CATEGORICAL) or _is_plain_number(dtype)
+    if repeats and series.implementation.is_pandas():
         positions, distinct = series.to_native().factorize()
         return _objects(distinct.tolist()), positions
-    if dtype in (nw.String, *_CATEGORICAL) and find_spec("pyarrow"):
+    if repeats:
         coded = series.to_arrow().dictionary_encode()
         positions = coded.indices.cast("int64").fill_null(-1).to_numpy()
         return none_for_gaps(_objects(coded.dictionary.to_pylist())), positions
@@ -188,6 +253,22 @@ def _seconds(value: object) -> float:
     if isinstance(value, datetime):
         value = (value if value.tzinfo else value.replace(tzinfo=UTC)) - _EPOCH
     return value // _MICROSECOND / 1e6 if isinstance(value, timedelta) else float(str(value))
+
+
+def _holds(identities: Iterable[str]) -> set[str]:
+    """Which of numbers, timestamps and text some values are. A mark of a gap is none of them."""
+    found = set()
+    for same in identities:
+        if (number := read_number(same)) is None:
+            found.add("text" if read_time(same) is None else "timestamps")
+        elif number == number:
+            found.add("numbers")
+    return found
+
+
+def _zone_of_type(dtype: nw.dtypes.DType) -> str:
+    zone = getattr(dtype, "time_zone", None)
+    return "local" if zone is None else "utc" if zone in ("UTC", "Etc/UTC", "+00:00") else "zoned"
 
 
 def _is_plain_number(dtype: nw.dtypes.DType) -> bool:

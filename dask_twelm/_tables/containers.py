@@ -22,7 +22,7 @@ from .._warnings import warn
 from . import frames, series
 from .lazy import is_lazy
 from .plain import check_real, fits_floats, plain_labels, plain_matrix
-from .table import HOLDS, Kind, Table, find_columns, refuse_kind, string_names
+from .table import HOLDS, Kind, Seen, Table, find_columns, refuse_kind, string_names
 
 
 def read_table(X: Input, name: str = "X", *, sized: bool = True) -> Table:
@@ -66,11 +66,17 @@ def as_table(X: Input, name: str = "X", *, sized: bool = True) -> Table:
 
 
 def table_like(
-    X: Input, names: np.ndarray | None, kinds: Sequence[Kind], owner: str, *, sized: bool = False
+    X: Input,
+    names: np.ndarray | None,
+    kinds: Sequence[Kind],
+    owner: str,
+    *,
+    sized: bool = False,
+    known: Mapping[int, Seen] | None = None,
 ) -> Table:
     """The columns of `X` that a model was fitted on: by name if both have names, else by place."""
     if not isinstance(X, np.ndarray) and frames.is_frame(X):
-        frame, X = X, frames.read_frame(X, "X", names, kinds)
+        frame, X = X, frames.read_frame(X, "X", names, kinds, known)
         if is_lazy(frame):
             X = replace(X, array=series.lined_up(X.array, frame))
     table = read_table(X, sized=sized)

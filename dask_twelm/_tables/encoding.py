@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -10,10 +11,11 @@ from scipy import sparse
 from .._core.block import Block, dense, spans
 from .._core.codec import stored
 from .._core.folds import Folds
+from .._core.identity import Matcher
 from .._passes.rows import Rows
 from .._types import Matrix
 from .parts import Categories, Timestamp
-from .table import Kind
+from .table import Kind, Seen
 
 # The parts write a few columns each, which is fast only while the rows stay in cache.
 _TILE_ROWS = 4_096
@@ -34,6 +36,23 @@ class Encoding:
     parts: tuple[Timestamp | Categories, ...]
     gaps: np.ndarray
     folds: Folds | None = None
+    seen: dict[int, Seen] | None = None  # None if the model matches only exact spellings
+
+    @cached_property
+    def known(self) -> dict[int, Seen]:
+        """`seen`, with the levels that could arrive in another spelling."""
+        known = dict(self.seen or {})
+        for part in self.parts:
+            if isinstance(part, Categories) and (
+                self.kinds[part.column] == "text"
+                or any(isinstance(level, float) and level % 1 for level in part.levels)
+            ):
+                seen = known.get(part.column, Seen())
+                known[part.column] = replace(seen, levels=Matcher(part.levels))
+        return known
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "known"}
 
     @property
     def width(self) -> int:

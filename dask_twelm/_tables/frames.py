@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, groupby
+from itertools import chain, groupby, repeat
 
 import narwhals as nw
 import numpy as np
@@ -15,17 +15,45 @@ from narwhals import dependencies
 
 from .._compat import meta_of
 from .._core.identity import as_text
-from .._types import Input
-from .columns import Field, describe, distinct_values
+from .._types import Array, CategoricalFeatures, Input
+from .columns import Field, describe, distinct_values, holds_long_codes, take_census
 from .lazy import array_of, each_partition, is_lazy
 from .plain import none_for_gaps
-from .table import Kind, Table, all_numbers, find_columns, string_names, text_key
+from .spelling import Census
+from .table import (
+    HOLDS,
+    Kind,
+    Seen,
+    Table,
+    all_numbers,
+    find_columns,
+    match_columns,
+    named_columns,
+    string_names,
+    text_key,
+)
 
 # Up to this many rows, Python's objects are quicker to read than typed columns.
 _FEW_ROWS = 16
 _LIST_ELEMENT = re.compile(r"(.*)\[\d+\]", re.DOTALL)
-# What Arrow and Polars show of a pandas index without a name. It often follows the labels' order.
-_SAVED_INDEX = re.compile(r"__index_level_\d+__")
+_SAVED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_BLANK_NAME = re.compile(r"|Unnamed: 0(\.\d+)?")
+_NOTHING = Seen()
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What a fit's settings say of the columns."""
+
+    categorical_features: CategoricalFeatures = "from_dtype"
+
+    def categories(self, features: Sequence[Hashable]) -> list[int]:
+        """The columns that are named as categories."""
+        given = self.categorical_features
+        names = [] if string_names(features) is None else features
+        if isinstance(given, str):
+            return []
+        return named_columns("categorical_features", given, names, len(features))
 
 
 def is_frame(data: object) -> bool:
@@ -79,12 +107,18 @@ def _cells(frame: Input) -> np.ndarray:
 
 
 def read_frame(
-    frame: Input, name: str, names: np.ndarray | None = None, kinds: Sequence[Kind] | None = None
+    frame: Input,
+    name: str,
+    names: np.ndarray | None = None,
+    kinds: Sequence[Kind] | None = None,
+    known: Mapping[int, Seen] | None = None,
+    *,
+    wishes: Wishes | None = None,
 ) -> Table:
     """A frame as a table, lazy for a Dask frame. A column that holds no lists stays 1-D.
 
-    A fitted model passes the `names` and `kinds` of its features. Only these are then read, in
-    that order, and as those kinds.
+    A fitted model passes the `names` and `kinds` of its features, and what else is `known` of them.
+    Only these are then read, in that order, and as at the fit. A fit passes its `wishes`.
     """
     alone = is_series(frame)
     if alone:
@@ -93,47 +127,52 @@ def read_frame(
         frame = sys.modules["pyarrow"].table(frame)
     labels = column_labels(frame)
     named = string_names(labels) is not None and labels != [""]
-    named = named or (names is not None and set(names) <= set(labels))
+    named = named or (names is not None and None not in match_columns(names.tolist(), labels))
     names = names if named else None
     is_numeric = not alone and {"text", "time"}.isdisjoint(kinds or ())
-    if is_numeric and (table := _as_it_is(frame, labels, names)):
+    is_numeric = is_numeric and not any(seen.levels for seen in (known or {}).values())
+    if is_numeric and (table := _as_it_is(frame, labels, names, is_new=kinds is None)):
         return table
 
+    seen = [(known or {}).get(column, _NOTHING) for column in range(len(kinds or ()))]
     if kinds is not None and names is not None:
-        fields = _fields_by_name(labels, names, kinds, name)
+        fields = _fields_by_name(labels, names, kinds, seen, name)
     elif kinds is not None and len(kinds) == len(labels) and not alone:
-        fields = [Field(label, name, kind) for label, kind in zip(labels, kinds, strict=True)]
+        fields = list(map(Field, labels, repeat(name), kinds, seen))
     else:
-        fields = [f for f in _describe(frame, name) if not _SAVED_INDEX.fullmatch(str(f.label))]
+        fields = _typed(frame, _describe(frame, name), wishes)
     reader = _Reader(tuple(fields))
     features = [feature for field in fields for feature in field.features]
+    array: Array
     if is_lazy(frame):
         array = array_of(frame, reader, np.empty((0, len(features)), reader.dtype))
     else:
         array = reader(frame)
+    owners = [field for field in fields for _ in field.features]
     return Table(
         array[:, 0] if alone and fields[0].width is None else array,
         string_names(features) if named else None,
-        tuple(field.kind for field in fields for _ in field.features),
+        tuple(field.kind for field in owners),
         partial(_find_text, frame, reader),
+        seen={column: f.seen for column, f in enumerate(owners) if f.seen != _NOTHING},
     )
 
 
 def _fields_by_name(
-    labels: list[Hashable], names: np.ndarray, kinds: Sequence[Kind], name: str
+    labels: list[Hashable], names: np.ndarray, kinds: Sequence[Kind], seen: list[Seen], name: str
 ) -> list[Field]:
     """The fields that give the features `names`; "e[0]" and "e[1]" may be one column of lists."""
     present = set(labels)
-
-    def list_column(feature: tuple[str, Kind]) -> str | None:
-        return None if feature[0] in present else list_of(feature[0])
-
+    lists = [None if feature in present else list_of(feature) for feature in names]
+    if any(lists):
+        found = match_columns(names.tolist(), labels)
+        lists = [label if at is None else None for label, at in zip(lists, found, strict=True)]
     fields = []
-    for label, features in groupby(zip(names, kinds, strict=True), list_column):
+    for label, columns in groupby(range(len(names)), lists.__getitem__):
         if label is None:
-            fields += [Field(feature, name, kind) for feature, kind in features]
+            fields += [Field(names[c], name, kinds[c], seen[c]) for c in columns]
         else:
-            fields.append(Field(label, name, width=len(list(features))))
+            fields.append(Field(label, name, width=len(list(columns))))
     find_columns([field.label for field in fields], labels)
     return fields
 
@@ -145,6 +184,7 @@ def list_of(feature: str) -> str | None:
 
 
 def _describe(frame: Input, name: str) -> list[Field]:
+    """The fields that the types of a frame's columns ask for."""
     labels = column_labels(frame)
     if is_lazy(frame):
         fields = _describe_columns(labels, range(len(labels)), name, meta_of(frame))
@@ -156,7 +196,61 @@ def _describe(frame: Input, name: str) -> list[Field]:
                     break
     else:
         fields = _describe_columns(labels, range(len(labels)), name, frame)
-    return [field or Field(labels[column], name) for column, field in fields.items()]
+    described = [field or Field(labels[column], name) for column, field in fields.items()]
+    return [f for f in described if not _is_saved_index(f.label, f.kind)] or described
+
+
+def _is_saved_index(label: Hashable, kind: Kind) -> bool:
+    """Whether pandas or Dask made the column of an index. It often follows the labels' order."""
+    in_csv = kind == "number" and _BLANK_NAME.fullmatch(str(label))
+    return bool(in_csv or _SAVED_INDEX.fullmatch(str(label)))
+
+
+def _typed(frame: Input, fields: list[Field], wishes: Wishes | None) -> list[Field]:
+    """The fields that the values ask for: text may hold numbers or dates, and numbers codes."""
+    features = [feature for field in fields for feature in field.features]
+    owners = [at for at, field in enumerate(fields) for _ in field.features]
+    categories = {owners[column] for column in wishes.categories(features)} if wishes else set()
+    texts = {at: f.label for at, f in enumerate(fields) if f.kind == "text"}
+    numbers = {
+        at: (f.label, at in categories or f.kind == "category")
+        for at, f in enumerate(fields)
+        if wishes and HOLDS[f.kind] == "numbers" and f.width is None
+    }
+    fields, censuses, has_rows = fields.copy(), dict.fromkeys(texts, Census()), False
+    look = partial(_look_at, texts, numbers)
+    parts = each_partition(frame, look) if is_lazy(frame) else map(look, [frame])
+    for n_rows, found, long_codes in parts if texts or numbers else ():
+        censuses = {at: census + found[at] for at, census in censuses.items()}
+        # Long codes are long in the first rows too, so a table of numbers is not read through.
+        for at in () if has_rows else long_codes:
+            fields[at] = replace(fields[at], kind="text")
+        if (has_rows := has_rows or n_rows > 0) and not texts:
+            break
+    types = _dtypes(meta_of(frame) if is_lazy(frame) else frame, list(texts.values()))
+    for (at, census), dtype in zip(censuses.items(), types, strict=True):
+        is_declared = dtype in (nw.Categorical, nw.Enum) and not census.has_dates
+        if at not in categories and not is_declared:
+            kind, seen = census.column_type(fields[at].where)
+            fields[at] = replace(fields[at], kind=kind, seen=seen)
+    return fields
+
+
+def _look_at(
+    texts: Mapping[int, Hashable], numbers: Mapping[int, tuple[Hashable, bool]], frame: Input
+) -> tuple[int, dict[int, Census], list[int]]:
+    def series(label: Hashable) -> nw.Series:
+        return _series_at(frame, positions[label])
+
+    positions = {label: position for position, label in enumerate(column_labels(frame))}
+    find_columns([*texts.values(), *(label for label, _ in numbers.values())], list(positions))
+    censuses = {at: take_census(series(label)) for at, label in texts.items()}
+    codes = [at for at, (label, asked) in numbers.items() if holds_long_codes(series(label), asked)]
+    return len(frame), censuses, codes
+
+
+def _dtypes(frame: Input, labels: list[Hashable]) -> list[nw.dtypes.DType]:
+    return [_series_at(frame, at).dtype for at in find_columns(labels, column_labels(frame))]
 
 
 def _describe_columns(
@@ -166,17 +260,28 @@ def _describe_columns(
     return {c: describe(_series_at(frame, positions[c]), labels[c], name) for c in columns}
 
 
-def _as_it_is(frame: Input, labels: list[Hashable], names: np.ndarray | None) -> Table | None:
+def _as_it_is(
+    frame: Input, labels: list[Hashable], names: np.ndarray | None, is_new: bool
+) -> Table | None:
     """A pandas frame of plain numbers needs no reading: it has an array, or a sparse one."""
     if not dependencies.is_pandas_dataframe(frame) or not labels:
         return None
+    if names is None and any(_is_saved_index(label, "number") for label in labels):
+        return None
     if names is not None and (wanted := names.tolist()) != labels:
-        if not set(wanted) <= set(labels):
+        if None in match_columns(wanted, labels):
             return None
         frame, labels = frame.take(find_columns(wanted, labels), axis=1), wanted
     dtypes = set(frame.dtypes.tolist())
     if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes):
         array = frame.to_numpy()
+        may_be_codes = is_new and array.size and any(dtype.kind != "f" for dtype in dtypes)
+        if (
+            may_be_codes
+            and max(float(np.fmax.reduce(array, None)), -float(np.fmin.reduce(array, None)))
+            >= 2**53
+        ):
+            return None
     elif all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
         array = frame.sparse.to_coo()
     else:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -15,13 +13,14 @@ from .._core.folds import N_FOLDS, Folds
 from .._core.sample import distinct
 from .._passes.rows import Rows
 from .._passes.survey import Survey
-from .._types import CategoricalFeatures, Matrix, TextFeatures
+from .._types import CategoricalFeatures, Input, Matrix, TextFeatures
 from .._warnings import warn
 from .codes import is_code
+from .containers import read_table
 from .encoding import Encoding
-from .frames import list_of
+from .frames import Wishes, is_frame, list_of, read_frame
 from .parts import CYCLES, GAP, Categories, Timestamp, as_keys, find_keys
-from .table import Table
+from .table import Seen, Table
 from .targets import ClassTargets, ValueTargets
 
 Targets: TypeAlias = Callable[[np.ndarray], np.ndarray]
@@ -32,7 +31,6 @@ _PRIOR_ROWS = 10
 _FEWEST_IDS = 50
 # Wider tables are pixels, spectra or embeddings, and the search for codes would only cost time.
 _WIDEST_WITH_CODES = 200
-_DATE = re.compile(r"(\d{4}[-/]\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4})([T ]\d.*)?")
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,12 @@ class EncodingSpec:
     text_features: TextFeatures = ()
     for_trees: bool = False
 
+    def read(self, X: Input, *, sized: bool = True) -> Table:
+        """The table of a new fit, whose columns are typed by their values and these settings."""
+        if is_frame(X):
+            X = read_frame(X, "X", wishes=Wishes(self.categorical_features))
+        return read_table(X, sized=sized)
+
     def categorical(self, table: Table) -> list[int]:
         """The columns that are categories by their type or by request."""
         declared = ("text", "category") if self.automatic else ("text",)
@@ -59,8 +63,8 @@ class EncodingSpec:
         return sorted(columns.union(self.requested(table)))
 
     def requested(self, table: Table) -> list[int]:
-        features = self.categorical_features
-        return [] if isinstance(features, str) else _requested(table, list(features))
+        features = range(len(table.column_kinds)) if table.names is None else table.names.tolist()
+        return Wishes(self.categorical_features).categories(features)
 
     def growth(self, table: Table) -> float:
         """About how many times as wide the encoded rows will be."""
@@ -85,6 +89,9 @@ def learn_encoding(
     numbers = [column for column in others if kinds[column] != "time"]
     gaps = _with_gaps(table, found.sample.X, others) if indicate else []
 
+    digits = [c for c in numbers if table.seen.get(c, Seen()).form == "digits"]
+    blank = {c: Seen("blank") for c in gaps if np.isnan(_values(found.sample.X, c)).all()}
+
     # Rows that were sampled for their class would tell it by having a known level.
     sample = found.sampler.uniform(found.sample)
     sample = sample if len(sample) >= min(len(found.sample), 100) else found.sample
@@ -93,53 +100,23 @@ def learn_encoding(
     seeks_codes = bool(
         spec.targets and spec.automatic and table.kinds and len(kinds) <= _WIDEST_WITH_CODES
     )
+    categorical += [] if seeks_codes else digits
     categories: list[Categories] = []
     folds = None
     if categorical or seeks_codes:
         counter = _LevelCounter.for_sample(spec, found, sample, seed)
         codes = counter.codes(numbers, spec.for_trees) if seeks_codes else []
         categories = counter.count(tables, rows, categorical, codes)
-        _warn_of_dates(table, categories, spec.requested(table))
         if any(part.cross_fitted is not None for part in categories):
             folds = counter.folds
     if not (categorical or categories or times or gaps):
         return None
     parts: tuple[Timestamp | Categories, ...] = (*times, *categories)
     encoding = Encoding(kinds, np.array(numbers, np.intp), parts, np.array(gaps, np.intp), folds)
+    encoding = replace(encoding, seen={**table.seen, **blank})
     if not encoding.width:
         raise ValueError("X has only columns of ids or free text. Pass features that rows share.")
     return encoding
-
-
-def _requested(table: Table, features: list[str | int]) -> list[int]:
-    n_columns = table.array.shape[1]
-    if len(features) == n_columns and all(isinstance(f, bool | np.bool_) for f in features):
-        return np.flatnonzero(features).tolist()
-    names = [] if table.names is None else table.names.tolist()
-    columns = []
-    for feature in features:
-        is_position = isinstance(feature, Integral) and not isinstance(feature, bool)
-        if is_position and -n_columns <= int(feature) < n_columns:
-            columns.append(int(feature) % n_columns)
-        elif feature in names:
-            columns.append(names.index(feature))
-        else:
-            raise ValueError(
-                f"categorical_features has {feature!r}, which is no column of X. Give "
-                f"{'names or ' if names else ''}positions from 0 to {n_columns - 1}."
-            )
-    return columns
-
-
-def _warn_of_dates(table: Table, parts: list[Categories], requested: list[int]) -> None:
-    for part in parts:
-        texts = [level for level in part.levels if isinstance(level, str) and level]
-        if texts and part.column not in requested and all(map(_DATE.fullmatch, texts)):
-            warn(
-                f"Column {table.label(part.column)!r} of X holds dates as text, such as "
-                f"{texts[0]!r}, so each is a category and later ones are unknown. Convert it, as "
-                "pandas.to_datetime does, or name it in categorical_features."
-            )
 
 
 def _values(X: Matrix, column: int) -> np.ndarray:

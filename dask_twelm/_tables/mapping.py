@@ -45,7 +45,7 @@ def map_rows(
     """
     if table.encode:
         function = partial(_of_encoded, function, table.encode)
-    apply = partial(_apply, function, table.rule_for(missing), np.dtype(dtype), fill)
+    apply = partial(_apply, function, table.rule_for(missing), table.names, np.dtype(dtype), fill)
     X = table.array
     if isinstance(X, da.Array):
         return _map_lazily(name, X, apply, np.dtype(dtype), width, carries)
@@ -71,12 +71,13 @@ def _of_encoded(
 def _apply(
     function: Callable[[Matrix], np.ndarray],
     missing: str,
+    names: np.ndarray | None,
     dtype: np.dtype,
     fill: object,
     X: Matrix,
     first_row: int | None,
 ) -> np.ndarray:
-    gaps = rows_with_nan(X, missing, first_row)
+    gaps = rows_with_nan(X, missing, first_row, names)
     values = function(X).astype(dtype, copy=False)
     if gaps is not None and missing == "skip":
         values[gaps] = fill

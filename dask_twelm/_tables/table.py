@@ -5,11 +5,13 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Literal, NoReturn, TypeAlias
 
 import dask.array as da
 import numpy as np
 
+from .._core.codec import stored
 from .._core.identity import Matcher, identity
 from .._types import Array, Matrix
 
@@ -20,6 +22,22 @@ TextFinder: TypeAlias = Callable[[Mapping[int, np.ndarray]], dict[int, dict[floa
 """Given some keys for each of some text columns, finds the text behind those that occur."""
 
 HOLDS = {"number": "numbers", "category": "numbers", "time": "timestamps", "text": "text"}
+FEW_LEVELS = 16
+"""Up to this many values, each has an indicator, which says all that a column can say."""
+
+
+@stored("seen")
+@dataclass(frozen=True)
+class Seen:
+    """What a fit saw of a column besides its kind, and later rows are read by.
+
+    The `form` of timestamps is "local" if they had no zone, and "zoned" if theirs was not UTC. That
+    of numbers is "digits" if they came as text, and so may be codes, and "blank" if there were
+    none. `levels` is not stored here: the encoding has them.
+    """
+
+    form: str = ""
+    levels: Matcher | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +57,7 @@ class Table:
     kinds: tuple[Kind, ...] | None = None
     find_text: TextFinder | None = field(default=None, repr=False)
     encode: Callable[[Matrix], Matrix] | None = field(default=None, repr=False)
+    seen: Mapping[int, Seen] = field(default_factory=dict)
 
     @property
     def lazy(self) -> bool:
@@ -106,6 +125,28 @@ def match_columns(wanted: Sequence[object], labels: Sequence[object]) -> list[in
         in_labels.get(same) if at is None and in_wanted[same] is not None else at
         for at, same in zip(positions, map(identity, wanted), strict=True)
     ]
+
+
+def named_columns(
+    setting: str, given: Iterable[object], names: Sequence[object], n_columns: int
+) -> list[int]:
+    """The columns that a setting lists by name or position, or marks in a mask."""
+    given = list(given)
+    if len(given) == n_columns and all(isinstance(f, bool | np.bool_) for f in given):
+        return [column for column, chosen in enumerate(given) if chosen]
+    columns = []
+    for feature in given:
+        is_position = isinstance(feature, Integral) and not isinstance(feature, bool)
+        if is_position and isinstance(feature, Integral) and -n_columns <= int(feature) < n_columns:
+            columns.append(int(feature) % n_columns)
+        elif not is_position and (found := match_columns([feature], names)[0]) is not None:
+            columns.append(found)
+        else:
+            raise ValueError(
+                f"{setting} has {feature!r}, which is no column of X. Give "
+                f"{'names or ' if len(names) else ''}positions from 0 to {n_columns - 1}."
+            )
+    return columns
 
 
 def refuse_kind(label: object, name: str, found: str, expected: Kind) -> NoReturn:

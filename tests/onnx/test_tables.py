@@ -68,3 +68,15 @@ def test_empty_text_is_a_level_unless_the_column_had_gaps_too():
         found = run(model, table)["probabilities"]
     expected = model.predict_proba(table.replace({"size": {"": None}}))
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_the_usual_spellings_of_a_level_are_matched_as_in_python():
+    known = pd.DataFrame({"c": ["Évora", "007", "true", "a", "A", None], "n": [0.1, 0.7] * 3})
+    model = quick(ELMRegressor, categorical_features=["n"]).fit(
+        pd.concat([known] * 9), [*range(6)] * 9
+    )
+    other = ["E\u0301VORA ", "7.0", "TRUE", "a", "A", "NA"]
+    new = known.assign(c=other, n=known["n"].astype("float32"))
+    np.testing.assert_allclose(model.predict(new), model.predict(known))
+    assert_agrees(model, new)
+    assert_agrees(model, new.assign(c=["a ", "70", "new", "", "null", "Evora"]))

@@ -76,14 +76,6 @@ def test_timestamps_may_arrive_as_iso_text_but_text_not_as_timestamps(model, n_r
         model.predict(new.assign(shop=new["placed"]))
 
 
-def test_dates_in_text_get_a_warning_unless_they_are_named_as_categories():
-    days = X.assign(placed=X["placed"].dt.strftime("%Y-%m-%d"))
-    with pytest.warns(UserWarning, match="'placed' of X holds dates as text"):
-        quick(n_hidden=5).fit(days, Y)
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        quick(n_hidden=5, categorical_features=["placed"]).fit(days, Y)
-
-
 def test_a_further_column_need_not_be_named_by_a_string(model):
     wider = pd.concat([X.iloc[:, ::-1], pd.Series(VALUE)], axis=1)
     assert_array_equal(model.predict(wider), model.predict(X))
@@ -153,9 +145,9 @@ def test_wrong_categorical_features_are_refused(features, message):
         quick(categorical_features=features).fit(X, Y)
 
 
-def test_codes_that_floats_would_merge_are_refused():
-    with pytest.raises(ValueError, match=r"'card' .* Convert it to text"):
-        quick(categorical_features=["card"]).fit(X.assign(card=2**60 + Y), Y)
+def test_codes_that_floats_would_merge_are_refused_in_an_array():
+    with pytest.raises(ValueError, match=r"Column 0 .* Convert it to text"):
+        quick(categorical_features=[0]).fit((2**60 + Y)[:, None], Y)
 
 
 def test_an_id_gets_a_warning_and_no_place_in_the_model():
@@ -178,7 +170,7 @@ def test_gaps_in_an_array_are_indicated_only_on_request():
 
 def test_a_gap_in_text_obeys_an_explicit_rule():
     text, gaps = X[["shop", "size", "placed"]], X["size"].isna()
-    with pytest.raises(ValueError, match=r"NaN at row .*, column 1"):
+    with pytest.raises(ValueError, match=r"NaN at row .*, column 'size'"):
         quick(missing="error").fit(text, Y)
     model = quick(missing="skip").fit(text, Y)
     assert_array_equal(np.isnan(model.decision_function(text)), gaps)

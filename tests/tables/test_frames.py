@@ -134,7 +134,7 @@ def test_a_column_is_read_as_the_kind_that_it_was_fitted_as(repeats):
 @pytest.mark.parametrize(
     ("X", "message"),
     [
-        (FRAME.assign(n="1.5"), "Column 'n' of X holds text, where numbers must be"),
+        (FRAME.assign(n="a"), "Column 'n' of X holds text, such as 'a', where numbers must be"),
         (pl.from_pandas(FRAME.assign(n=NOON)), "Column 'n' of X holds timestamps, where numbers"),
         (FRAME.assign(e=[[1, 2, 3]] * 2), "'e' of X must hold lists of one length, with 2"),
         (FITTED.array, "Column 'zip' of X holds numbers, where text must be"),
