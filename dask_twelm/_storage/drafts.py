@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from .locations import DRAFT, ROOT, Location, StoreError, with_retries
+from .locations import DRAFT, ROOT, Location, StoreError, explain_full_disk, with_retries
 from .zarr_format import MARK, VERSION, write_id_in
 
 
@@ -31,11 +31,15 @@ def replacing(target: Location, overwrite: bool = True) -> Iterator[str]:
     # The folder is private, so nobody can open the draft before it has its permissions.
     with tempfile.TemporaryDirectory(prefix=name, dir=folder if target.local else None) as private:
         draft = os.path.join(private, name)
-        yield draft
-        target.check_file_writable(overwrite)  # Hours may have gone by.
-        if target.local:
+        try:
+            yield draft
             with open(draft, "rb+") as file:
                 os.fsync(file.fileno())
+        except OSError as error:
+            explain_full_disk(target if target.local else draft, error)
+            raise
+        target.check_file_writable(overwrite)  # Hours may have gone by.
+        if target.local:
             _keep_permissions(path, draft)
             os.replace(draft, path)
         elif filesystem.async_impl:  # Object stores cannot rename, but show only finished uploads.

@@ -207,9 +207,7 @@ def with_retries(place: object, action: Callable[[], Result]) -> Result:
             cause = error.__cause__ or error
             if _status(cause) in (401, 403):
                 raise PermissionError(f"Access to {place} was refused: {cause}") from error
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                message = f"The disk is too full for {place}. Free space, or give another path."
-                raise OSError(error.errno, message) from error
+            explain_full_disk(place, error)
             if not (_is_passing(error) or _is_passing(cause)):
                 raise
             if (pause := next(pauses, None)) is None:
@@ -218,6 +216,12 @@ def with_retries(place: object, action: Callable[[], Result]) -> Result:
                     "Check the address and the connection, or try again later."
                 ) from error
         time.sleep(pause)
+
+
+def explain_full_disk(place: object, error: Exception) -> None:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        message = f"The disk is too full for {place}. Free space, or give another path."
+        raise OSError(error.errno, message) from error
 
 
 def _is_passing(error: BaseException) -> bool:
