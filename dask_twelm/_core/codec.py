@@ -1,11 +1,15 @@
 """Settings and fitted state as JSON and plain arrays, without pickle.
 
 Only values of a known type can be stored. Each type of our own is a record: a tag, and its fields.
+
+A file may be damaged, or forged. So a record whose arrays compiled code indexes has a method
+`check`, which is called when it is read, and which `require`s all that this code takes on trust.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any, TypeAlias, TypeVar
 
@@ -47,7 +51,40 @@ def stored(tag: str) -> Callable[[Record], Record]:
 
 def restore(tag: str, content: Mapping[str, object]) -> Any:
     """The record of this tag, from its fields."""
-    return _READERS[tag](**content)
+    record = _READERS[tag](**content)
+    if hasattr(record, "check"):
+        record.check()
+    return record
+
+
+def require(*conditions: object) -> None:
+    if not all(conditions):
+        raise ValueError("The model is damaged: its parts do not fit together.")
+
+
+def require_array(array: np.ndarray, kind: str, *shape: int | None) -> None:
+    """An array of this shape, where None is any size. Its `kind` is "f", "i" or "b"."""
+    require(isinstance(array, np.ndarray) and array.dtype.kind == kind and array.ndim == len(shape))
+    require(*(size in (None, found) for size, found in zip(shape, array.shape, strict=True)))
+
+
+def require_indices(array: np.ndarray, stop: int | np.ndarray) -> None:
+    """A vector of integers from zero to just below `stop`."""
+    require_array(array, "i", None)
+    require((array >= 0).all(), (array < stop).all())
+
+
+@contextmanager
+def reading(place: object) -> Iterator[None]:
+    """Whatever goes wrong as a file's values are decoded and checked, the file is to blame."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"{place} is damaged, or needs a newer dask-twelm. Restore it from a copy, or upgrade."
+        ) from error
 
 
 def encode(value: object, name: str, arrays: Arrays) -> Json:
@@ -109,6 +146,7 @@ def decode(value: Json, arrays: Arrays) -> Any:
 
 
 def _random_state(state: tuple) -> np.random.RandomState:
+    require(0 <= state[2] <= len(state[1]))  # NumPy reads at this position unchecked.
     generator = np.random.RandomState()
     generator.set_state(state)
     return generator

@@ -13,7 +13,7 @@ from .._jit import compiled
 from .._threads import map_threads
 from .._types import Matrix
 from .block import dense, spans
-from .codec import stored
+from .codec import require, require_array, stored
 from .hashing import mix, row_hashes
 
 # A rough direction is enough, and lets trees with different seeds cut in different places.
@@ -71,6 +71,15 @@ class Tree:
             np.array(thresholds, float),
             np.array(children[1:], np.int32).reshape(-1, 2),
         )
+
+    def check(self) -> None:
+        count = len(self.children)
+        require_array(self.children, "i", count, 2)
+        require_array(self.directions, "f", count, None)
+        require_array(self.thresholds, "f", count)
+        # A child comes after its parent, so no path is endless.
+        is_later = (self.children > np.arange(count)[:, None]) & (self.children < count)
+        require(np.where(self.children < 0, ~self.children <= count, is_later).all())
 
     @property
     def n_leaves(self) -> int:

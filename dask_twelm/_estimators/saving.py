@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
 import dask_twelm
 
-from .._core.codec import NEWEST_FORMAT, Arrays, decode, encode, register
+from .._core.codec import (
+    NEWEST_FORMAT,
+    Arrays,
+    decode,
+    encode,
+    reading,
+    register,
+    require,
+    require_array,
+)
 from .._storage.archive import read_archive, write_archive
+from .._storage.locations import Location
 from .._storage.migrations import upgrade_model
 from .._types import Place, StorageOptions
 
@@ -32,6 +45,8 @@ def save(model: BaseEstimator, path: Place, storage_options: StorageOptions) -> 
 def load(path: Place, *, storage_options: StorageOptions = None) -> Any:
     """Open a model that `save` wrote, from a path or an fsspec URL. No code in the file is run.
 
+    A file that is damaged, or whose arrays do not fit together, is a `ValueError`.
+
     Examples
     --------
     >>> from sklearn.datasets import load_wine
@@ -42,19 +57,35 @@ def load(path: Place, *, storage_options: StorageOptions = None) -> Any:
     array([0, 2])
     """
     header, arrays = read_archive(path, _FORMAT, NEWEST_FORMAT, storage_options)
-    try:
+    with reading(Location(os.fspath(path))):
         estimator = getattr(dask_twelm, header["class"])
-        if not issubclass(estimator, BaseEstimator):
-            raise TypeError(estimator)
+        require(issubclass(estimator, BaseEstimator))
         params, fitted = (
             {key: decode(value, arrays) for key, value in header[part].items()}
             for part in ("params", "fitted")
         )
-        return _restore(estimator, params, fitted)
-    except (AttributeError, KeyError, TypeError) as error:
-        raise ValueError(
-            f"This {header['class']} file is damaged, or needs a newer dask-twelm: {error!r}"
-        ) from None
+        model = _restore(estimator, params, fitted)
+        _try_out(model)
+    return model
+
+
+def _try_out(model: Any) -> None:
+    """Each record has checked itself. Whether they fit together shows on any few rows."""
+    X, classes = model.hidden_layer_.blank_rows(3), getattr(model, "classes_", None)
+    if corrector := getattr(model, "corrector_", None):
+        require(corrector.n_planes <= 2 * model.global_model_.coef_.size)
+    predicted = model.predict(X)
+    if classes is None:
+        require(np.isfinite(predicted).all())
+    else:
+        scores, n_classes = model.decision_function(X), len(classes)
+        require(classes.ndim == 1, np.isfinite(scores).all())
+        require(scores.shape == ((3,) if n_classes == 2 else (3, n_classes)))
+    if hasattr(model, "predict_proba"):
+        require(np.isfinite(model.predict_proba(X)).all())
+    if hasattr(model, "predict_interval"):
+        with suppress(ValueError):  # The fit may have had too few rows for an interval.
+            model.predict_interval(X, 0.5)
 
 
 def store_as_part(tag: str, estimator: type[BaseEstimator]) -> None:
@@ -82,6 +113,8 @@ def _restore(
     fitted = _fitted(state)
     model = estimator(**{name: value for name, value in state.items() if name not in fitted})
     set_fitted(model, fitted)
+    if "coef_" in fitted:
+        require_array(np.atleast_2d(model.coef_), "f", None, model.hidden_layer_.n_hidden)
     return model
 
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from .._core.codec import NEWEST_FORMAT, Arrays, decode, encode
+from .._core.codec import NEWEST_FORMAT, Arrays, decode, encode, reading
 from .._layers.hidden import HiddenLayer
 from .._layers.registry import own_layer
 from .._solvers.objective import Plane
@@ -86,7 +86,8 @@ class Checkpoint:
 
     def restore_planes(self, planes: Sequence[Plane]) -> None:
         for plane, state in zip(planes, self.read("planes") or (), strict=False):
-            plane.restore(state)
+            with reading("The phase 'planes' of the checkpoint"):
+                plane.restore(state)
 
     def has(self, name: str) -> bool:
         return self._path is not None and archive_exists(f"{self._path}/{name}.npz")
@@ -95,7 +96,8 @@ class Checkpoint:
         if not self.has(name):
             return None
         header, arrays = self._open(name)
-        return decode(header["value"], arrays)
+        with reading(f"The phase {name!r} of the checkpoint"):
+            return decode(header["value"], arrays)
 
     def write(self, name: str, value: object) -> None:
         if self._path is not None:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from .._core.codec import stored
+from .._core.codec import require, stored
 from .._types import Matrix
 from .activations import Activation, activate
 from .layer import Layer, TileWriter
@@ -81,6 +81,7 @@ class AffineLayer(Layer):
 
 class _DenseWriter:
     def __init__(self, layer: AffineLayer, scaling: Scaling, X: Matrix, dtype: str) -> None:
+        require(X.shape[1] == len(layer.weights))
         self.layer, self.scaling, self.weights = layer, scaling, layer.stacked(dtype)
         self.scratch = np.empty((0, len(self.weights)), dtype)
         self.shortcut = None

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from .._core.block import spans
-from .._core.codec import stored
+from .._core.codec import require, stored
 from .._storage.migrations import upgrade_layer
 from .._tables.containers import table_like
 from .._tables.encoding import Encoding
@@ -64,6 +65,17 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
         if self.encoding is None:
             return self.units.importances
         return np.bincount(self.encoding.sources, self.units.importances, self.n_features_in_)
+
+    def check(self) -> None:
+        require(self.dtype in ("float32", "float64"))
+        require(self.encoding is None or self.encoding.width == len(self.scaling.scale))
+        require(self.feature_names is None or self.feature_names.shape == (self.n_features_in_,))
+
+    def blank_rows(self, count: int) -> Table:
+        """Rows of zeros that the layer takes. A wide layer must not be made to go dense."""
+        X = sparse.csr_array((count, self.n_features_in_))
+        X = X if self.units.keeps_sparse(X) and not self.encoding else X.toarray()
+        return Table(X, self.feature_names, self.encoding.kinds if self.encoding else None)
 
     def fit(self, X: Input = None, y: Input = None) -> Self:
         """Do nothing: the layer was learnt with its model."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.codec import stored
+from .._core.codec import require_array, require_indices, stored
 from .._jit import compiled
 from .products import read_only
 
@@ -30,12 +30,11 @@ class Ramps:
     slopes: np.ndarray
     heights: np.ndarray
 
-    def __post_init__(self) -> None:
-        # The compiled loop checks no index, and these arrays may come from a file.
-        count = len(self.parents)
-        aligned = all(array.shape == (count,) for array in vars(self).values())
-        if not aligned or not ((self.parents >= 0) & (self.parents <= 2 * np.arange(count))).all():
-            raise ValueError("The ramps of the layer are damaged. Fit the model again.")
+    def check(self) -> None:
+        require_indices(self.parents, 2 * np.arange(len(self)) + 1)
+        require_array(self.columns, "i", len(self))
+        for array in (self.starts, self.slopes, self.heights):
+            require_array(array, "f", len(self))
 
     def __len__(self) -> int:
         return len(self.parents)
@@ -45,8 +44,7 @@ class Ramps:
 
     def write(self, z: np.ndarray, tile: np.ndarray) -> None:
         """Put the units into the last columns of a C-ordered tile, of the same dtype as z."""
-        if len(self) and not 0 <= self.columns.min() <= self.columns.max() < z.shape[1]:
-            raise ValueError("The ramps of the layer are damaged. Fit the model again.")
+        require_indices(self.columns, z.shape[1])
         fields = self.parents, self.columns, self.starts, self.slopes, self.heights
         parents, columns, starts, slopes, heights = map(read_only, fields)
         _write(read_only(z), parents, columns, starts, slopes, heights, tile)

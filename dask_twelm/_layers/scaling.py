@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .._core.block import Block, dense, dense_tiles, spans
 from .._core.cleaning import unit_rows
-from .._core.codec import stored
+from .._core.codec import require, require_array, stored
 from .._core.moments import Moments
 from .._jit import compiled
 from .._types import Matrix
@@ -32,6 +32,10 @@ class Scaling:
     mean: np.ndarray
     unit_length: bool = False
 
+    def check(self) -> None:
+        for array in (self.offset, self.scale, self.mean):
+            require_array(array, "f", len(self.scale))
+
     def centered(self) -> Scaling:
         """The same distances, with the mean row at the origin, where float32 is most precise."""
         return replace(self, offset=self.mean)
@@ -48,6 +52,7 @@ class Scaling:
 
     def write(self, X: Matrix, out: np.ndarray) -> None:
         """Put z into the first columns of a C-ordered array of either precision."""
+        require(X.shape[1] == len(self.scale) <= out.shape[1])
         X = unit_rows(X) if self.unit_length else X
         fill = (self.mean - self.offset) * self.scale
         direct = isinstance(X, np.ndarray) and X.dtype in _COMPILED_FOR and X.flags.c_contiguous
@@ -109,6 +114,11 @@ class RobustScaling(Scaling):
     high: np.ndarray
     curved: np.ndarray
     variance: float = 1.0
+
+    def check(self) -> None:
+        super().check()
+        for array, kind in ((self.low, "f"), (self.high, "f"), (self.curved, "b")):
+            require_array(array, kind, len(self.scale))
 
     def centered(self) -> Self:
         """The median row is at the origin already, and indicators stay 0 and 1."""

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._core.codec import stored
+from .._core.codec import require, require_array, require_indices, stored
 from .._core.spatial import Tree
 from .._jit import compiled
 from .._layers.activations import exp32
@@ -62,6 +62,13 @@ class Partition:
     planes: np.ndarray
     coef: np.ndarray
 
+    def check(self) -> None:
+        require_array(self.cells, "i", self.tree.n_leaves, 3)
+        require_indices(self.cells[:, 1], len(self.units) + 1)
+        require_indices(self.cells[:, 2], len(self.planes) + 1)
+        require_array(self.coef, "f", None)
+        require(self.starts[-1].tolist() == [len(self.units), len(self.planes), len(self.coef)])
+
     @cached_property
     def starts(self) -> np.ndarray:
         """For each cell and past the last, where it starts in `units`, `planes` and `coef`."""
@@ -82,6 +89,15 @@ class Cells:
 
     grid: Grid
     partitions: tuple[Partition, ...]
+
+    def check(self) -> None:
+        grid, (n_branches, width) = self.grid, self.grid.origins.shape
+        require_array(grid.codes, "i", None, width)
+        require_array(grid.steps, "f", n_branches)
+        for part in self.partitions:
+            require(part.tree.directions.shape[1] == width)
+            require_indices(part.cells[:, 0], n_branches)
+            require_indices(part.units, len(grid.codes))
 
     @classmethod
     def empty(cls, width: int, n_partitions: int) -> Cells:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._core.block import spans
-from .._core.codec import stored
+from .._core.codec import require_indices, stored
 from .._layers.examples import scaled_columns
 from .._layers.metric import Metric
 from .._layers.scaling import Scaling
@@ -56,6 +56,10 @@ class Corrector:
     shrinkage: float
     n_planes: int
     scales: np.ndarray | float = 1.0
+
+    def check(self) -> None:
+        for partition in self.cells.partitions:
+            require_indices(partition.planes, self.n_planes)
 
     def __call__(self, X: Matrix) -> np.ndarray:
         corrections = self.cells.corrections(self.space.points(X), self.n_planes)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .._core.block import Block
+from .._core.codec import require, require_array
 from . import packed
 from .losses import Loss, Terms
 
@@ -100,7 +101,11 @@ class Plane:
         return [getattr(self, name) for name in _STATE]
 
     def restore(self, state: State) -> None:
+        width = len(self.coef)
         vars(self).update(zip(_STATE, state, strict=True))
+        require_array(self.coef, "f", width)
+        for gram in (self.own_gram, self.active_gram):  # LAPACK gets only their addresses.
+            require(gram is None or (gram.dtype, gram.shape) == (float, packed.zeros(width).shape))
         if self.own_gram is None and self.active_gram is not None:
             # Format 1 may hold none for a loss without squares.
             self.own_gram = np.zeros_like(self.active_gram)

@@ -5,19 +5,18 @@ from __future__ import annotations
 import errno
 import io
 import json
+import math
 import os
 import zipfile
-import zlib
-from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
 
+from .._core.codec import require
 from .._types import Place, StorageOptions
 from .drafts import replacing
 from .locations import Location, with_retries
-
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, TypeError, ValueError)
 
 
 def write_archive(
@@ -42,11 +41,16 @@ def read_archive(
     def read() -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         # A remote file is fetched whole, because not every server offers byte ranges.
         with open(source, "rb") if location.local else io.BytesIO(filesystem.cat_file(source)) as f:
-            with suppress(*_DAMAGE):
+            try:
                 header, arrays = _unpack(f)
-                if header["format"] == format and isinstance(header["version"], int):
-                    return header, arrays
-            raise ValueError(f"{location} is damaged, or is not a {format} file.")
+                require(header["format"] == format, isinstance(header["version"], int))
+            except Exception as error:
+                # A damaged offset or compression method has no errno, or that of a bad argument.
+                of_the_disk = getattr(error, "errno", None) not in (None, errno.EINVAL)
+                if of_the_disk or isinstance(error, MemoryError):
+                    raise
+                raise ValueError(f"{location} is damaged, or is not a {format} file.") from None
+            return header, arrays
 
     header, arrays = with_retries(location, read)
     if header["version"] > newest_version:
@@ -77,17 +81,23 @@ def _locate(path: Place, options: StorageOptions = None) -> Location:
 
 
 def _unpack(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            # NumPy stops reading at an array's end, which can be short of the checksum.
-            if archive.testzip() is not None:
-                raise zipfile.BadZipFile
-    except OSError as error:
-        # A damaged offset or compression method gives these; the rest are the disk's own.
-        if error.errno in (None, errno.EINVAL):
-            raise zipfile.BadZipFile from None
-        raise
-    file.seek(0)
-    with np.load(file, allow_pickle=False) as members:
-        arrays = dict(members)
+    arrays, size = {}, file.seek(0, os.SEEK_END)
+    with zipfile.ZipFile(file) as archive:
+        # We compress nothing, so what is read cannot be larger than the file.
+        require(sum(member.file_size for member in archive.infolist()) <= size)
+        for member in archive.infolist():
+            with archive.open(member) as stream:
+                array = _read_array(stream, member.file_size)
+            # An empty array has no bytes that would bound its other dimensions.
+            require(max(array.shape, default=0) <= size)
+            arrays[member.filename.removesuffix(".npy")] = array
     return json.loads(arrays.pop("header").item()), arrays
+
+
+def _read_array(stream: IO[bytes], size: int) -> np.ndarray:
+    """NumPy would allocate whatever the array declares, and stop short of the zip's checksum."""
+    require(npy.read_magic(stream) == (1, 0))
+    shape, _, dtype = npy.read_array_header_1_0(stream)
+    require(stream.tell() + math.prod(shape) * dtype.itemsize == size)
+    stream.seek(0)
+    return npy.read_array(stream, allow_pickle=False)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._core.codec import stored
+from .._core.codec import require, require_array, stored
 from .._core.identity import as_text
 from .table import text_key
 
@@ -65,6 +65,10 @@ class Categories:
     n_indicators: int
     statistics: np.ndarray
     cross_fitted: np.ndarray | None = None
+
+    def check(self) -> None:
+        require_array(self.statistics, "f", len(self.levels), None)
+        require(self.n_indicators >= 0)
 
     @property
     def suffixes(self) -> list[str]:

@@ -1,8 +1,7 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
+from dask_twelm._core.codec import restore
 from dask_twelm._layers.examples import Examples
 from dask_twelm._layers.ramp_search import search_ramps
 
@@ -48,5 +47,6 @@ def test_a_threshold_in_a_mostly_zero_column_and_its_interaction_are_found():
 def test_indices_out_of_range_are_refused(field):
     z = np.random.default_rng(0).normal(size=(50, 2))
     ramps, _ = search(z, z[:, 0], 6)
+    content = vars(ramps) | {field: getattr(ramps, field) + 99}
     with pytest.raises(ValueError, match="damaged"):
-        units(replace(ramps, **{field: getattr(ramps, field) + 99}), z)
+        units(restore("ramps", content), z)
