@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 import threading
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
@@ -13,6 +14,8 @@ from dask._task_spec import convert_legacy_graph as convert_legacy_graph
 from dask.highlevelgraph import HighLevelGraph
 from distributed import Client
 from zarr.core.sync import sync
+
+from ._types import Input
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -25,6 +28,10 @@ _SHUFFLE_STEPS = re.compile("Shuffle|P2P|BroadcastJoin")
 _SHUFFLE_TASKS = re.compile(
     "zpartd-|shuffle-transfer-|hash-join-transfer-|taskshuffle|simpleshuffle|broadcastjoin"
 )
+# The steps that give the same rows in the same order however their input is partitioned. A random
+# split counts as elementwise in Dask, but draws for each partition.
+_ROW_STEPS = {"Elemwise", "Filter", "Query", "DropnaFrame", "DropnaSeries", "Concat", "Repartition"}
+_COLUMN_STEPS = {"Projection", "Drop", "Assign"}
 
 
 def meta_of(collection: da.Array | dd.Series | dd.DataFrame) -> Any:
@@ -35,6 +42,49 @@ def meta_of(collection: da.Array | dd.Series | dd.DataFrame) -> Any:
 def is_loaded(array: xarray.DataArray) -> bool:
     """Whether xarray has the values in memory, and would not read them from a file."""
     return array.variable._in_memory
+
+
+def shared_source(frames: Sequence[Input]) -> Input | None:
+    """The last step of all these Dask frames whose rows may depend on its plan, as a frame."""
+    sources: dict[str, Any] = {}
+
+    def source(step: Any) -> Any:
+        if step._name not in sources:
+            kinds = {kind.__name__ for kind in type(step).__mro__}
+            found = [source(it) for it in step.dependencies() if it.ndim and "IO" not in kinds]
+            by_rows = "IO" in kinds or (kinds & _ROW_STEPS and "Split" not in kinds)
+            # Columns that come from different sources must be planned together.
+            agree = len({getattr(it, "_name", None) for it in found}) <= 1
+            sources[step._name] = next(iter(found), None) if by_rows and agree else step
+        return sources[step._name]
+
+    first, *others = ({step._name: step for step in frame.expr.walk()} for frame in frames)
+    step = source(frames[0].expr)
+    if step is not None and not all(step._name in steps for steps in others):
+        shared = [s for name, s in first.items() if all(name in steps for steps in others)]
+        shared = [step for step in shared if sources.get(step._name) is step]
+        step = max(shared, key=lambda step: len(list(step.walk())), default=None)
+    return None if step is None else _as_frame(step)
+
+
+def with_source(frame: Input, old: Input, new: Input) -> Input:
+    """`frame`, made of `new` wherever it was made of `old`."""
+    return _as_frame(frame.expr.substitute(old.expr, new.expr))
+
+
+def same_rows(*frames: Input) -> bool:
+    """Whether Dask frames are one frame, but for columns that were picked, dropped or added."""
+
+    def base(step: Any) -> str:
+        return base(step.frame) if type(step).__name__ in _COLUMN_STEPS else step._name
+
+    return len({base(frame.expr) for frame in frames}) == 1
+
+
+def _as_frame(step: Any) -> Input:
+    from dask._collections import new_collection
+
+    return new_collection(step)
 
 
 def has_shuffle_step(frame: dd.Series | dd.DataFrame) -> bool:

@@ -60,6 +60,15 @@ def test_a_filter_is_no_shuffle():
     assert not _compat.has_shuffle_task(column.to_dask_array())
 
 
+def test_steps_are_known_to_work_row_by_row_or_not():
+    plain = dd.concat([FRAME[FRAME.key > FRAME.key.mean()].dropna().query("y > 1"), FRAME])
+    assert _compat.shared_source([plain.repartition(npartitions=2).y.dropna()]) is None
+    for source in (FRAME.sample(frac=0.5), FRAME.random_split([0.5, 0.5])[0]):
+        assert _compat.same_rows(_compat.shared_source([source[["key"]], source.y + 1]), source)
+        assert not _compat.same_rows(source, FRAME)
+    assert _compat.same_rows(FRAME.assign(z=1).drop(columns="key").y, FRAME)
+
+
 def test_no_other_module_uses_a_private_part():
     private = re.compile(r"(from|import) (?!dask_twelm)\w[\w.]*\._|\._(meta|in_memory)\b")
     sources = Path(dask_twelm.__file__).parent.rglob("*.py")

@@ -19,7 +19,7 @@ from .._fit.batches import fit_batch
 from .._fit.checkpoint import Checkpoint
 from .._fit.fit import fit
 from .._fit.model import FitResult
-from .._fit.reading import open_rows, runner_for
+from .._fit.reading import matched, open_rows, runner_for
 from .._fit.spec import FitSpec, TrainingSet, WarmStart
 from .._layers.hidden import HiddenLayer
 from .._passes.rows import Rows
@@ -149,8 +149,8 @@ class Model(BaseEstimator):
 
     @contextmanager
     def _rows_to_score(self, X: Input, y: Input, sample_weight: Input) -> Iterator[Rows]:
-        given = TrainingSet(X, y, sample_weight)
-        with self._unencoded_rows(self._table(X, sized=True), given) as rows:
+        given = matched(TrainingSet(X, y, sample_weight))
+        with self._unencoded_rows(self._table(given.X, sized=True), given) as rows:
             yield encoded_rows(rows, self.hidden_layer_.encoding, training=False)
 
     @contextmanager

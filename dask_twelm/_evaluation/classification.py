@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import TypeAlias
 
@@ -11,7 +11,8 @@ import numpy as np
 from scipy.special import softmax, xlogy
 
 from .._core.block import Block, spans
-from .._core.labels import encode, factorize, is_among
+from .._core.identity import Matcher
+from .._core.labels import as_classes, encode, factorize, require_a_class
 from .._fit.model import Scorer
 from .._passes.merging import add
 from .._passes.rows import Rows
@@ -81,10 +82,7 @@ class Examiner:
         sums = rows.reduce("score", _block_sums, self, with_curves, combine=merged)
         if sums is None:
             raise ValueError("There is no labelled row to score. Pass rows with labels.")
-        y_is_text = all(isinstance(label, str | bytes) for label in sums[0])
-        is_foreign = sums[0].keys().isdisjoint(self.classes.tolist())
-        if is_foreign and y_is_text != (self.classes.dtype.kind in "OSTU"):
-            raise ValueError(f"The labels in y are not of the type of the classes {self.classes}.")
+        require_a_class(sums[0], self.classes)
         return sums
 
     def _matrix(self, confusion: Confusion) -> tuple[list[Label], np.ndarray]:
@@ -141,7 +139,8 @@ def constant_metrics(metrics: Metrics) -> dict[str, float]:
 
 
 def _block_sums(block: Block, examiner: Examiner, with_curves: bool) -> Sums | None:
-    tiles = score_tiles(block.take(~is_among(block.y, examiner.unlabeled)), len(examiner.classes))
+    labeled, y = as_classes(block.y, Matcher(examiner.classes.tolist()), examiner.unlabeled)
+    tiles = score_tiles(replace(block.take(labeled), y=y), len(examiner.classes))
     merged = partial(_merged, len(examiner.classes))
     return reduce(merged, (examiner._tile_sums(tile, with_curves) for tile in tiles), None)
 

@@ -11,8 +11,10 @@ from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing  # Public, despite its name.
 
-from .._core.labels import is_among
-from .._tables.containers import as_vector
+from .._core.identity import Matcher
+from .._core.labels import as_classes, require_a_class
+from .._tables.containers import as_targets, as_vector, check_amounts
+from .._tables.pairing import paired
 from .._types import Input
 from .arguments import unlabeled_markers
 
@@ -53,12 +55,18 @@ class _LabeledScorer:
     def __call__(
         self, estimator: BaseEstimator, X: Input, y: Input, sample_weight: Input = None
     ) -> float:
+        X, y, sample_weight = paired(X, y=y, sample_weight=sample_weight)
         if is_classifier(estimator):
-            y = np.asarray(as_vector(y, "y"))
-            rows = np.flatnonzero(~is_among(y, unlabeled_markers(_innermost(estimator))))
+            classes, markers = estimator.classes_, unlabeled_markers(_innermost(estimator))
+            labeled, y = as_classes(
+                np.asarray(as_vector(y, "y")), Matcher(classes.tolist()), markers
+            )
             # None among numbers made the array one of objects, which metrics refuse.
-            y = np.array(y[rows].tolist())
+            rows, y = np.flatnonzero(labeled), np.array(y.tolist())
+            if len(rows):
+                require_a_class(set(y.tolist()), classes)
         else:
+            check_amounts(y := as_targets(y))
             y = np.asarray(y, float)
             rows = np.flatnonzero(~np.isnan(y.reshape(len(y), -1)).any(axis=1))
             y = y[rows]

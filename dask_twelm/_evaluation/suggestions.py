@@ -15,6 +15,7 @@ from .._core.hashing import row_hashes, seed_from
 from .._estimators.classifier import Classifier
 from .._fit.model import Scorer
 from .._layers.scaling import Scaling
+from .._tables.lazy import check_fixed_order
 from .._types import Input, Matrix, Seed
 from .arguments import require_count, require_model, unlabeled_markers
 from .classification import Examiner, score_tiles
@@ -68,6 +69,7 @@ def rows_to_label(
     """
     require_model(model, Classifier, "rows_to_label")
     require_count(n)
+    check_fixed_order(X, "X")
     if y is None:
         X = model._table(X, sized=True)
         n_rows = X.array.shape[0]

@@ -21,6 +21,8 @@ from .._passes.survey import survey
 from .._search.folds import StratifiedFolds, fold_keys
 from .._solvers.objective import TEST
 from .._tables.encoding import encoded_rows
+from .._tables.lazy import check_fixed_order
+from .._tables.pairing import paired
 from .._types import Input, Label, Seed
 from .arguments import require_count, require_model, unlabeled_markers
 from .classification import Examiner, score_tiles
@@ -81,6 +83,8 @@ def find_suspects(
     require_model(model, Classifier, "suspect_labels")
     require_count(n)
     seed, unlabeled = seed_from(random_state), unlabeled_markers(model)
+    check_fixed_order(X, "X")
+    X, y, groups = paired(X, y=y, groups=groups)
     # The clones get just the model's columns, since X may have more.
     table = model._table(X, sized=True)
     # Only a semi-supervised model can learn from unlabelled rows, and only by its own markers.

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from .._core.block import Block
-from .._core.labels import factorize
+from .._core.labels import classes_among, factorize
 from .._core.sample import distinct
 from .._solvers import packed
 from .._solvers.hidden_rows import HiddenRows, Tiles
@@ -19,7 +19,7 @@ from .._solvers.solve import Labeled
 from .._tables.encoding import encoded_rows
 from .choose import choose
 from .model import FitResult
-from .reading import open_rows, read_tables, runner_for
+from .reading import matched, open_rows, read_tables, runner_for
 from .spec import FitSpec, TrainingSet
 from .surveying import group_by_time, take_survey
 from .targets import Classification, Surveyed, Targets, n_outputs, require_outputs, with_codes
@@ -29,6 +29,9 @@ def fit_batch(
     spec: FitSpec, batch: TrainingSet, classes: np.ndarray | None, so_far: FitResult | None
 ) -> FitResult:
     """The exact fit to a batch and all before it. The first fixes the layer and an automatic C1."""
+    if classes is not None and so_far is None:
+        classes_among(dict.fromkeys(factorize(classes)[0], 0), classes.dtype)
+    batch = matched(batch)
     tables = read_tables(replace(spec, hidden=so_far.layer) if so_far else spec, batch)
     with runner_for(spec, tables) as runner:
         rows = open_rows(runner, spec, tables, batch)

@@ -18,7 +18,8 @@ from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._progress import Progress
 from .._tables.containers import as_vector, table_like
-from .._tables.series import check_indexes
+from .._tables.lazy import as_one_frame
+from .._tables.pairing import paired
 from .._tables.table import Table
 from .._types import Array, Input
 from .spec import FitSpec, TrainingSet
@@ -27,6 +28,15 @@ from .targets import Absent
 # In rows × n_hidden²: below this, sending an array that is in memory to a cluster cannot pay.
 _WORTH_A_CLUSTER = 2e10
 _FEWEST_CLUSTER_ROWS = 5_000
+
+
+def matched(given: TrainingSet) -> TrainingSet:
+    """The same arguments, in a form whose rows match by position."""
+    X, y, weight, groups = paired(
+        given.X, y=given.y, sample_weight=given.sample_weight, groups=given.groups
+    )
+    (more,) = as_one_frame([given.X_unlabeled])
+    return replace(given, X=X, y=y, sample_weight=weight, groups=groups, X_unlabeled=more)
 
 
 def read_tables(spec: FitSpec, given: TrainingSet) -> list[Table]:
@@ -72,7 +82,6 @@ def open_rows(runner: Runner, spec: FitSpec, tables: Sequence[Table], given: Tra
             for name, column in columns.items()
             if isinstance(column, da.Array) and futures_of(column)
         }
-    check_indexes(given.X, y=given.y, sample_weight=given.sample_weight, groups=given.groups)
     folds = given.roles(columns["y"], columns["groups"]) if given.roles else None
     resumable, growth = spec.checkpoint is not None, spec.encoding.growth(tables[0])
     rows = Rows.open(runner, X, resumable=resumable, growth=growth, **columns, folds=folds)

@@ -22,7 +22,7 @@ from .._tables.learning import learn_encoding
 from .._tables.table import Table
 from .._warnings import warn
 from .checkpoint import Checkpoint
-from .reading import open_rows, read_tables, runner_for
+from .reading import matched, open_rows, read_tables, runner_for
 from .spec import FitSpec, TrainingSet
 from .targets import Surveyed
 
@@ -34,6 +34,7 @@ def surveyed(spec: FitSpec, training_set: TrainingSet) -> Iterator[Surveyed]:
     That pass gives the columns' moments, the labels' counts and a bounded sample. Text, timestamps
     and gaps get their encoding here, so later steps see plain numbers.
     """
+    training_set = matched(training_set)
     tables = read_tables(spec, training_set)
     with runner_for(spec, tables) as runner:
         rows = group_by_time(spec, open_rows(runner, spec, tables, training_set), tables[0])

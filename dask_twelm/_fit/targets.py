@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar, Literal, TypeAlias
@@ -13,7 +13,7 @@ import numpy as np
 from .._core.block import Block
 from .._core.folds import Folds
 from .._core.hashing import mix, row_hashes
-from .._core.labels import UNLABELED, encode
+from .._core.labels import UNLABELED, classes_among, encode
 from .._core.moments import Moments
 from .._core.sample import distinct, learning_share
 from .._layers.scaling import weighted_quantiles
@@ -22,7 +22,7 @@ from .._passes.rows import Rows, Source
 from .._passes.survey import Survey, survey
 from .._progress import Progress
 from .._solvers.solve import Labeled
-from .._tables.containers import as_targets, as_vector
+from .._tables.containers import as_targets, as_vector, check_amounts
 from .._tables.encoding import Encoding
 from .._types import Column, Input, Label
 from .._warnings import warn
@@ -135,7 +135,8 @@ class Classification:
     def targets(self, data: Surveyed) -> Targets:
         unlabeled = [*data.markers, Absent.LABEL]
         found = {label: n for label, n in data.survey.labels.items() if label not in unlabeled}
-        classes = _classes(found, data.rows.source.arrays["y"].dtype)
+        sizes = {label: n_rows for label, (n_rows, _) in found.items()}
+        classes = classes_among(sizes, data.rows.source.arrays["y"].dtype)
         counts, totals = np.array([found[label] for label in classes.tolist()]).T
         if len(classes) > max(20, counts.sum() / 2):
             warn(
@@ -182,32 +183,6 @@ def distinct_sample(sample: Block, seed: int) -> Block:
     if sample.groups is not None and len(set(sample.groups.tolist())) < 2:
         raise ValueError("groups has a single value, so no group can be held out. Omit it.")
     return distinct(sample, seed)
-
-
-def _classes(labels: Collection[Label], dtype: np.dtype) -> np.ndarray:
-    if None in labels:
-        raise ValueError(
-            "y contains NaN or None. Drop those rows, or use LapLRTELMClassifier, which learns "
-            "from unlabelled rows."
-        )
-    if any(isinstance(label, float) and not label.is_integer() for label in labels):
-        raise ValueError(
-            "Unknown label type: continuous. y contains fractions or infinity; pass class labels."
-        )
-    if len(labels) < 2:
-        raise ValueError(
-            f"y has {'only one class' if labels else 'no class'} among the rows that count. "
-            "A classifier needs labelled rows of at least two classes."
-        )
-    try:
-        ordered = sorted(labels)  # type: ignore[type-var]
-    except TypeError:
-        raise ValueError(
-            "Unknown label type: y mixes types, such as strings and numbers. Convert it to one."
-        ) from None
-    if dtype.kind in "OT" and not isinstance(ordered[0], str):
-        return np.array(ordered)
-    return np.array(ordered, object if dtype.kind in "OT" else dtype.newbyteorder("="))
 
 
 # In distances between an output's 10% and 90% quantiles.
@@ -259,7 +234,8 @@ class Regression:
     has_classes: ClassVar[bool] = False
 
     def read(self, y: Input) -> Column:
-        return as_targets(y)
+        check_amounts(y := as_targets(y))
+        return y
 
     def checked(self, rows: Rows) -> Rows:
         return rows.map(partial(_with_float_columns, self.allows_nan))

@@ -13,6 +13,7 @@ from .._fit.surveying import surveyed
 from .._fit.targets import Surveyed, Targets, set_apart
 from .._layers.hidden import HiddenLayer
 from .._solvers.objective import Penalty
+from .._tables.lazy import check_fixed_order
 from .._types import Label
 from . import graph_choice
 from .graph import GivenGraph, Graph
@@ -24,6 +25,8 @@ from .unlabeled import GraphSpec, mark_unlabeled, unlabeled_markers
 def fit(
     spec: FitSpec, settings: GraphSpec, training_set: TrainingSet, given: GivenGraph
 ) -> FitResult:
+    if given is not None:
+        check_fixed_order(training_set.X, "X")
     with surveyed(spec, training_set) as data:
         data = mark_unlabeled(settings, data, spec.unit_length)
         targets = spec.task.targets(data)

@@ -15,13 +15,21 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from .._compat import is_loaded, meta_of
+from .._core.labels import FEWEST_TOTALLED
 from .._passes.cluster import active_client, watching
 from .._storage.store import MAX_BLOCK_BYTES, lazy_array
 from .._types import Array, Column, Input, Matrix
 from .._warnings import warn
-from . import frames, series
-from .lazy import is_lazy
-from .plain import check_real, fits_floats, plain_labels, plain_matrix
+from . import frames
+from .lazy import array_of, check_fixed_order, is_lazy
+from .plain import (
+    check_real,
+    fits_floats,
+    plain_labels,
+    plain_matrix,
+    sequence_labels,
+    series_labels,
+)
 from .table import HOLDS, Kind, Seen, Table, find_columns, refuse_kind, string_names
 
 
@@ -34,6 +42,7 @@ def read_table(X: Input, name: str = "X", *, sized: bool = True) -> Table:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return Table(X)
     if not isinstance(X, Table):
+        check_fixed_order(X, name)
         X = frames.read_frame(X, name) if frames.is_frame(X) else Table(*_unwrap(X, name))
 
     array = X.array
@@ -76,9 +85,8 @@ def table_like(
 ) -> Table:
     """The columns of `X` that a model was fitted on: by name if both have names, else by place."""
     if not isinstance(X, np.ndarray) and frames.is_frame(X):
-        frame, X = X, frames.read_frame(X, "X", names, kinds, known)
-        if is_lazy(frame):
-            X = replace(X, array=series.lined_up(X.array, frame))
+        check_fixed_order(X, "X")
+        X = frames.read_frame(X, "X", names, kinds, known)
     table = read_table(X, sized=sized)
     if names is not None and table.names is not None and list(names) != list(table.names):
         columns = find_columns(list(names), list(table.names))
@@ -104,13 +112,14 @@ def as_vector(values: Input, name: str) -> Column:
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "biufU":
         return values
 
-    series.check_fixed_order(values, name)
+    check_fixed_order(values, name)
     if frames.is_frame(values):
         if not frames.is_series(values):
             _check_one_column((np.nan, len(frames.column_labels(values))), name)
             values = frames.column_at(values, 0)
-        values = series.series_labels(values)
-        return _settled(values, name) if isinstance(values, da.Array) else values
+        if is_lazy(values):  # Each block takes the type that it needs.
+            return _settled(array_of(values, series_labels, np.empty(0, object)), name)
+        return series_labels(values)
 
     values, _ = _unwrap(values, name)
     if sparse.issparse(values):
@@ -118,7 +127,7 @@ def as_vector(values: Input, name: str) -> Column:
     if isinstance(values, da.Array):
         values = _with_sizes(values)
     elif not isinstance(values, np.ndarray):
-        values = series.sequence_labels(values)
+        values = sequence_labels(values)
     if values.ndim != 1:
         _check_one_column(values.shape, name)
         values = values[:, 0] if isinstance(values, da.Array) else _first_column(values)
@@ -141,7 +150,6 @@ def as_targets(y: Input) -> Array:
         n_dimensions = y.ndim if hasattr(y, "ndim") else np.asarray(y, object).ndim
     if n_dimensions != 2:
         return as_vector(y, "y")
-    series.check_fixed_order(y, "y")
     return as_table(y, "y").array
 
 
@@ -268,3 +276,29 @@ def _settled(labels: da.Array, name: str) -> da.Array:
 
 def _describe_labels(block: np.ndarray) -> tuple[int, np.dtype, bool]:
     return len(block), block.dtype, fits_floats(block) or not len(block)
+
+
+def check_amounts(y: Array) -> None:
+    """Refuse targets that a regressor would take for plain numbers, though they are not."""
+    if y.dtype.kind in "mM":
+        raise ValueError(
+            f"y holds times ({y.dtype}), whose numbers depend on how they are stored. Convert them "
+            "to a unit, such as y / np.timedelta64(1, 'h'), and drop the rows that are NaT."
+        )
+    if y.dtype.kind not in "iuf":
+        return
+    with watching(active_client()), np.errstate(all="ignore"):
+        if isinstance(y, da.Array):
+            # To spare a pass over a lazy y, its last chunk must first give cause for one.
+            last = np.asarray(y.blocks[max(np.flatnonzero(y.chunks[0]), default=0)], float)
+            if not (abs(last[-1:]) >= np.nanmax(abs(last), axis=0, initial=0)).any():
+                return
+        sums = (np.nansum(y[:-1], 0, float), np.sum(abs(y[:-1]) > 0, axis=0), y[-1:].sum(0, float))
+        others, n_terms, total = dask.compute(*sums) if isinstance(y, da.Array) else sums
+        # Each term may have been rounded after the sum was made.
+        is_total = np.isclose(total, others, rtol=1e-5, atol=0) & (n_terms >= FEWEST_TOTALLED)
+    if np.all(is_total & (total != 0) & np.isfinite(total)):
+        raise ValueError(
+            f"The last row of y, {total}, is the sum of all the others, as in a row of totals. "
+            "Drop that row."
+        )

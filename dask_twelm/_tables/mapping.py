@@ -18,6 +18,7 @@ from .._passes.parts import plain
 from .._passes.runner import Graph, task_name
 from .._threads import local_cores, map_threads, one_core
 from .._types import Column, Input, Matrix
+from .lazy import FrameArray
 from .table import Table
 
 _THREAD_ROWS = (2_000, 50_000)
@@ -48,7 +49,10 @@ def map_rows(
     apply = partial(_apply, function, table.rule_for(missing), table.names, np.dtype(dtype), fill)
     X = table.array
     if isinstance(X, da.Array):
-        return _map_lazily(name, X, apply, np.dtype(dtype), width, carries)
+        mapped = _map_lazily(name, X, apply, np.dtype(dtype), width, carries)
+        if isinstance(X, FrameArray):
+            return X.then(mapped, partial(_apply_to_chunk, apply, span=None, first=None))
+        return mapped
     if X.shape[0] <= _THREAD_ROWS[0]:
         return apply(X, 0)
     result = np.empty((X.shape[0],) if width is None else (X.shape[0], width), dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+import narwhals as nw
 import numpy as np
 from scipy import sparse
 
@@ -56,6 +57,34 @@ def _object_numbers(values: np.ndarray, column: int, name: str) -> np.ndarray:
         raise type(error)(f"Column {column!r} of {name} is not numeric: {error}") from error
 
 
+def series_labels(series: Input) -> np.ndarray:
+    """The values of a column in a NumPy type."""
+    if not nw.dependencies.is_pandas_series(series):
+        column = nw.from_native(series, series_only=True)
+        missing, present = column.is_null().to_numpy(), column.drop_nulls().to_numpy()
+    elif isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
+        return series.to_numpy()
+    else:
+        missing = series.isna().to_numpy()
+        present = np.asarray(series[~missing].infer_objects())
+    values = np.zeros(len(missing), present.dtype)
+    values[~missing] = present
+    return with_gaps(values, missing)
+
+
+def sequence_labels(values: Input) -> np.ndarray:
+    """A list, or any other array-like, as an array in which markers keep their type."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(values, (pandas.api.extensions.ExtensionArray, pandas.Index)):
+        return series_labels(pandas.Series(values))
+    array = np.asarray(values)
+    if array.dtype.kind in "US":
+        objects = np.asarray(values, dtype=object)
+        if not all(isinstance(value, str | bytes) for value in objects.flat):
+            return objects
+    return array
+
+
 def plain_labels(values: np.ndarray) -> np.ndarray:
     """A 1-D block in a type that `np.unique` and scikit-learn understand."""
     if np.ma.isMaskedArray(values):
@@ -66,9 +95,11 @@ def plain_labels(values: np.ndarray) -> np.ndarray:
 
 
 def with_gaps(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
-    """Put NaN, or None where floats would change the other values, in the `missing` places."""
+    """Put NaN or NaT in the `missing` places, or None where floats would change the others."""
     if not missing.any():
         return plain_labels(values)
+    if values.dtype.kind in "mM":
+        return np.where(missing, np.array("NaT", values.dtype), values)
     if fits_floats(values[~missing]):
         return np.where(missing, np.nan, values)
     labels = values.astype(object)

@@ -11,6 +11,7 @@ from .._storage.store import check_lengths
 from .._storage.zarr_writing import write_arrays
 from .._types import Array, Input, Place, StorageOptions
 from .containers import as_table, as_targets, as_vector
+from .pairing import paired
 
 
 def write_zarr(
@@ -71,11 +72,12 @@ def dataset_arrays(
 
     `more` holds further arrays of one value a row.
     """
+    X, y, *others = paired(X, y=y, **(more or {}))
     table = as_table(X)
     arrays = {"X": table.array}
     if y is not None:
         one_column = getattr(y, "shape", ())[1:] == (1,)
         arrays["y"] = as_vector(y, "y") if one_column else as_targets(y)
         check_lengths(table.array, arrays["y"], "")
-    arrays |= {name: as_vector(values, name) for name, values in (more or {}).items()}
+    arrays |= {name: as_vector(it, name) for name, it in zip(more or {}, others, strict=True)}
     return arrays, {"X": table.names}

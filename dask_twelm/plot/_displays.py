@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from .._tables.pairing import paired
 from .._types import Input
 
 if TYPE_CHECKING:
@@ -201,6 +202,7 @@ class PlanesDisplay(_Display):
             raise ValueError(f"Planes are drawn for classifiers, not {type(model).__name__}.")
         if model.n_features_in_ != 2:
             raise ValueError(f"Planes are drawn for 2 features, not {model.n_features_in_}.")
+        X, y = paired(X, y=y)
         X = X if hasattr(X, "shape") else np.asarray(X)
         every = slice(None, None, X.shape[0] // _MOST_POINTS + 1)
         points = np.asarray(X[every], float)

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from .._tables.containers import as_targets
+from .._tables.pairing import paired
 from .._types import Column, Input
 from ._displays import _Display
 
@@ -51,6 +52,7 @@ class PredictionsDisplay(_Display):
         ax: Axes | None = None,
     ) -> Self:
         """Of many rows, about a thousand are drawn. `output` picks a column of a 2-D y."""
+        X, y = paired(X, y=y)
         columns = [as_targets(y), model.predict(X)]
         if hasattr(model, "predict_interval"):
             columns.append(model.predict_interval(X, coverage))

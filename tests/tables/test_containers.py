@@ -247,7 +247,7 @@ def test_other_shapes_are_not_vectors(values):
 def test_optional_libraries_are_not_needed():
     code = (
         "import sys; sys.modules.update(pandas=None, xarray=None, pyarrow=None);"
-        "from dask_twelm._data.containers import as_table, as_vector;"
+        "from dask_twelm._tables.containers import as_table, as_vector;"
         "print(as_table([[1, None]]).array, as_vector(['a', None], 'y'))"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

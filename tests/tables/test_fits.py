@@ -135,11 +135,6 @@ def test_predictions_can_be_assigned_to_a_frame_that_was_worked_on(model, step):
         assert_allclose(found, model.decision_function(rows), atol=1e-9)
 
 
-def test_predictions_for_a_shuffled_frame_get_a_warning(model):
-    with pytest.warns(UserWarning, match=r"may not line up .* persist"):
-        model.predict(dd.from_pandas(NEW, 3).shuffle("shop"))
-
-
 def test_parquet_in_and_out_on_workers(client, model, tmp_path):
     unread = {f"other{index}": 0.5 for index in range(20)}
     dd.from_pandas(X.assign(y=Y, **unread), 6).to_parquet(tmp_path, write_index=False)
@@ -247,11 +242,6 @@ def test_a_timestamp_can_be_the_time_column_and_text_cannot():
     assert quick(time_column="placed").fit(X, Y).score(NEW, NEW_VALUE > 0) > 0.75
     with pytest.raises(ValueError, match="time_column='shop' holds text"):
         quick(time_column="shop").fit(X, Y)
-
-
-def test_labels_with_another_index_get_a_warning():
-    with pytest.warns(UserWarning, match="indexes of X and y disagree"):
-        quick().fit(X, pd.Series(Y)[::-1])
 
 
 def test_a_store_takes_no_text(tmp_path):

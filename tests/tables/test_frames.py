@@ -1,7 +1,6 @@
 """Every library's types are read as the same numbers, and columns are found by name."""
 
 import datetime as dt
-import warnings
 from decimal import Decimal
 
 import dask
@@ -14,7 +13,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dask_twelm._tables.containers import read_table, table_like
-from dask_twelm._tables.series import check_indexes
 from dask_twelm._tables.table import text_key
 
 NOON = dt.datetime(2024, 3, 1, 12, 0, 0, 250)
@@ -157,20 +155,3 @@ def test_partitions_are_joined_by_column_name():
     with dask.config.set({"dataframe.convert-string": False}):
         frame = dd.from_map(lambda i: parts[i], [0, 1], meta=FRAME[:0], enforce_metadata=False)
     assert_array_equal(read_table(frame).array, FITTED.array)
-
-
-ROWS = pd.DataFrame({"a": np.arange(40.0)}, index=np.arange(40) * 3)
-
-
-@pytest.mark.parametrize("wrap_X", [pd.DataFrame, lazy])
-@pytest.mark.parametrize("wrap_y", [pd.Series, lambda y: lazy(y, 3)])
-def test_indexes_that_disagree_get_a_warning(wrap_X, wrap_y):
-    with warnings.catch_warnings(action="error"):
-        check_indexes(wrap_X(ROWS), y=wrap_y(ROWS["a"]), groups=np.arange(40))
-    with pytest.warns(UserWarning, match="indexes of X and y disagree"):
-        check_indexes(wrap_X(ROWS), y=wrap_y(ROWS["a"].iloc[[*range(38), 39, 38]]))
-
-
-def test_an_index_that_restarts_in_each_file_says_nothing():
-    with warnings.catch_warnings(action="error"):
-        check_indexes(lazy(ROWS).reset_index(drop=True), y=ROWS["a"].reset_index(drop=True))
