@@ -115,7 +115,7 @@ def _require(sizes: _Sizes, need: Callable[[_Sizes], float], have: float, place:
     if sizes.n_trials and need(replace(sizes, n_trials=0)) <= have:
         remedy += ' Setting hidden, scaling and C1, in the place of "auto", also saves memory.'
     if sizes.n_classes > 100:
-        remedy += f" y has {sizes.n_classes:,} classes: if it is an id column, pass class labels."
+        remedy += f" y asks for {sizes.n_classes:,} planes: is it the right column, and no id?"
     raise ValueError(
         f"With n_hidden={sizes.n_hidden:,} and {sizes.rows.n_features:,} features this fit needs "
         f"about {need(sizes) / 1e9:,.2f} GB of memory, and {place} has {have / 1e9:,.2f} GB for "
