@@ -12,11 +12,8 @@ from typing import NoReturn
 import click
 
 from .convert import convert
-from .export import export
-from .fit import fit
-from .info import info
-from .labelling import suggest, suspects
-from .predict import predict, score
+from .models import export, fit, info
+from .predict import predict, score, suggest, suspects
 
 _USER_ERRORS = (ValueError, TypeError, OSError, ImportError)
 

@@ -39,10 +39,8 @@ if TYPE_CHECKING:
 @click.option(
     "--chunk-rows", type=click.IntRange(min=1), metavar="N", help="[default: 8 MiB a chunk]"
 )
-@options.reading
 @options.overwrite
-@options.session
-@options.as_json
+@options.job
 def convert(
     source: str,
     store: str,
@@ -63,20 +61,20 @@ def convert(
     from .._storage.locations import Location
     from .._storage.zarr_writing import write_arrays
     from .._tables.writing import dataset_arrays
+    from .inputs import Selection
     from .job import Job
-    from .selection import Selection
 
     job = Job(store, **where)
     Location.of(store).check_writable(overwrite)
     if {"X", "y"} & set(extras):
         raise click.UsageError("--array cannot be X or y, which hold the features and the labels.")
-    is_numpy = source.endswith((".npy", ".npz")) and not job.csv.mean_text
-    table = None if is_numpy else job.open_table(source)
+    columns = ({"y": labels} if labels else {}) | {name: name for name in extras}
+    selection = Selection(features, drop, columns=columns)
+    table = None if source.endswith((".npy", ".npz")) else job.open(source, selection)
     # NumPy files are copied by this process, so a cluster would only stand idle.
     with job.running() if table else nullcontext():
         if table:
-            columns = ({"y": labels} if labels else {}) | {name: name for name in extras}
-            X, more = table.to_store(Selection(features, drop, columns))
+            X, more = table.to_store(selection)
             y = more.pop("y", None)
         else:
             X, y, more = _read_numpy(source, labels, features, drop, extras)
@@ -87,7 +85,7 @@ def convert(
             feature_names=names,
             chunk_rows=chunk_rows,
             overwrite=overwrite,
-            compute=job.session.write,
+            compute=job.write,
         )
     rows, columns = arrays["X"].shape
     result = {"store": store, "rows": rows, "features": columns, "labeled": y is not None}
@@ -105,7 +103,8 @@ def _read_numpy(
     with _load(source) as archive:
         name = features[0] if features else "X"
         labels = labels or ("y" if "y" in archive else None)
-        _check_names([name, labels, *extras], archive.files, f"{source} has no array")
+        if absent := [n for n in (name, labels, *extras) if n and n not in archive]:
+            raise ValueError(f"{source} has no array {absent[0]!r}; it has {archive.files[:20]}.")
         return archive[name], archive[labels] if labels else None, {n: archive[n] for n in extras}
 
 
@@ -118,10 +117,3 @@ def _load(path: str) -> Input:
         return np.load(path, mmap_mode="r")
     except (ValueError, EOFError, BadZipFile) as error:
         raise ValueError(f"{path} is damaged, or is not a NumPy file of plain arrays.") from error
-
-
-def _check_names(wanted: list[str | None], present: list[str], complaint: str) -> None:
-    for name in wanted:
-        if name is not None and name not in present:
-            more = ", ..." if len(present) > 20 else "."
-            raise ValueError(f"{complaint} {name!r}; it has {', '.join(present[:20])}{more}")

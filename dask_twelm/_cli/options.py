@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import click
@@ -11,7 +13,20 @@ import click
 Names = tuple[str, ...]
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+@dataclass(frozen=True)
+class CsvOptions:
+    """What the user has said about a file of text. None and empty values are not said."""
+
+    separator: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    na_values: Names = ()
+    date_formats: Names = ()
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def decorate(command: Any) -> Any:
         for option in reversed(options):
             command = option(command)
@@ -25,6 +40,13 @@ def _separator(_: click.Context, __: click.Parameter, text: str | None) -> str |
     if text is not None and (len(text.encode()) != 1 or text in '"\r\n'):
         raise click.BadParameter(f"give one plain character, such as ';', or tab; not {text!r}.")
     return text
+
+
+def _encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+    try:
+        return name and codecs.lookup(name).name
+    except LookupError:
+        raise click.BadParameter(f"give a name such as cp1252 or utf-16; not {name!r}.") from None
 
 
 def _date_formats(_: click.Context, __: click.Parameter, formats: Names) -> Names:
@@ -57,8 +79,8 @@ labels = click.option(
 keep = click.option(
     "--keep", metavar="NAME", multiple=True, help="A column or array to copy to OUTPUT, repeatable."
 )
-# These arrive as the keywords of `Job`, as those of `session` do.
-reading = _together(
+# Those of every command that reads rows. All but `as_json` are the keywords of `Job`.
+job = together(
     click.option(
         "--separator",
         metavar="CHARACTER",
@@ -74,6 +96,10 @@ reading = _together(
         "--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines above the header."
     ),
     click.option(
+        "--encoding", metavar="NAME", callback=_encoding, help="Such as cp1252.  [default: utf-8]"
+    ),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The mark before decimals."),
+    click.option(
         "--na-values", metavar="TEXT", multiple=True, help="A cell that marks a gap, repeatable."
     ),
     click.option(
@@ -87,9 +113,6 @@ reading = _together(
     click.option(
         "--scratch", metavar="FOLDER", help="Where a table is staged; all workers must see it."
     ),
-)
-# These arrive as the keywords of `Session`.
-session = _together(
     click.option("--scheduler", metavar="ADDRESS", help="Use this running cluster."),
     click.option(
         "--scheduler-file",
@@ -104,6 +127,7 @@ session = _together(
     ),
     click.option("--memory-limit", metavar="SIZE", help="For each local worker, such as 4GB."),
     click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
+    as_json,
 )
 
 

@@ -1,35 +1,37 @@
-"""What `predict` writes, to a table or to a store."""
+"""What the commands that apply a model write, to a table or to a store."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 import dask.array as da
-from sklearn.base import BaseEstimator
+import numpy as np
+import pyarrow as pa
+from sklearn.base import BaseEstimator, is_classifier
 
+from .._core.block import positions_by_value
+from .._estimators.saving import load
 from .._passes.runner import map_in_order
 from .._storage.locations import Location
 from .._storage.zarr_writing import write_arrays
+from .._tables.table import Table
 from .._types import Column, Input
-from .files.files import separator_of
-from .job import Job, require_arrow
-from .selection import Block, Expected, Part, Selection
+from .files.paths import has_table_name, separator_of
+from .files.writing import write_table
+from .inputs import Expected, Selection
+from .job import Job
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from .store_input import StoreInput
-    from .table_input import TableInput
+_COLUMN_OF = {"y": "prediction", "probabilities": "probability", "scores": "score"}
 
 
 @dataclass(frozen=True)
-class Outputs:
+class Predictions:
     """A model's predictions, and perhaps its `probabilities` and `scores`."""
 
     model: BaseEstimator
@@ -43,49 +45,7 @@ class Outputs:
         if self.probabilities and not hasattr(self.model, "predict_proba"):
             raise click.UsageError(f"{name} has no probabilities; drop --probabilities.")
 
-    def write_store(
-        self,
-        job: Job,
-        source: StoreInput | TableInput,
-        selection: Selection,
-        target: Location,
-        overwrite: bool,
-    ) -> dict[str, object]:
-        X, kept = source.to_apply(selection, Expected.by(self.model))
-        arrays = self._arrays(X)
-        check_apart(selection.columns.values(), arrays)
-        arrays |= {name: kept[use] for use, name in selection.columns.items()}
-        assert isinstance(X.array, da.Array)
-        by_class = self.scores or self.probabilities
-        write_arrays(
-            target.url,
-            arrays,
-            attributes={"classes": self.model.classes_.tolist()} if by_class else None,
-            chunk_rows=int(X.array.chunksize[0]),  # Each block is written as soon as it is made.
-            overwrite=overwrite,
-            compute=job.session.write,
-        )
-        return {"rows": X.array.shape[0], "arrays": list(arrays)}
-
-    def write_table(
-        self,
-        job: Job,
-        source: StoreInput | TableInput,
-        selection: Selection,
-        target: Location,
-        overwrite: bool,
-    ) -> dict[str, object]:
-        require_arrow()
-        from .files.writing import write_table
-
-        blocks = source.blocks(selection, Expected.by(self.model), bool(separator_of(target)))
-        parts = list(zip(blocks.parts, accumulate(blocks.sizes, initial=0), strict=False))
-        scored = map_in_order("predict", partial(self._scored, blocks.read), parts, job.progress)
-        with closing(scored):
-            n_rows, names = write_table(target, scored, overwrite)
-        return {"rows": n_rows, "columns": names}
-
-    def _arrays(self, X: Input) -> dict[str, Column]:
+    def arrays(self, X: Input) -> dict[str, Column]:
         if not (self.probabilities or self.scores):
             return {"y": self.model.predict(X)}
         # All three follow from the scores, so the hidden layer is evaluated once.
@@ -97,31 +57,120 @@ class Outputs:
             arrays["scores"] = scores
         return arrays
 
-    def _scored(self, read: Callable[[Part], Block], placed: tuple[Part, int]) -> pa.Table:
-        import pyarrow as pa
-
-        part, start = placed
-        block = read(part)
+    def table(
+        self, features: Callable[..., Input], kept: Callable[..., pa.Table], part: tuple[Any, int]
+    ) -> pa.Table:
+        """The output for a part of the input, which is given with the number of its first row."""
+        X, copied = features(part[0]), kept(part[0])
         try:
-            arrays = self._arrays(block.X)
+            arrays = self.arrays(X)
         except ValueError as error:
-            if start and " row " in str(error):
-                error.add_note(f"Rows are counted from row {start} of the input.")
+            if part[1] and " row " in str(error):
+                error.add_note(f"Rows are counted from row {part[1]} of the input.")
             raise
         columns = {}
         for array, values in arrays.items():
-            name = {"y": "prediction", "probabilities": "probability", "scores": "score"}[array]
             if values.ndim == 1:
-                columns[name] = pa.array(values, from_pandas=True)
+                columns[_COLUMN_OF[array]] = pa.array(values, from_pandas=True)
             else:
                 suffixes = range(values.shape[1]) if array == "y" else self.model.classes_.tolist()
                 for suffix, column in zip(suffixes, values.T, strict=True):
-                    columns[f"{name}_{suffix}"] = pa.array(column, from_pandas=True)
-        check_apart(block.kept, columns)
-        return pa.table(block.kept | columns)
+                    columns[f"{_COLUMN_OF[array]}_{suffix}"] = pa.array(column, from_pandas=True)
+        _check_apart(copied.column_names, columns)
+        return pa.table(dict(zip(copied.column_names, copied.columns, strict=True)) | columns)
 
 
-def check_apart(kept: Iterable[str], made: Collection[str]) -> None:
+class Application:
+    """A model, its input and its output, checked as far as they can be before a row is read.
+
+    Call the methods while `job` is running. Those that write give the command's result.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        data: str,
+        output: str,
+        selection: Selection,
+        overwrite: bool,
+        **where: Any,
+    ) -> None:
+        self.job, self.target = Job(output, **where), Location.of(output)
+        self.job.protect(Location.of(model), "the model")
+        self.model = load(model)
+        self.selection, self.expected = selection, Expected.by(self.model)
+        self.source = self.job.open(data, selection, self.expected.names)
+        self.to_table, self.overwrite = has_table_name(self.target), overwrite
+        (self.target.check_file_writable if self.to_table else self.target.check_writable)(
+            overwrite
+        )
+
+    def write_store(self, predictions: Predictions) -> dict[str, object]:
+        roles = {f"keep {name}": name for name in self.selection.keep}
+        X, kept = self.source.to_apply(replace(self.selection, columns=roles), self.expected)
+        arrays = predictions.arrays(X)
+        _check_apart(roles.values(), arrays)
+        arrays |= {name: kept[role] for role, name in roles.items()}
+        assert isinstance(X.array, da.Array)
+        by_class = predictions.scores or predictions.probabilities
+        write_arrays(
+            self.target.url,
+            arrays,
+            attributes={"classes": self.model.classes_.tolist()} if by_class else None,
+            chunk_rows=int(X.array.chunksize[0]),  # Each block is written as soon as it is made.
+            overwrite=self.overwrite,
+            compute=self.job.write,
+        )
+        return {"rows": X.array.shape[0], "arrays": list(arrays)}
+
+    def write_table(self, predictions: Predictions) -> dict[str, object]:
+        blocks = self.source.blocks(self.selection, self.expected, bool(separator_of(self.target)))
+        parts = list(zip(blocks.parts, accumulate(blocks.sizes, initial=0), strict=False))
+        predict = partial(predictions.table, blocks.features, blocks.kept)
+        with closing(map_in_order("predict", predict, parts, self.job.progress)) as tables:
+            return self._write(tables)
+
+    def read_to_review(self, **columns: str | None) -> tuple[Table, dict[str, Column]]:
+        """The features, and those of these columns that have a name, ready for many passes."""
+        if not self.to_table:
+            raise click.UsageError("OUTPUT is a table: end its name in .parquet, .csv or .tsv.")
+        if not is_classifier(self.model):
+            raise click.UsageError(f"MODEL must be a classifier, not {type(self.model).__name__}.")
+        _check_apart(self.selection.keep, ("row", "prediction"))
+        if absent := [name for name in self.selection.keep if not self.source.has(name)]:
+            raise ValueError(f"DATA has no column or array {absent[0]!r}. Check the name.")
+        self.model.set_params(verbose=self.job.progress.verbose)
+        named = {role: name for role, name in columns.items() if name is not None}
+        self.selection = replace(self.selection, columns=named)
+        return self.source.to_apply(self.selection, self.expected, staged=True)
+
+    def write_rows(self, rows: np.ndarray, predicted: np.ndarray) -> dict[str, object]:
+        """Write these rows in this order, for a person to look at."""
+        kept = self._kept(rows) if self.selection.keep else {}
+        table = pa.table({"row": rows, **kept, "prediction": predicted.tolist()})
+        return {"table": self.target.url, **self._write([table])}
+
+    def _kept(self, rows: np.ndarray) -> Mapping[str, pa.ChunkedArray]:
+        """Only the blocks that hold some of the rows are read again."""
+        blocks = self.source.blocks(self.selection, self.expected, bool(separator_of(self.target)))
+        starts = np.cumsum([0, *blocks.sizes])
+        by_block = positions_by_value(np.searchsorted(starts, rows, side="right") - 1)
+        wanted = [(blocks.parts[k], rows[places] - starts[k]) for k, places in by_block]
+        found = map_in_order("keep", partial(_taken, blocks.kept), wanted, self.job.progress)
+        order = np.argsort(np.concatenate([places for _, places in by_block]))
+        table = pa.concat_tables(found).take(order)
+        return dict(zip(table.column_names, table.columns, strict=True))
+
+    def _write(self, tables: Iterable[pa.Table]) -> dict[str, object]:
+        n_rows, names = write_table(self.target, tables, self.overwrite)
+        return {"rows": n_rows, "columns": names}
+
+
+def _taken(read: Callable[..., pa.Table], wanted: tuple[object, np.ndarray]) -> pa.Table:
+    return read(wanted[0]).take(wanted[1])
+
+
+def _check_apart(kept: Iterable[str], made: Collection[str]) -> None:
     for name in kept:
         if name in made:
             raise ValueError(f"--keep cannot take {name!r}, since the output has its own. Drop it.")

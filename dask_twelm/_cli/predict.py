@@ -1,8 +1,9 @@
-"""The `predict` and `score` commands."""
+"""The commands that apply a model to rows: `predict`, `score`, `suggest` and `suspects`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import click
 
@@ -11,63 +12,48 @@ import dask_twelm
 from . import options
 from .options import Names
 
-if TYPE_CHECKING:
-    from .._types import Metrics
-
-# These are not refused, since release 0.1 wrote a store under any name.
 _OTHER_FORMATS = (".arrow", ".feather", ".json", ".jsonl", ".npy", ".npz", ".txt", ".xls", ".xlsx")
+
+_applying = options.together(
+    *map(click.argument, ("model", "data", "output")),
+    options.keep,
+    options.features,
+    options.drop,
+    options.overwrite,
+)
+_reviewing = options.together(
+    click.option("-n", required=True, type=click.IntRange(min=1), help="How many rows."),
+    click.option("--seed", type=click.IntRange(0, 2**32 - 1), help="Fixes the result."),
+)
+
+
+def _application(features: Names, drop: Names, keep: Names, **given: Any) -> Any:
+    from .inputs import Selection
+    from .outputs import Application
+
+    return Application(selection=Selection(features, drop, keep), **given)
 
 
 @click.command()
-@click.argument("model")
-@click.argument("data")
-@click.argument("output")
-@options.keep
+@_applying
 @click.option("--probabilities", is_flag=True, help="Also write each class's probability.")
 @click.option("--scores", is_flag=True, help="Also write the decision function.")
-@options.features
-@options.drop
-@options.reading
-@options.overwrite
-@options.session
-@options.as_json
-def predict(
-    model: str,
-    data: str,
-    output: str,
-    keep: Names,
-    probabilities: bool,
-    scores: bool,
-    features: Names,
-    drop: Names,
-    overwrite: bool,
-    as_json: bool,
-    **where: Any,
-) -> None:
+@options.job
+def predict(output: str, probabilities: bool, scores: bool, as_json: bool, **given: Any) -> None:
     """Write MODEL's predictions for DATA to OUTPUT, in the order of the rows.
 
     DATA is Parquet, CSV or a Zarr store. An OUTPUT that ends in .parquet, .csv or .tsv is such a
     file, with the column "prediction". Any other is a store, with the array "y".
     """
-    from .._storage.locations import Location
-    from .._warnings import warn
-    from .files.files import has_table_name
-    from .job import Job
-    from .outputs import Outputs
-    from .selection import Selection
+    from .outputs import Predictions
 
-    job, target = Job(output, **where), Location.of(output)
-    outputs = Outputs(dask_twelm.load(model), probabilities, scores)
-    source, to_table = job.open(data), has_table_name(target)
-    job.protect(Location.of(model), "the model")
-    (target.check_file_writable if to_table else target.check_writable)(overwrite)
     if output.lower().endswith(_OTHER_FORMATS):
-        warn(f"{output} will be a Zarr store. For a table, end its name in .parquet or .csv.")
-    write = outputs.write_table if to_table else outputs.write_store
-    with job.running():
-        selection = Selection(features, drop, {f"keep {name}": name for name in keep})
-        result = write(job, source, selection, target, overwrite)
-    options.report({"table" if to_table else "store": output, **result}, as_json)
+        raise click.UsageError("End the name of OUTPUT in .parquet, .csv, .tsv or .zarr.")
+    applied = _application(output=output, **given)
+    predictions = Predictions(applied.model, probabilities, scores)
+    with applied.job.running():
+        result = (applied.write_table if applied.to_table else applied.write_store)(predictions)
+    options.report({"table" if applied.to_table else "store": output, **result}, as_json)
 
 
 @click.command()
@@ -76,9 +62,7 @@ def predict(
 @options.features
 @options.drop
 @options.labels
-@options.reading
-@options.session
-@options.as_json
+@options.job
 def score(
     model: str, data: str, features: Names, drop: Names, labels: str, as_json: bool, **where: Any
 ) -> None:
@@ -88,14 +72,15 @@ def score(
     of its targets.
     """
     from .._evaluation.evaluation import evaluate_beside_constant
+    from .inputs import Expected, Selection
     from .job import Job
-    from .selection import Expected, Selection
 
     job = Job(None, **where)
     fitted = dask_twelm.load(model).set_params(verbose=job.progress.verbose)
-    source = job.open(data)
+    selection, expected = Selection(features, drop, columns={"y": labels}), Expected.by(fitted)
+    source = job.open(data, selection, expected.names)
     with job.running():
-        X, columns = source.to_apply(Selection(features, drop, {"y": labels}), Expected.by(fitted))
+        X, columns = source.to_apply(selection, expected)
         metrics, constant = evaluate_beside_constant(fitted, X, columns["y"])
     result = _numbers(metrics) | {"rows": X.array.shape[0], "constant": _numbers(constant)}
     if "curves" in metrics:
@@ -106,6 +91,60 @@ def score(
     options.report(result, as_json)
 
 
-def _numbers(metrics: Metrics) -> Metrics:
+def _numbers(metrics: dict[str, Any]) -> dict[str, Any]:
     """JSON has no NaN."""
     return {name: v if v == v else None for name, v in metrics.items() if isinstance(v, float)}
+
+
+@click.command()
+@_applying
+@_reviewing
+@click.option(
+    "--labels",
+    metavar="NAME",
+    help="The column or array of the labels so far.  [default: y, if there is one]",
+)
+@options.job
+def suggest(n: int, labels: str | None, seed: int | None, as_json: bool, **given: Any) -> None:
+    """Write the N rows of DATA that are most worth labelling next to OUTPUT.
+
+    OUTPUT is a .parquet, .csv or .tsv file with the columns "row", counted from 0, and
+    "prediction". Rows that have a label are never written.
+    """
+    from .._evaluation.suggestions import rows_to_label
+
+    review = _application(**given)
+    if labels is None and review.source.has("y") and "y" not in review.expected.names:
+        labels = "y"
+    with review.job.running():
+        X, columns = review.read_to_review(y=labels)
+        rows = rows_to_label(review.model, X, n, y=columns.get("y"), random_state=seed)
+        if not len(rows):
+            raise ValueError("No row is left to label. Leave the labels of new rows empty, or -1.")
+        predicted = review.model.predict(replace(X, array=X.array[rows])).compute()
+        result = review.write_rows(rows, predicted)
+    options.report(result, as_json)
+
+
+@click.command()
+@_applying
+@_reviewing
+@options.labels
+@click.option("--groups", metavar="NAME", help="A column or array whose rows are judged together.")
+@options.job
+def suspects(
+    n: int, labels: str, groups: str | None, seed: int | None, as_json: bool, **given: Any
+) -> None:
+    """Write the N rows of DATA whose labels are most likely wrong to OUTPUT, worst first.
+
+    OUTPUT is a .parquet, .csv or .tsv file with "row", counted from 0, the labels, and the
+    "prediction" of a model like MODEL that was fitted without that row. It takes five such fits.
+    """
+    from .._evaluation.suspects import find_suspects
+
+    review = _application(keep=(*given.pop("keep"), labels), **given)
+    with review.job.running():
+        X, columns = review.read_to_review(y=labels, groups=groups)
+        found = find_suspects(review.model, X, columns["y"], n, columns.get("groups"), seed)
+        result = review.write_rows(found.index, found.predicted)
+    options.report(result, as_json)

@@ -6,7 +6,7 @@ X, Y = load_iris(return_X_y=True)
 SPECIES = np.array(["setosa", "versicolor", "virginica"])[Y]
 FRAME = pd.DataFrame(X, columns=list("abcd")).assign(species=SPECIES, note="text")
 SETTINGS = {"n_hidden": 20, "hidden": "gaussian", "C1": 0.1, "random_state": 0}
-FLAGS = "--n-hidden 20 --hidden gaussian --C1 .1 --seed 0"
+FLAGS = "--estimator lrtelm --n-hidden 20 --hidden gaussian --C1 .1 --seed 0"
 
 
 def parcels(n_rows=120):

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import dask_twelm
 from dask_twelm import LRTELMClassifier, load, read_zarr, write_zarr
 from dask_twelm._cli import main
-from dask_twelm._cli.fit import _ESTIMATORS
+from dask_twelm._cli.models import _ESTIMATORS
 from dask_twelm._fit.model import Scorer
 from tests.cli.samples import FLAGS, FRAME, SETTINGS, SPECIES, X, Y
 
@@ -37,10 +37,10 @@ def test_fit_saves_the_model_that_the_library_gives(run):
 @pytest.mark.parametrize("name", _ESTIMATORS)
 def test_every_estimator_can_be_fitted_and_applied(run, name):
     write_zarr("numbers.zarr", X, Y)
-    more = "--unlabeled-store iris.zarr" if name.startswith(("lap", "ss")) else ""
+    more = "--unlabeled iris.zarr" if name.startswith(("lap", "ss")) else ""
     more += " --C3 .001" if more and not name.endswith("cv") else ""
     flags = FLAGS.replace("--C1 .1", "--C1 [.1,1] --set cv=2") if name.endswith("cv") else FLAGS
-    run(f"fit numbers.zarr new.twelm --estimator {name} {flags} {more}")
+    run(f"fit numbers.zarr new.twelm {flags} --estimator {name} {more}")
     assert run("info new.twelm")["estimator"] == _ESTIMATORS[name]
     assert run("score new.twelm numbers.zarr")["r2" if "regressor" in name else "accuracy"] > 0.8
     run("predict new.twelm numbers.zarr out.zarr")
@@ -83,11 +83,6 @@ def test_predict_makes_all_its_columns_from_one_evaluation(command, monkeypatch,
     assert_allclose(probabilities, model.predict_proba(holed))
 
 
-def test_a_store_that_is_named_like_a_spreadsheet_gets_a_warning(run):
-    run("predict iris.twelm iris.zarr out.xlsx")
-    assert "Warning: out.xlsx will be a Zarr store" in run.stderr
-
-
 def test_a_saved_model_is_silent_unless_verbose_was_set(run):
     run(f"fit iris.zarr local.twelm {FLAGS} --estimator local-lrtelm")
     local = load("local.twelm")
@@ -127,10 +122,10 @@ def test_info_describes_stores_and_models(run, capsys):
         ("fit iris.zarr m --C1 -1", "'C1' parameter"),
         ("fit iris.zarr m --C3 1", "lrtelm has no parameter C3"),
         ("fit iris.zarr m --set tol", "NAME=VALUE"),
-        ("fit iris.zarr m --set warm_start=true", "no earlier fit"),
+        ("fit iris.zarr m --estimator lrtelm --set warm_start=true", "no earlier fit"),
         ("fit iris.zarr m --checkpoint m", "another path"),
         ("predict iris.twelm iris.zarr iris.zarr/y --overwrite", "array of another store"),
-        ("fit iris.zarr m --unlabeled-store iris.zarr", "lap-lrtelm"),
+        ("fit iris.zarr m --unlabeled iris.zarr", "lap-lrtelm"),
         ("fit iris.zarr m --scheduler-file absent.json", "did not appear"),
         ("fit iris.zarr m --scheduler-file absent.json --workers 2", "only to a local cluster"),
         ("fit holed.zarr m", "NaN at row 100, column 0"),
@@ -145,6 +140,8 @@ def test_info_describes_stores_and_models(run, capsys):
         ("predict iris.twelm iris.zarr absent/out.csv", "folder is missing"),
         ("predict iris.twelm iris.zarr out.zarr --keep y", "its own"),
         ("predict iris.twelm iris.zarr out.csv --keep X", "one value a row"),
+        ("predict iris.twelm iris.zarr out.xlsx", "End the name of OUTPUT"),
+        ("fit iris.parquet m --encoding utf-9", "such as cp1252"),
         ("fit iris.zarr m --drop a", "used whole"),
         ("fit absent.csv m", "no table file at"),
         ("fit iris.parquet m --separator ';;'", "one plain character"),
@@ -153,7 +150,7 @@ def test_info_describes_stores_and_models(run, capsys):
         ("score absent iris.zarr", "absent"),
         ("convert iris.parquet out.zarr --labels species", "straight to fit"),
         ("convert iris.parquet out.zarr --labels kind", "no column 'kind'"),
-        ("convert iris.twelm out.zarr", "as Parquet"),
+        ("convert iris.twelm out.zarr", "no Zarr store at"),
         ("fit iris.parquet m", "Name the right one with --labels"),
         ("fit iris.parquet m --labels SPECIE", "Did you mean 'species'?"),
         ("predict iris.parquet iris.twelm out.csv", "iris.parquet is damaged, or is not a"),

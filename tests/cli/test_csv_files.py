@@ -1,6 +1,7 @@
 """A file as people save it gives the clean file's result, or names the cause and the option."""
 
 import gzip
+import lzma
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dask_twelm import read_zarr
-from dask_twelm._cli.files import csv_files, pieces
+from dask_twelm._cli.files import csv_files
 
 CLEAN = "a,b,label\n1.5,10,no\n2.5,,yes\n3.5,30,no\n"
 CONVERT = "convert in.csv out.zarr --labels label"
@@ -24,59 +25,86 @@ def assert_clean():
     assert y.compute().tolist() == ["no", "yes", "no"]
 
 
+HABITS = {
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n").rstrip(),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "blank lines": "\n" + CLEAN.replace("\n", "\n\n") + "  \n",
+    "spaces": CLEAN.replace(",", " , "),
+    "quotes": CLEAN.replace(",no", ', "no"').replace(",label", ', "label"'),
+    "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "trailing below": CLEAN.replace("o\n", "o,\n"),
+    "spelling": CLEAN.replace(",,", ",NA,").replace("1.5", "+15e-1"),
+    "capitals": CLEAN.replace("label", "Label"),
+    "semicolons": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "parted by spaces": CLEAN.replace(",", " "),
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "title": "Quarterly export\nMade:,2024-01-31\n" + CLEAN,
+    "padded title": "Export,,\n,,\n" + CLEAN,
+}
+
+
+@pytest.mark.parametrize("habit", HABITS)
+def test_harmless_habits_need_no_option(command, habit):
+    save(HABITS[habit], "in.txt")
+    command("convert in.txt out.zarr --labels label -q")
+    assert_clean()
+    assert not command.stderr
+
+
 @pytest.mark.parametrize(
     ("text", "warning"),
     [
-        ("\ufeff" + CLEAN.replace("\n", "\r\n").rstrip(), ""),
-        ("\n" + CLEAN.replace("\n", "\n\n") + "  \n", ""),
-        (CLEAN.replace(",", " , "), ""),
-        (CLEAN.replace(",no", ', "no"').replace(",label", ', "label"'), ""),
-        (CLEAN.replace("\n", ",\n"), ""),
-        (CLEAN.replace(",,", ",NA,").replace("1.5", "+15e-1"), ""),
         (CLEAN + ",,\n,,\n", "2 rows of empty cells"),
+        (CLEAN + "7.5,40,Total\n", "a row of totals"),
         (",a,b,label\n0,1.5,10,no\n1,2.5,,yes\n2,3.5,30,no\n", "saved index"),
     ],
-    ids=["windows", "blank lines", "spaces", "quotes", "trailing", "spelling", "empty", "index"],
 )
-def test_harmless_habits_need_no_option(command, text, warning):
+def test_what_is_no_data_is_left_out_with_a_word(command, text, warning):
     save(text)
     command(f"{CONVERT} -q")
     assert_clean()
-    assert warning in command.stderr if warning else not command.stderr
+    assert warning in command.stderr
+
+
+def test_a_level_that_is_called_total_is_no_sum(command):
+    save(CLEAN + "4.5,20,Total\n")
+    assert command(CONVERT)["rows"] == 4
 
 
 @pytest.mark.parametrize(
     ("text", "remedy"),
     [
-        (CLEAN.replace(",", ";"), "--separator ';'"),
-        (CLEAN.replace(",", "\t"), "--separator tab"),
-        ("Quarterly export\n" + CLEAN, "--skip-rows 1"),
-        ("Export,,\n\n" + CLEAN, "--skip-rows 2"),
+        ("Made,by,us\n" + CLEAN, "--skip-rows 1"),
+        (CLEAN.replace(",", "~"), "--separator '~'"),
         (CLEAN.replace(",,", ",?,"), "--na-values '?'"),
+        (CLEAN.replace("a,", "é,").encode("cp1252"), "--encoding cp1252"),
+        (CLEAN.encode("utf-16"), "--encoding utf-16"),
+        (CLEAN.encode("utf-16-le"), "--encoding utf-16-le"),
+        (CLEAN.replace(",", ";").replace(".5", ",500"), "--decimal ,"),
     ],
 )
 def test_the_option_that_a_file_needs_is_named(command, refusal, text, remedy):
     save(text)
     assert remedy.split()[0] in refusal(CONVERT)
-    save(text, "in.dat")
-    command(f"convert in.dat out.zarr --labels label {remedy}")
+    command(f"{CONVERT} {remedy}")
     assert_clean()
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (CLEAN.replace("o\n", "o,\n").replace("s\n", "s,\n"), "trailing separator"),
-        (CLEAN.replace("3.5,30", "30"), "Row 4 of"),
+        (CLEAN.replace("3.5,30", "30"), "Line 4 of"),
+        (CLEAN.replace("30,no", "30,no,more"), "Line 4 of"),
         ("a,b,label\n1,1.5,10,no\n", "saved index"),
-        (CLEAN.replace("10,no", '10,"no'), "never closed"),
-        (CLEAN.replace("1.5", '"1,5"'), "decimal point"),
-        (CLEAN.replace("yes", "sí").encode("latin-1"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN.replace("a,b,", "a,,"), "no name"),
+        (CLEAN.replace("10,no", '10,"no'), "near line 2"),
+        (CLEAN.replace("30,no", '30,"no'), "near line 4"),
+        (CLEAN.replace("10,no", '10,"no').replace("yes", '"yes"'), "never closed"),
         (CLEAN + CLEAN, "header again"),
+        ("a,b,label\n" + "1,2.5,x\n" * 11 + "11,27.5,\n", "totals"),
         ("a,b,label\n", "no rows"),
-        ("", "no first row"),
+        ("", "no rows"),
     ],
 )
 def test_a_damaged_file_is_refused_with_the_cause(refusal, text, cause):
@@ -84,32 +112,54 @@ def test_a_damaged_file_is_refused_with_the_cause(refusal, text, cause):
     assert cause in refusal(CONVERT)
 
 
-def test_a_first_row_of_numbers_is_not_taken_for_names(command, refusal):
-    save("1.5,10\n2.5,20\n")
-    assert "--no-header" in refusal("convert in.csv out.zarr")
-    assert command("convert in.csv out.zarr --no-header --labels 1")["rows"] == 2
-    assert command("convert in.csv named.zarr --header")["rows"] == 1
-    save("400,410,protein\n1,2,3\n")
-    assert command("convert in.csv spectra.zarr --labels protein")["features"] == 2
+@pytest.mark.parametrize(
+    ("first", "options", "n_rows"),
+    [
+        ("1,5;10;2", "--labels 2", 3),
+        ("1,5;NA;2", "", 3),
+        ("1,5;;", "", 3),
+        ("0;1;2", "", 2),
+        ("400;410;protein", "--labels protein", 2),
+        ("400;410;420", "--header", 2),
+        ("400;410;420", "--no-header", 3),
+    ],
+)
+def test_no_row_is_taken_for_the_header_nor_the_reverse(command, refusal, first, options, n_rows):
+    save(f"{first}\n2,5;20;1\n3,5;30;0\n")
+    if "header" in options:
+        assert options in refusal("convert in.csv out.zarr")
+    assert command(f"convert in.csv out.zarr {options}")["rows"] == n_rows
 
 
-def test_files_are_joined_by_name(command, refusal):
+def test_every_file_of_a_folder_is_read_or_refused(command, refusal):
     Path("parts").mkdir()
     save("a,b,label\n1.5,10,no\n", "parts/1.csv")
-    save(gzip.compress(b"label,b,a\nyes,,2.5\nno,30,3.5\n"), "parts/2.csv.gz")
+    save(lzma.compress(b"Label;B;A\nyes;;2.5\n"), "parts/2.csv.xz")
+    save(gzip.compress(b"a,b,label\n3.5,30,no\n"), "parts/_3.txt.gz")
+    for name in ("_SUCCESS", "README.md", ".DS_Store"):
+        save("no rows", f"parts/{name}")
     command("convert parts out.zarr --labels label")
     assert_clean()
-    save("a,label\n1,no\n", "parts/3.csv")
-    assert "3.csv has no column 'b'" in refusal("convert 'parts/*' more.zarr --labels label")
+    save("a,label\n1,no\n", "parts/4")
+    assert "4 has no column 'b'" in refusal("convert 'parts/*' more.zarr --labels label")
+    save("PAR1", "parts/4")
+    assert "4 is Parquet" in refusal("convert parts more.zarr --labels label")
+    Path("parts/4").unlink()
+    Path("parts/5.csv").symlink_to("absent")
+    assert "5.csv" in refusal("convert parts more.zarr --labels label")
+
+
+def test_a_cut_off_archive_is_refused(refusal):
+    save(gzip.compress(CLEAN.encode())[:-9], "in.csv.gz")
+    assert "in.csv.gz is damaged" in refusal("convert in.csv.gz out.zarr --labels label")
 
 
 def test_a_long_file_is_read_in_pieces_whatever_its_quotes_hold(command, monkeypatch):
-    monkeypatch.setattr(csv_files, "_BLOCK_BYTES", 256)
-    monkeypatch.setattr(pieces, "_PIECE_ROWS", 20)
-    rows = [f'{row},"a,\nb,""c""\n",{2**53 + row}\n'.encode() for row in range(99)]
-    save(b"a,note,label\n" + b"".join(rows) + b"99,\xff,\n")
-    command(f"{CONVERT} --drop note")
-    assert "types: 5/5" in command.stderr
+    monkeypatch.setattr(csv_files, "_BLOCK_CHARACTERS", 500)
+    rows = [f'{row},5" disk,"a,\nb,""c""\n",{2**53 + row}\n' for row in range(99)]
+    save("a,size,note,label\n" + "".join(rows) + "99,,,\n")
+    command(f"{CONVERT} --drop note --drop size")
+    assert "types: 9/9" in command.stderr
     X, y = read_zarr("out.zarr")
     assert_array_equal(X[:, 0], range(100))
     assert y.compute().tolist() == [*range(2**53, 2**53 + 99), None]

@@ -1,17 +1,20 @@
 """`fit`, `score` and `predict` on Parquet and CSV give what the library gives on the frame."""
 
 import os
+from datetime import datetime
 from pathlib import Path
 
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dask_twelm import ELMRegressor, LRTELMClassifier, load, read_zarr
-from dask_twelm._cli.files import pieces
+from dask_twelm._cli.files import parquet
 from dask_twelm._cli.files.reading import Columns
 from dask_twelm._storage.locations import Location
 from dask_twelm._storage.scratch import Scratch
@@ -30,7 +33,7 @@ def fitted():
 @pytest.fixture
 def run(command, fitted, monkeypatch):
     """`command`, beside the table in both formats and its model, with several pieces a file."""
-    monkeypatch.setattr(pieces, "_PIECE_ROWS", 50)
+    monkeypatch.setattr(parquet, "PIECE_ROWS", 50)
     TABLE.to_parquet("in.parquet")
     TABLE.to_csv("in.csv", index=False)
     fitted.save("model")
@@ -60,10 +63,7 @@ def test_a_model_from_one_format_applies_to_the_other(run, fitted, first, then):
 def test_the_model_says_how_a_column_is_read(run, refusal, fitted):
     digits = TABLE[TABLE["depot"] != "north"].assign(service=None).iloc[:, ::-1]
     digits.to_csv("digits.csv", index=False, date_format="%d.%m.%Y %H:%M")
-    assert "--date-format" in refusal("predict model digits.csv out.zarr")
-    run(
-        "predict model digits.csv out.zarr --date-format '%d.%m.%Y %H:%M' --probabilities --keep id"
-    )
+    run("predict model digits.csv out.zarr --probabilities --keep id")
     probabilities, ids = read_zarr("out.zarr", X="probabilities", y="id")
     assert_allclose(probabilities, fitted.predict_proba(digits))
     assert ids.compute().tolist() == digits["id"].tolist()
@@ -83,7 +83,9 @@ def test_labels_that_parquet_holds_as_bytes_are_text(command):
 
 
 def test_levels_with_spaces_around_them_are_found_in_csv(command):
-    padded = TABLE.assign(depot=" " + TABLE["depot"], late=np.where(TABLE["late"], " y", " n"))
+    padded = TABLE.assign(
+        depot=" " + TABLE["depot"].replace("007", "south"), late=np.where(TABLE["late"], " y", " n")
+    )
     model = LRTELMClassifier(**SETTINGS).fit(padded[["depot", "kilograms"]], padded["late"])
     model.save("model")
     padded.to_csv("in.csv", index=False)
@@ -116,7 +118,7 @@ def test_the_options_of_a_fit_reach_the_estimator(command):
 
 def test_unlabeled_rows_may_be_a_table(run):
     flags = "--estimator lap-lrtelm --C3 .01 --unlabeled in.csv --groups id --labels late"
-    run(f"fit in.parquet new {flags} {FLAGS}")
+    run(f"fit in.parquet new {FLAGS} {flags}")
     assert load("new").n_unlabeled_ == len(TABLE)
 
 
@@ -134,6 +136,44 @@ def test_a_folder_of_parquet_gives_its_keys_lists_and_order(command):
     assert_array_equal(out["n"], range(150))
     assert out["shop"].tolist() == ["00"] * 80 + ["01"] * 70
     assert_array_equal(out["prediction"], load("new").predict(table.assign(shop=out["shop"].array)))
+
+
+def test_parquet_gives_back_its_far_dates_and_its_counted_index(run, refusal):
+    TABLE.set_axis(pd.RangeIndex(5, 245, 2, name="n")).to_parquet("in.parquet")
+    assert "n" not in run(f"fit in.parquet new {FIT}")["feature_names_in"]
+    far = pa.array([datetime(9999, 12, 31)] * len(TABLE))
+    table = pq.read_table("in.parquet").append_column("until", far)
+    pq.write_table(table, "in.parquet", use_deprecated_int96_timestamps=True)
+    run("predict model in.parquet out.parquet --keep n --keep until")
+    out = pq.read_table("out.parquet").to_pydict()
+    assert (out["n"], out["until"]) == (list(range(5, 245, 2)), far.to_pylist())
+    Path("delta/_delta_log").mkdir(parents=True)
+    Path("delta/_delta_log/0.json").touch()
+    assert "Delta table" in refusal("predict model delta out.csv")
+
+
+def test_a_file_in_a_local_spelling_gives_the_clean_result(run, fitted):
+    local = TABLE.rename(columns=str.upper)
+    local.to_csv("in.csv", index=False, sep=";", decimal=",", date_format="%d.%m.%Y %H:%M")
+    run("predict model in.csv out.parquet --scores")
+    assert_allclose(pd.read_parquet("out.parquet")["score"], fitted.decision_function(TABLE))
+    run(f"fit in.csv new {FIT}")
+    assert_like(fitted)
+
+
+@pytest.mark.parametrize(
+    ("y", "estimator"),
+    [(SPECIES, "Classifier"), (X[:, 0].round(), "Classifier"), (X[:, 0], "Regressor")],
+)
+def test_the_default_is_the_local_model_that_suits_the_labels(command, y, estimator):
+    FRAME[["b", "c"]].assign(y=y).to_csv("in.csv", index=False)
+    result = command("fit in.csv new --n-hidden 5 --hidden gaussian --C1 1")
+    assert result["estimator"] == f"LocalLRTELM{estimator}"
+
+
+def test_many_whole_numbers_are_not_taken_for_classes(refusal):
+    FRAME.assign(y=(10 * X[:, 0]).round()).to_csv("in.csv", index=False)
+    assert "--estimator local-lrtelm-regressor" in refusal("fit in.csv new")
 
 
 def test_a_model_without_names_takes_columns_by_position(command, model):

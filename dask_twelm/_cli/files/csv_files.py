@@ -1,4 +1,4 @@
-"""Files of text, read once with Arrow and kept as pieces of Parquet whose cells are all text.
+"""Files of text, parsed once by DuckDB and kept as pieces of Parquet whose cells are all text.
 
 A file cannot be cut without reading it from the start, since a quoted cell may hold a line break.
 So one task streams each file, and everything after that works on its pieces side by side.
@@ -6,214 +6,340 @@ So one task streams each file, and everything after that works on its pieces sid
 
 from __future__ import annotations
 
+import csv
+import io
+import lzma
+import re
+import tempfile
 import uuid
+import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import reduce
-from typing import NoReturn
+from functools import cache, reduce
+from itertools import islice, pairwise
+from pathlib import Path
+from statistics import mode
+from typing import NoReturn, TextIO
 
+import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyarrow import csv
 
+from ..._core.identity import GAP_WORDS, NUMBER, identity
 from ..._storage.locations import Location, with_retries
 from ..._storage.scratch import Scratch
-from .files import CsvOptions, compression_of, separator_of
-from .pieces import Piece, piece_rows
+from ..._tables.table import find_columns
+from ..options import CsvOptions
+from .parquet import PIECE_ROWS, Piece
+from .paths import separator_of, through_compression
+from .spellings import plain_numbers
 
-# No row may be longer than a block, and Arrow reads up to 32 blocks ahead.
-_BLOCK_BYTES = 2**21
-_SEPARATORS = ",;\t|"
+_BLOCK_CHARACTERS = 2**24
+_LONGEST_ROW = 2**21
+_FIRST_ROWS = 50
+# So many numbers in rising order are names, such as the wavelengths of a spectrum; and so many
+# rows add up to the one below them by no chance.
+_BEYOND_CHANCE = 10
+_VALUE = re.compile(rf"{NUMBER}|[-+]?\d[\d\s.,:/TZ+-]*")  # a number or a date, in any spelling
+_TOTAL = re.compile(r"(grand )?totals?\b.*|(sum|summe|gesamt|totale|totaal|all):?")
 
 
 @dataclass(frozen=True)
 class CsvFile:
-    """A file whose first row has been read. `first_row` holds its cells, `names` the columns."""
+    """A file whose rows begin after `n_above` lines. `header` is empty if it has none."""
 
     location: Location
     options: CsvOptions
-    first_row: tuple[str, ...] = ()
+    separator: str
+    n_above: int
+    header: tuple[str, ...]
+    width: int
+    keys: Mapping[str, str | None]
 
     @classmethod
-    def open(cls, location: Location, options: CsvOptions) -> CsvFile:
-        file = cls(location, options)
-        file = cls(location, options, with_retries(location, file._read_first_row))
-        others = [sign for sign in _SEPARATORS if sign in "".join(file.first_row)]
-        if len(file.first_row) == 1 and others and options.separator is None:
-            shown = "tab" if others[0] == "\t" else repr(others[0])
-            raise ValueError(
-                f"{location} has a single column, {file.first_row[0][:60]!r}. Pass --separator "
-                f"{shown} if that parts its cells, or --skip-rows if that line is a title."
-            )
-        return file
+    def open(
+        cls,
+        location: Location,
+        keys: Mapping[str, str | None],
+        options: CsvOptions,
+        wanted: Collection[str],
+    ) -> CsvFile:
+        """Find the layout from the first rows. `wanted` names columns that the user expects."""
+        n_skipped = options.skip_rows or 0
 
-    @property
-    def separator(self) -> str:
-        return self.options.separator or separator_of(self.location) or ","
+        def head() -> str:
+            with _text(location, options, n_skipped) as text:
+                return text.read(2**18) + text.readline(_LONGEST_ROW)
+
+        if "\0" in (start := with_retries(location, head))[:4]:
+            _refuse_encoding(location, options)
+        separator = options.separator or _separator(start) or separator_of(location) or ","
+        reader = csv.reader(
+            io.StringIO(start), delimiter=separator, skipinitialspace=separator != " "
+        )
+        rows, ends = [], [0]
+        with suppress(csv.Error):  # DuckDB will say what is wrong with that row.
+            for row in islice(filter(lambda row: "".join(row).strip(), reader), _FIRST_ROWS):
+                rows.append([cell.strip() for cell in row])
+                ends.append(reader.line_num)
+        if not rows:
+            raise ValueError(f"{location} has no rows.")
+        positions = set(map(str, range(max(map(len, rows)))))
+        names, has_header = set(map(identity, wanted)) - positions, options.header
+        top = 0 if options.skip_rows is not None or has_header is False else _n_titles(rows, names)
+        if has_header is None and (has_header := _is_header(rows[top:], names)) is None:
+            raise ValueError(
+                f"The first row of {location} holds numbers that may be names. Pass --no-header "
+                "if it is data, or --header if these are the names."
+            )
+        # A separator at the end of every line makes no column.
+        used = max(at + 1 for row in rows[top:] for at, cell in enumerate(row) if cell)
+        first = tuple(rows[top][:used])
+        n_above = n_skipped + ends[top + has_header]
+        return cls(location, options, separator, n_above, first * has_header, len(first), keys)
 
     @property
     def names(self) -> list[str]:
         """Blank and repeated names are told apart as pandas does it."""
-        if self.options.header is False:
-            return list(map(str, range(len(self.first_row))))
         names, seen = [], Counter[str]()
-        for position, name in enumerate(self.first_row):
+        for position, name in enumerate(self.header or map(str, range(self.width))):
             names.append(f"{name}.{seen[name]}" if seen[name] else name or f"Unnamed: {position}")
             seen[name] += bool(name)
         return names
 
-    def stage(self, names: Sequence[str], scratch: Scratch) -> tuple[list[Piece], int]:
-        """Write these columns to `scratch`. Gives the pieces, and the number of empty rows."""
-        scratch.check_shared()
-        pieces, n_empty = [], 0
-        for cells in self._tables():
-            self._check_one_header(cells)
-            filled = reduce(pc.or_, (pc.greater(pc.binary_length(c), 0) for c in cells.columns))
-            rows = cells.select(names).filter(filled)
-            n_empty += len(cells) - len(rows)
-            if len(rows):
-                table = pa.table({name: self._cleaned(name, rows[name]) for name in names})
-                pq.write_table(table, content := pa.BufferOutputStream(), write_statistics=False)
+    def stage(self, names: Sequence[str], scratch: Scratch) -> tuple[list[Piece], Counter[str]]:
+        """Write these columns to `scratch`. Gives the pieces, and the rows left out, by kind."""
+        return with_retries(self.location, lambda: self._stage(names, scratch))
+
+    def _stage(self, names: Sequence[str], scratch: Scratch) -> tuple[list[Piece], Counter[str]]:
+        keys = {name: value for name, value in self.keys.items() if name not in self.names}
+        names = [name for name in names if name not in keys]
+        positions, left_out = find_columns(names, self.names), Counter[str]()
+        pieces: list[Piece] = []
+        for cells, is_last in self._blocks():
+            cells = pa.table(list(map(self._cleaned, cells.columns)), cells.column_names)
+            rows = cells.filter(reduce(pc.or_, map(pc.is_valid, cells.columns)))
+            left_out["empty cells"] += len(cells) - len(rows)
+            self._check_one_header(rows)
+            if is_last and self._ends_in_totals(rows, is_whole=not pieces):
+                rows, left_out["totals"] = rows[:-1], 1
+            for start in range(0, len(rows), PIECE_ROWS):
+                part = rows[start : start + PIECE_ROWS].select(positions).rename_columns(names)
+                pq.write_table(part, content := pa.BufferOutputStream(), write_statistics=False)
                 scratch.check_shared()
                 file = scratch.location / f"{uuid.uuid4().hex}.parquet"
                 file.write(content.getvalue().to_pybytes())
-                pieces.append(Piece(file, str(self.location), (0,), len(rows)))
-        return pieces, n_empty
+                pieces.append(Piece(file, len(part), implied=keys))
+        return pieces, left_out
 
-    def _read_first_row(self) -> tuple[str, ...]:
-        with self._stream() as stream:
-            # Bad bytes below the header matter only in the columns that are used.
-            text = stream.read(_BLOCK_BYTES // 2).decode(errors="replace")
-        reading = self._read_options()
-        parsing = self._parse_options(invalid_row_handler=lambda _: "skip")
+    def _blocks(self) -> Iterator[tuple[pa.Table, bool]]:
+        """The rows in blocks that fit in memory, and whether each is the last."""
+        n_lines, ahead = self.n_above, ""
+        with _text(self.location, self.options, n_lines) as text:
+            while block := ahead + text.read(_BLOCK_CHARACTERS):
+                block += text.readline(_LONGEST_ROW + 1)
+                if (cells := self._parsed(block, n_lines)) is None:
+                    block += _rest_of_cell(text)
+                    if (cells := self._parsed(block, n_lines)) is None:
+                        self._refuse_quote(n_lines + block.count("\n", 0, block.rfind('"')) + 1)
+                n_lines, ahead = n_lines + block.count("\n"), text.read(1)
+                yield cells, not ahead
+
+    def _parsed(self, block: str, n_above: int) -> pa.Table | None:
+        """None if the text ends within quotes."""
+        # DuckDB drops a quote that is never closed, and all that follows it, without a word.
+        # A last row of our own shows that it has come to the end.
+        last, ending = uuid.uuid4().hex, "" if block.endswith("\n") else "\n"
         try:
-            cells = csv.read_csv(
-                pa.BufferReader(f"{text}\n".encode()), reading, parsing
-            ).schema.names
-        except pa.ArrowInvalid as error:
-            raise ValueError(
-                f"{self.location} has no first row. Check that it is not empty, that its quotes "
-                "are closed, and --skip-rows."
-            ) from error
-        if {"\0", "\N{REPLACEMENT CHARACTER}"} & set("".join(cells)):
-            self._refuse_encoding("Its first row")
-        return tuple(_trimmed(pa.chunked_array([cells], pa.string())).to_pylist())
+            with _duckdb(block, ending, self.separator.join([last] * self.width)) as (db, path):
+                rows = db.read_csv(
+                    path,
+                    auto_detect=False,
+                    header=False,
+                    columns=dict.fromkeys(map(str, range(self.width)), "VARCHAR"),
+                    sep=self.separator,
+                    quotechar='"',
+                    escapechar='"',
+                    max_line_size=_LONGEST_ROW,
+                    parallel=False,
+                )
+                cells = rows.to_arrow_table()
+        except duckdb.Error as error:
+            blank = rf"(?m)^[ \t\x1a{re.escape(self.separator)}]+$"
+            if (without := re.sub(blank, "", block)) == block:
+                self._refuse_row(str(error), n_above)
+            return self._parsed(without, n_above)
+        return cells[:-1] if len(cells) and cells[-1][-1].as_py() == last else None
 
-    def _tables(self) -> Iterator[pa.Table]:
-        """The rows below the header as bytes, in tables of the size of a piece."""
-        refused: list[csv.InvalidRow] = []
-
-        def skip_if_blank(row: csv.InvalidRow) -> str:
-            if not row.text.strip(f" \t\x1a{self.separator}"):
-                return "skip"
-            refused.append(row)
-            return "error"
-
-        names, n_header = self.names, int(self.options.header is not False)
-        reading = self._read_options(column_names=names)
-        parsing = self._parse_options(invalid_row_handler=skip_if_blank)
-        as_bytes = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary()))
-        batches, n_rows, last_cell = [], 0, b""
-        try:
-            with self._stream() as stream:
-                for batch in filter(len, csv.open_csv(stream, reading, parsing, as_bytes)):
-                    batches.append(batch[n_header:])
-                    n_header, n_rows = 0, n_rows + len(batch)
-                    last_cell = batch.columns[-1][-1].as_py()
-                    if n_rows >= piece_rows(len(names), batch.nbytes / len(batch)):
-                        yield pa.Table.from_batches(batches)
-                        batches, n_rows = [], 0
-        except pa.ArrowInvalid as error:
-            if refused:
-                self._refuse_row(refused[0])
-            raise ValueError(
-                f"Cannot read {self.location}: a quote is never closed, or a row is longer than "
-                f"{_BLOCK_BYTES // 2**20} MiB. ({error})"
-            ) from error
-        # Arrow takes the end of the file for the end of a quoted cell.
-        if last_cell.count(b"\n") and self._reads_like_rows(last_cell):
-            raise ValueError(
-                f"A quote in {self.location} is never closed: its last cell begins "
-                f"{last_cell[:40].decode(errors='replace')!r} and holds further rows. Close it."
-            )
-        if batches:
-            yield pa.Table.from_batches(batches)
-
-    def _check_one_header(self, cells: pa.Table) -> None:
-        if self.options.header is False or len(self.first_row) == 1:
-            return
-        for position, name in enumerate(self.first_row):
-            if not len(cells := cells.filter(pc.equal(cells.column(position), name.encode()))):
-                return
-        raise ValueError(
-            f"{self.location} has its header again among its rows, as if files had been joined. "
-            "Remove those rows, or give the folder of the separate files."
-        )
-
-    def _reads_like_rows(self, cell: bytes) -> bool:
-        n_separators, lines = len(self.first_row) - 1, cell.splitlines()[1:]
-        found = [line.count(self.separator.encode()) for line in lines if line]
-        return bool(found) and min(found) >= n_separators > 0
-
-    def _cleaned(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
-        try:
-            text = _trimmed(cells.cast(pa.string()))
-        except pa.ArrowInvalid:
-            self._refuse_encoding(f"Its column {name!r}")
+    def _cleaned(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        cells = pc.utf8_trim_whitespace(cells)
         gaps = pa.array(["", *(marker.strip() for marker in self.options.na_values)])
-        return pc.if_else(pc.is_in(text, gaps), None, text)
+        return pc.if_else(pc.is_in(cells, gaps), None, cells)
 
-    @contextmanager
-    def _stream(self) -> Iterator[pa.NativeFile]:
-        filesystem, path = self.location.filesystem()
-        source = path if self.location.local else filesystem.open(path, "rb")
-        with pa.input_stream(source, compression_of(self.location)) as stream:
-            yield stream
+    def _check_one_header(self, rows: pa.Table) -> None:
+        # A byte order mark may cling to the first name.
+        named = [(at, name) for at, name in enumerate(self.header) if at and name]
+        for position, name in named:
+            if not len(rows := rows.filter(pc.equal(rows.column(position), name))):
+                return
+        if named and (len(named) > 1 or self.header[0] in (rows[0][0].as_py() or "")):
+            raise ValueError(
+                f"{self.location} has its header again among its rows, as if files had been "
+                "joined. Remove those rows, or give the folder of the separate files."
+            )
 
-    def _read_options(self, **more: object) -> csv.ReadOptions:
-        skipped = self.options.skip_rows or 0
-        return csv.ReadOptions(
-            use_threads=False, block_size=_BLOCK_BYTES, skip_rows=skipped, **more
-        )
+    def _ends_in_totals(self, rows: pa.Table, is_whole: bool) -> bool:
+        """Whether the last row calls itself a total, and holds a sum. Nameless sums are refused."""
+        if len(rows) < 3:
+            return False
+        last = [column[-1].as_py() or "" for column in rows.columns]
+        numbers = (c for c, cell in zip(rows.columns, last, strict=True) if _VALUE.fullmatch(cell))
+        sums = (found for c in numbers if (found := _ends_in_sum(c, is_whole)) is not None)
+        if any(_TOTAL.fullmatch(identity(cell)) for cell in last):
+            return any(sums)
+        if is_whole and len(rows) > _BEYOND_CHANCE and next(sums, False) and all(sums):
+            raise ValueError(
+                f"The last row of {self.location} holds the totals of the rows above. Remove it."
+            )
+        return False
 
-    def _parse_options(self, **more: object) -> csv.ParseOptions:
-        return csv.ParseOptions(delimiter=self.separator, newlines_in_values=True, **more)
-
-    def _refuse_encoding(self, part: str) -> NoReturn:
+    def _refuse_quote(self, line: int) -> NoReturn:
         raise ValueError(
-            f"Cannot read {self.location}. {part} is not UTF-8 text: save the file as UTF-8."
+            f"A quote near line {line} of {self.location} is never closed. Close it, and write a "
+            'quote within quotes as "".'
         ) from None
 
-    def _refuse_row(self, row: csv.InvalidRow) -> NoReturn:
-        found, expected = row.actual_columns, row.expected_columns
-        skipped = self.options.skip_rows or 0
-        if found == expected + 1 and row.text.rstrip().endswith(self.separator):
-            remedy = (
-                "It has a trailing separator that the header lacks. Remove it; or pass "
-                f"--no-header --skip-rows {skipped + 1}, and name the columns 0, 1, …"
-            )
-        elif found == expected - 1 and not self.first_row[-1]:
-            remedy = "The header has a trailing separator that the row lacks. Remove it."
-        elif row.number == skipped + 2 or expected == 1:
-            remedy = "If a title stands above the header, pass --skip-rows; else check --separator."
-            if found == expected + 1:
-                remedy += " If rows begin with a saved index, begin the header with a separator."
-        else:
-            remedy = (
-                "Mend or remove the row. A cell that holds the --separator must be in quotes, "
-                "with no space before them."
+    def _refuse_row(self, message: str, n_above: int) -> NoReturn:
+        """DuckDB's own advice is of options that the command does not have."""
+        where = re.search(r"on Line: (\d+)\s+(?:Original Line: (.{0,60}))?", message)
+        line = n_above + int(where[1] if where else 1)
+        if "unterminated quote" in message:
+            self._refuse_quote(line)
+        if not (where and "Expected Number of Columns" in message):
+            raise ValueError(
+                f"Cannot read {self.location} from line {line} on: a quote is never closed, or a "
+                f"row is longer than {_LONGEST_ROW // 2**20} MiB."
+            ) from None
+        remedy = f"Mend or remove it. A cell that holds {self.separator!r} must be in quotes."
+        if line <= self.n_above + 2:
+            remedy += (
+                " If that is not the header, pass --skip-rows or --separator. If rows begin with "
+                "a saved index, begin the header with a separator."
             )
         raise ValueError(
-            f"Row {row.number} of {self.location} has {found} fields, but the first row has "
-            f"{expected}: {row.text[:60]!r}. {remedy}"
+            f"Line {line} of {self.location} does not have the {self.width} fields of the first "
+            f"row: {where[2]!r}. {remedy}"
         ) from None
 
 
-def _trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Without the spaces around them, and without the quotes that a space has hidden from Arrow."""
-    if pc.any(pc.starts_with(cells, ' "')).as_py():
-        cells = pc.replace_substring_regex(cells, r'^ "([^"]*)" *$', r"\1")
-    return pc.utf8_trim_whitespace(cells)
+@contextmanager
+def _text(file: Location, options: CsvOptions, n_skipped: int) -> Iterator[TextIO]:
+    filesystem, path = file.filesystem()
+    with filesystem.open(path, "rb") as stream:
+        try:
+            plain = through_compression(file, stream, "rb")
+            with io.TextIOWrapper(plain, options.encoding or "utf-8-sig") as text:
+                for _ in islice(text, n_skipped):
+                    pass
+                yield text
+        except UnicodeError:
+            _refuse_encoding(file, options)
+        except (EOFError, zlib.error, lzma.LZMAError) as error:
+            raise ValueError(f"{file} is damaged: {error}") from error
+
+
+def _refuse_encoding(file: Location, options: CsvOptions) -> NoReturn:
+    raise ValueError(
+        f"{file} is neither Parquet nor {options.encoding or 'UTF-8'} text. If it is text, name "
+        "its encoding, such as --encoding cp1252 or --encoding utf-16."
+    ) from None
+
+
+def _rest_of_cell(text: TextIO) -> str:
+    """The lines up to the end of a row, from within one of its quoted cells."""
+    rest, n_quotes = "", 1
+    while n_quotes % 2 and len(rest) < _LONGEST_ROW and (line := text.readline(_LONGEST_ROW)):
+        rest, n_quotes = rest + line, n_quotes + line.count('"')
+    return rest
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+
+
+@contextmanager
+def _duckdb(*texts: str) -> Iterator[tuple[duckdb.DuckDBPyConnection, str]]:
+    """A connection for this thread, and a file of these texts for it to read."""
+    with tempfile.TemporaryDirectory() as folder, _database().cursor() as connection:
+        with (path := Path(folder, "rows.csv")).open("w", encoding="utf-8", newline="") as file:
+            file.writelines(texts)
+        yield connection, str(path)
+
+
+def _separator(start: str) -> str | None:
+    """None if no separator makes several columns."""
+    # One stray quote would make DuckDB give up, and what is within quotes tells nothing.
+    bare = re.sub(r'"[^"]*"|"', "x", start).split("\n")
+    lines = list(islice(filter(str.strip, bare), _FIRST_ROWS))
+    for sign in ";\t":  # Decimal commas can make more columns than these do.
+        if len({line.count(sign) for line in lines}) == 1 and sign in lines[0]:
+            return sign
+    query = "SELECT Delimiter, len(Columns) FROM sniff_csv(?, null_padding=true, all_varchar=true)"
+    with suppress(duckdb.Error), _duckdb("\n".join(lines)) as (db, path):
+        [(separator, n_columns)] = db.execute(query, [path]).fetchall()
+        if n_columns > 1:
+            return separator
+    n_spaces = {line.count(" ") for line in lines}
+    return " " if len(n_spaces) == 1 and min(n_spaces) > 1 else None
+
+
+def _n_titles(rows: list[list[str]], wanted: set[str]) -> int:
+    """How many rows of few cells stand above a header. DuckDB would skip rows of data too."""
+    filled, width = [sum(map(bool, row)) for row in rows], mode(map(len, reversed(rows)))
+    for top, (row, n_cells) in enumerate(zip(rows, filled, strict=True)):
+        is_short = n_cells < max(2, max(filled) / 2) or (n_cells == 2 and len(row) < width)
+        if not is_short or (len(row) == width and wanted & set(map(identity, row)) and n_cells > 1):
+            return top if _is_header(rows[top:], wanted) else 0
+    return 0
+
+
+def _is_header(rows: list[list[str]], wanted: set[str]) -> bool | None:
+    """Whether the first row holds names; None if it may or may not.
+
+    DuckDB would take a row of data for names if it has a decimal comma or the word NA, and names
+    for data if they are numbers.
+    """
+    first, gaps = rows[0], {*GAP_WORDS, "?"}
+    values = list(filter(_VALUE.fullmatch, first))
+    if not values or wanted & set(map(identity, first)):
+        return True
+    numbers = [float(cell) for cell in values if re.fullmatch(NUMBER, cell)]
+    steps = {b - a for a, b in pairwise(numbers)}
+    is_rising, counts_up = bool(steps) and min(steps) > 0, steps == {1} and numbers[0] == 0
+    if (counts_up and len(numbers) > 2) or (is_rising and len(numbers) >= _BEYOND_CHANCE):
+        return True
+    for name, *below in zip(*(row for row in rows if len(row) == len(first)), strict=True):
+        cells = [cell for cell in below if cell.lower() not in gaps]
+        is_word = name.lower() not in gaps and not _VALUE.fullmatch(name)
+        if is_word and cells and all(map(_VALUE.fullmatch, cells)):
+            return 2 * len(values) < len(first) or None
+    return None if counts_up or (is_rising and len(steps) == 1 and len(numbers) > 2) else False
+
+
+def _ends_in_sum(cells: pa.ChunkedArray, is_whole: bool) -> bool | None:
+    """Whether the last cell is the sum of those above, some of which may be in earlier blocks.
+
+    None if it is zero, or no number.
+    """
+    found = None
+    for decimal in ".,":
+        if float(plain_numbers(pa.array([cells[-1].as_py()]), decimal)[0].as_py() or 0):
+            numbers = plain_numbers(cells, decimal).cast(pa.float64()).to_numpy()
+            above, last = np.nansum(numbers[:-1]), numbers[-1]
+            found = found or bool(np.isclose(last, above, 1e-4) if is_whole else last > above > 0)
+    return found

@@ -1,14 +1,14 @@
-"""A table in Parquet or CSV files: its columns, their types, and its rows a piece at a time."""
+"""A table in Parquet or CSV files: its columns, and its rows a piece at a time."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import partial
-from itertools import pairwise
 
 import dask
 import dask.dataframe as dd
@@ -19,203 +19,174 @@ from ..._passes.runner import map_in_order
 from ..._progress import Progress
 from ..._storage.locations import Location
 from ..._storage.scratch import Scratch
+from ..._tables.table import match_columns
 from ..._warnings import warn
-from .cells import ARROW_TYPES, CellType, Census, UnreadableCell, parse, respell
-from .column_types import Rule
+from ..options import CsvOptions
 from .csv_files import CsvFile
-from .files import CsvOptions, find_files, separator_of
-from .pieces import Piece, cut_file
-
-_UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-# So many numbers in rising order are names, such as the wavelengths of a spectrum.
-_RISING_NAMES = 10
+from .parquet import Piece, cut_file
+from .paths import find_files, is_parquet
+from .spellings import Readings, Spelling, Use, choose_spellings
 
 
 @dataclass(frozen=True)
 class Columns:
-    """How some columns are read from any piece of a table.
-
-    `stored` has their types in the files. Those of text that are in `types` are parsed, and those
-    in `levels` take the spelling that a model knows.
-    """
+    """How some columns are read from any piece. `stored` has their types in the files."""
 
     stored: pa.Schema
-    types: Mapping[str, CellType]
-    date_formats: tuple[str, ...]
-    levels: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
+    spellings: Mapping[str, Spelling]
 
     @property
     def schema(self) -> pa.Schema:
         return pa.schema(
-            (c.name, ARROW_TYPES[self.types[c.name]] if c.name in self.types else c.type)
+            (c.name, self.spellings[c.name].to) if c.name in self.spellings else c
             for c in self.stored
         )
 
     def __call__(self, piece: Piece) -> pa.Table:
         columns = piece.read(self.stored.names)
-        return pa.table({name: self._typed(name, cells, piece) for name, cells in columns.items()})
+        return pa.table({name: self._typed(name, cells) for name, cells in columns.items()})
 
-    def _typed(self, name: str, cells: pa.Array, piece: Piece) -> pa.Array:
+    def _typed(self, name: str, cells: pa.Array) -> pa.Array:
         cells = cells.cast(self.stored.field(name).type)
-        if name not in self.types:
+        if name not in self.spellings:
             return cells
         try:
-            cells = parse(cells.cast(pa.string()), self.types[name], self.date_formats)
-        except UnreadableCell as error:
-            is_time = self.types[name] == "time"
-            raise ValueError(
-                f"Column {name!r} of {piece.origin} holds {error.args[0]!r}, where the model needs "
-                f"{'a date: check --date-format' if is_time else 'a plain number'}. "
-                "If that marks a gap, pass it with --na-values."
-            ) from None
-        return respell(cells, self.levels[name]) if name in self.levels else cells
+            return self.spellings[name].read(cells.cast(pa.string()))
+        except pa.ArrowInvalid as error:
+            raise ValueError(f"Cannot read the column {name!r}: {error}") from error
 
 
 class TableFiles:
-    """Opening reads only headers and footers. `load` must come before any use of the rows."""
+    """Opening reads only headers and footers. `load` must come before any use of the rows.
 
-    def __init__(self, place: Location, options: CsvOptions, progress: Progress) -> None:
+    `wanted` names columns that the user expects. `untyped` are those that are text only because
+    they come from CSV, or from the name of a folder.
+    """
+
+    def __init__(
+        self, place: Location, options: CsvOptions, wanted: Collection[str], progress: Progress
+    ) -> None:
         self.place, self.options, self.progress = place, options, progress
-        self.files, root = find_files(place)
-        self.is_text = options.mean_text or all(map(separator_of, self.files))
+        self.files, keys = zip(*find_files(place), strict=True)
         self.pieces: list[Piece] = []
-        self._indexes: set[str] = set()
+        self._csv: list[CsvFile] = []
         with ThreadPoolExecutor(16) as pool:
-            if self.is_text:
-                self._csv = list(pool.map(partial(CsvFile.open, options=options), self.files))
-                self._schemas = [pa.schema((n, pa.string()) for n in f.names) for f in self._csv]
-                self.untyped = {name for schema in self._schemas for name in schema.names}
-            else:
-                self._schemas, self.untyped = [], set()
-                for schema, pieces, keys in pool.map(partial(cut_file, root=root), self.files):
-                    self._add_parquet(schema, pieces, keys)
-        self.names = list(dict.fromkeys(n for schema in self._schemas for n in schema.names))
-
-    def _add_parquet(self, schema: pa.Schema, pieces: list[Piece], keys: list[str]) -> None:
-        indexes = (schema.pandas_metadata or {}).get("index_columns", ())
-        self._indexes |= {name for name in indexes if isinstance(name, str)}
-        self._schemas.append(pa.schema([*schema, *((key, pa.string()) for key in keys)]))
-        self.untyped |= set(keys)
-        self.pieces += pieces
-
-    def require(self, names: Collection[str], options: Mapping[str, str] = {}) -> None:
-        """Stop unless the table has these columns, and its header is really one.
-
-        `options` has, for a name that is only a default, the option that gives another.
-        """
-        present = set(self.names)
-        if absent := [name for name in names if name not in present]:
-            shown = ", ".join(self.names[:20]) + (", …" if len(self.names) > 20 else ".")
-            name, advice = absent[0], self._header_advice()
-            lowered = {known.lower(): known for known in self.names}
-            if name in options:
-                advice = f" Name the right one with {options[name]}.{advice}"
-            elif close := get_close_matches(name.lower(), lowered, n=1, cutoff=0.8):
-                advice = f" Did you mean {lowered[close[0]]!r}?{advice}"
-            raise ValueError(f"{self.place} has no column {name!r}; it has {shown}{advice}")
-        if not self.is_text or self.options.header is not None:
-            return
-        if len(names) > 2 or not all(map(_NUMBER.fullmatch, names)):
-            return  # The user's names are in the first row, which no row of data would manage.
-        for file in self._csv:
-            if _is_data(file.first_row):
+            formats = dict(zip(pool.map(is_parquet, self.files), self.files, strict=True))
+            if len(formats) > 1:
                 raise ValueError(
-                    f"The first row of {file.location} holds numbers, not names. Pass --no-header "
-                    "if it is data, or --header if these are the names."
+                    f"{formats[True]} is Parquet, and {formats[False]} is not. Choose the files "
+                    "with a quoted pattern, such as 'folder/*.parquet'."
                 )
+            if True in formats:
+                schemas, pieces = zip(*pool.map(cut_file, self.files, keys), strict=True)
+                self.pieces = [piece for some in pieces for piece in some]
+            else:
+                opened = partial(CsvFile.open, options=options, wanted=wanted)
+                self._csv = list(pool.map(opened, self.files, keys))
+                schemas = tuple(
+                    pa.schema(dict.fromkeys([*file.names, *file.keys], pa.string()))
+                    for file in self._csv
+                )
+        self.names: list[str] = []
+        self._types = list(map(self._add_columns, schemas))
+        self.untyped = set(self.names if self._csv else (name for some in keys for name in some))
+        self._indexes = {
+            index["name"] if isinstance(index, dict) else index
+            for schema in schemas
+            for index in (schema.pandas_metadata or {}).get("index_columns", ())
+        }
 
-    def _header_advice(self) -> str:
-        if not self.is_text:
-            return ""
-        if self.options.header is False:
-            return " With --no-header, columns are named by their position."
-        return (
-            " If these are not its names, pass --separator, --skip-rows for lines above the "
-            "header, or --no-header."
-        )
+    def _add_columns(self, schema: pa.Schema) -> dict[str, pa.DataType]:
+        """A file's types, under the names that earlier files have for its columns."""
+        found = zip(schema.names, match_columns(schema.names, self.names), strict=True)
+        names = [name if at is None else self.names[at] for name, at in found]
+        if len(set(names)) < len(names):
+            twice = Counter(names).most_common(1)[0][0]
+            raise ValueError(f"{self.place} has the column {twice!r} twice. Rename one.")
+        self.names = list(dict.fromkeys([*self.names, *names]))
+        return dict(zip(names, schema.types, strict=True))
+
+    def has(self, name: str) -> bool:
+        return match_columns([name], self.names) != [None]
+
+    def find(self, names: Sequence[str], advice: str = "") -> list[str]:
+        """The table's own spellings of these names."""
+        positions = match_columns(names, self.names)
+        if None in positions:
+            name, lowered = names[positions.index(None)], {n.lower(): n for n in self.names}
+            shown = ", ".join(self.names[:20]) + (", …" if len(self.names) > 20 else ".")
+            if close := get_close_matches(name.lower(), lowered, n=1, cutoff=0.8):
+                advice = f" Did you mean {lowered[close[0]]!r}?"
+            if self._csv:
+                advice += " If these are not its names, pass --separator, --skip-rows or "
+                advice += "--no-header." if self._csv[0].header else "--header."
+            raise ValueError(f"{self.place} has no column {name!r}; it has {shown}{advice}")
+        return [self.names[at] for at in positions if at is not None]
 
     def others(self, named: Collection[str]) -> list[str]:
         """The columns that are not `named`, and are no index that pandas saved."""
-        left_out = {*named, *self._indexes}
-        names = [name for name in self.names if name not in left_out]
-        if not self.is_text or self.options.header is False:
+        names = [name for name in self.names if name not in named and name not in self._indexes]
+        if not self._csv:
             return names
-        first_row, all_names = self._csv[0].first_row, self._csv[0].names
-        unnamed = [name for name in names if _UNNAMED.fullmatch(name)]
-        if all_names[0] in unnamed and len(unnamed) <= 2 and first_row[1:2] != ("",):
-            warn(
-                f"The first column of {self.place} has no name, so it is taken for a saved index "
-                "and left out. To use it, give it a name."
-            )
-            names.remove(all_names[0])
-        for cell, name in zip(first_row, all_names, strict=True):
+        for cell, name in zip(self._csv[0].header, self._csv[0].names, strict=False):
             if cell and cell != name and name in names:
                 warn(f"{self.place} has the column {cell!r} twice; the later is read as {name!r}.")
-        return names
+        # A table that pandas has saved and read several times has several such columns.
+        if indexes := [name for name in names if re.fullmatch(r"Unnamed: 0(\.\d+)?", name)]:
+            warn(
+                f"A column of {self.place} has no name, so it is taken for a saved index and "
+                "left out. To use it, give it a name."
+            )
+        return [name for name in names if name not in indexes]
 
     def load(self, names: Sequence[str], scratch: Scratch) -> None:
         """Make these columns readable in `pieces`. Text is parsed only by the first call."""
         names = list(dict.fromkeys(names))
-        for file, schema in zip(self.files, self._schemas, strict=True):
-            if absent := sorted(set(names) - set(schema.names)):
+        for file, types in zip(self.files, self._types, strict=True):
+            if absent := [name for name in names if name not in types]:
                 raise ValueError(
                     f"{file} has no column {absent[0]!r}, which other files have. Give all files "
-                    "the same header, or --drop the column."
+                    "the same header, --drop the column, or choose the files with a pattern."
                 )
-        if self.is_text and not self.pieces:
+        if self._csv and not self.pieces:
             scratch.make()
-            stage, n_empty = partial(CsvFile.stage, names=names, scratch=scratch), 0
-            for pieces, empty in map_in_order("read", stage, self._csv, self.progress):
+            stage, left_out = partial(CsvFile.stage, names=names, scratch=scratch), Counter[str]()
+            for pieces, rows in map_in_order("read", stage, self._csv, self.progress):
                 self.pieces += pieces
-                n_empty += empty
-            if n_empty:
-                warn(f"{self.place} has {n_empty} rows of empty cells, which are left out.")
+                left_out += rows
+            for what, n_rows in left_out.items():
+                rows_of = f"{n_rows} rows of" if n_rows > 1 else "a row of"
+                warn(f"Left out {rows_of} {what} in {self.place}.")
         if not self.pieces:
             raise ValueError(f"{self.place} has no rows.")
-
-    def without_blanks(self, names: Sequence[str]) -> list[str]:
-        """Drop the empty columns that trailing separators make. Others need a name."""
-        unnamed = [name for name in names if self.is_text and _UNNAMED.fullmatch(name)]
-        for name, census in self._count(unnamed).items():
-            if census.counts:
-                raise ValueError(
-                    f"A column of {self.place} has values but no name. Pass --skip-rows if the "
-                    f"first row is a title; else name the column, or --drop {name!r}."
-                )
-        return [name for name in names if name not in unnamed]
 
     def holds_text(self, name: str) -> bool:
         return self._stored_type(name) in (pa.string(), pa.large_string(), pa.string_view())
 
-    def infer(self, rules: Mapping[str, Rule]) -> dict[str, CellType]:
-        """The types that `rules` give to columns of text, after one pass over all their cells."""
-        censuses = self._count([name for name in rules if self.holds_text(name)])
+    def spellings(self, uses: Mapping[str, Use]) -> dict[str, Spelling]:
+        """How to read those of these columns that are text, after a pass over all their cells.
+
+        Parquet's text is text by its writer's choice, so only a feature's is respelt.
+        """
+        names = [name for name, use in uses.items() if name in self.untyped or use == "feature"]
+        found = {n: Readings() for n in names if uses[n] != "text" and self.holds_text(n)}
+        if found:
+            text = self.columns(list(found), dict.fromkeys(found, Spelling()))
+            count = partial(_readings, text, self.options.date_formats)
+            for more in map_in_order("types", count, self.pieces, self.progress):
+                found = {name: found[name] + more[name] for name in found}
+        options = replace(self.options, separator=self._csv[0].separator if self._csv else None)
         return {
-            name: rules[name](census, f"Column {name!r} of {self.place}")
-            for name, census in censuses.items()
+            name: spelling if name in self.untyped else replace(spelling, to=pa.string())
+            for name, spelling in choose_spellings(found, uses, options, self.place).items()
         }
 
-    def _count(self, names: list[str]) -> dict[str, Census]:
-        total = dict.fromkeys(names, Census())
-        if names:
-            count = partial(_count_cells, self.columns(names, dict.fromkeys(names, "text")))
-            for found in map_in_order("types", count, self.pieces, self.progress):
-                total = {name: total[name] + found[name] for name in names}
-        return total
-
-    def columns(
-        self,
-        names: Sequence[str],
-        types: Mapping[str, CellType],
-        levels: Mapping[str, Sequence[str | None]] = {},
-    ) -> Columns:
-        stored = pa.schema((name, self._stored_type(name)) for name in dict.fromkeys(names))
-        return Columns(stored, types, self.options.date_formats, levels)
+    def columns(self, names: Sequence[str], spellings: Mapping[str, Spelling]) -> Columns:
+        return Columns(pa.schema({name: self._stored_type(name) for name in names}), spellings)
 
     def _stored_type(self, name: str) -> pa.DataType:
         """A type that holds the column of every file, such as floats where some have integers."""
-        found = {schema.field(name).type for schema in self._schemas}
+        found = {types[name] for types in self._types}
         plain = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in found}
         try:
             schemas = [pa.schema([(name, kind)]) for kind in plain]
@@ -245,26 +216,11 @@ class _FrameReader:
 
 def _as_pandas(table: pa.Table, exact: bool) -> pd.DataFrame:
     text = dict.fromkeys([pa.string(), pa.large_string()], pd.StringDtype("pyarrow"))
-    # Times in UTC without a zone mean the same to a model, and a store can hold them.
-    plain = pa.schema(
-        c.with_type(pa.timestamp(c.type.unit)) if pa.types.is_timestamp(c.type) else c
-        for c in table.schema
-    )
-    return table.cast(plain).to_pandas(
+    return table.to_pandas(
         types_mapper=text.get, date_as_object=False, integer_object_nulls=exact, use_threads=False
     )
 
 
-def _count_cells(columns: Columns, piece: Piece) -> dict[str, Census]:
+def _readings(columns: Columns, date_formats: Sequence[str], piece: Piece) -> dict[str, Readings]:
     table = columns(piece)
-    return {
-        n: Census.of(table[n].combine_chunks(), columns.date_formats) for n in table.schema.names
-    }
-
-
-def _is_data(row: Sequence[str]) -> bool:
-    """Whether a first row is mostly numbers that do not count up as names would."""
-    numbers = [float(cell) for cell in row if _NUMBER.fullmatch(cell)]
-    rising = len(numbers) >= _RISING_NAMES and all(a < b for a, b in pairwise(numbers))
-    counted = len(numbers) > 2 and numbers == list(range(len(numbers)))
-    return 2 * len(numbers) >= len(row) and not (rising or counted)
+    return {n: Readings.of(table[n].combine_chunks(), date_formats) for n in table.column_names}
