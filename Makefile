@@ -31,6 +31,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Writes the site to build/site. A broken link or a malformed docstring is an error.
 docs: install
@@ -43,16 +44,18 @@ wheel-check: install
 	$(INSTALL) --python $$clean/venv $$clean/*.whl; \
 	cp examples/out_of_core.py $$clean; cd $$clean; \
 	ls venv/lib/*/site-packages/dask_twelm/py.typed; \
-	venv/bin/dask-twelm --help > /dev/null; \
+	printf 'a,y\n1,no\n2,yes\n' > rows.csv; \
+	venv/bin/dask-twelm convert rows.csv rows.zarr --labels y --workers 0 --quiet > /dev/null; \
 	venv/bin/python out_of_core.py --n-hidden 60 --solvers newton
 
 lowest-check: install
 	set -e; clean=$$(mktemp -d); trap 'rm -rf "$$clean"' EXIT; \
 	$(BIN)/uv venv --quiet --python $(BIN)/python $$clean; \
-	$(INSTALL) --python $$clean --resolution lowest-direct --editable ".[onnx,plot]"; \
-	$(INSTALL) --python $$clean pytest xarray; \
-	OPENBLAS_NUM_THREADS=1 $$clean/bin/python -m pytest $(LOWEST_TESTS)
+	$(INSTALL) --python $$clean --resolution lowest-direct --editable ".[onnx,plot,s3]" "$(ONNXRUNTIME)"; \
+	$(INSTALL) --python $$clean hypothesis "moto[server]" polars pytest xarray; \
+	OPENBLAS_NUM_THREADS=1 $$clean/bin/python -m pytest -m "not slow" $(LOWEST_TESTS)
 
-LOWEST_TESTS ?= tests/passes tests/layers tests/solvers tests/fit tests/graph tests/test_plot.py \
-	tests/tables/test_containers.py tests/storage/test_store.py tests/estimators/test_lrtelm.py \
-	tests/estimators/test_saving.py tests/fit -k "not real_data"
+ONNXRUNTIME = $(firstword $(shell grep -o 'onnxruntime>=[0-9.]*' pyproject.toml))
+LOWEST_TESTS ?= tests/cli tests/tables tests/onnx tests/passes tests/layers tests/solvers tests/fit \
+	tests/graph tests/test_plot.py tests/storage/test_store.py tests/estimators/test_lrtelm.py \
+	tests/estimators/test_saving.py

@@ -26,7 +26,7 @@ from .._storage.scratch import Scratch
 from .files.paths import is_table
 from .files.reading import TableFiles
 from .inputs import Selection, StoreInput, TableInput
-from .options import CsvOptions
+from .options import OTHER_FORMATS, CsvOptions
 
 
 class Job:
@@ -71,6 +71,11 @@ class Job:
         self, path: str, selection: Selection, features: Iterable[str] = ()
     ) -> StoreInput | TableInput:
         """The input at `path`. `features` are the names that a model will look for there."""
+        if path.lower().endswith((*OTHER_FORMATS, ".csv.zip")) and not Location.of(path).is_zarr():
+            raise ValueError(
+                f"{Location.of(path)} is not CSV, Parquet or a Zarr store. Save or unpack it as "
+                "one; `convert` does that for NumPy files."
+            )
         if not is_table(place := Location.of(path)):
             self.protect(place, "the input store")
             return StoreInput(path)

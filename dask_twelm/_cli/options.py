@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 Names = tuple[str, ...]
+OTHER_FORMATS = (".arrow", ".feather", ".json", ".jsonl", ".npy", ".npz", ".ods", ".xls", ".xlsx")
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class CsvOptions:
     separator: str | None = None
     header: bool | None = None
     skip_rows: int | None = None
-    encoding: str | None = None
+    encoding: str = "utf-8-sig"
     decimal: str | None = None
     na_values: Names = ()
     date_formats: Names = ()
@@ -42,9 +43,9 @@ def _separator(_: click.Context, __: click.Parameter, text: str | None) -> str |
     return text
 
 
-def _encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+def _encoding(_: click.Context, __: click.Parameter, name: str) -> str:
     try:
-        return name and codecs.lookup(name).name
+        return codecs.lookup(name).name.removesuffix("-sig").replace("utf-8", "utf-8-sig")
     except LookupError:
         raise click.BadParameter(f"give a name such as cp1252 or utf-16; not {name!r}.") from None
 
@@ -96,7 +97,11 @@ job = together(
         "--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines above the header."
     ),
     click.option(
-        "--encoding", metavar="NAME", callback=_encoding, help="Such as cp1252.  [default: utf-8]"
+        "--encoding",
+        metavar="NAME",
+        default="utf-8",
+        callback=_encoding,
+        help="Of a CSV file, if not UTF-8.",
     ),
     click.option("--decimal", type=click.Choice([".", ","]), help="The mark before decimals."),
     click.option(

@@ -12,8 +12,6 @@ import dask_twelm
 from . import options
 from .options import Names
 
-_OTHER_FORMATS = (".arrow", ".feather", ".json", ".jsonl", ".npy", ".npz", ".txt", ".xls", ".xlsx")
-
 _applying = options.together(
     *map(click.argument, ("model", "data", "output")),
     options.keep,
@@ -47,7 +45,7 @@ def predict(output: str, probabilities: bool, scores: bool, as_json: bool, **giv
     """
     from .outputs import Predictions
 
-    if output.lower().endswith(_OTHER_FORMATS):
+    if output.lower().endswith((*options.OTHER_FORMATS, ".txt")):
         raise click.UsageError("End the name of OUTPUT in .parquet, .csv, .tsv or .zarr.")
     applied = _application(output=output, **given)
     predictions = Predictions(applied.model, probabilities, scores)

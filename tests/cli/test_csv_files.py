@@ -32,7 +32,7 @@ HABITS = {
     "spaces": CLEAN.replace(",", " , "),
     "quotes": CLEAN.replace(",no", ', "no"').replace(",label", ', "label"'),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
-    "trailing below": CLEAN.replace("o\n", "o,\n"),
+    "trailing below": CLEAN.replace("o\n", "o,\n").replace("s\n", "s,\n"),
     "spelling": CLEAN.replace(",,", ",NA,").replace("1.5", "+15e-1"),
     "capitals": CLEAN.replace("label", "Label"),
     "semicolons": CLEAN.replace(",", ";").replace(".", ","),
@@ -59,6 +59,7 @@ def test_harmless_habits_need_no_option(command, habit):
         (CLEAN + ",,\n,,\n", "2 rows of empty cells"),
         (CLEAN + "7.5,40,Total\n", "a row of totals"),
         (",a,b,label\n0,1.5,10,no\n1,2.5,,yes\n2,3.5,30,no\n", "saved index"),
+        (",,a,b,label\n0,0,1.5,10,no\n0,1,2.5,,yes\n1,0,3.5,30,no\n", "saved index"),
     ],
 )
 def test_what_is_no_data_is_left_out_with_a_word(command, text, warning):
@@ -97,9 +98,10 @@ def test_the_option_that_a_file_needs_is_named(command, refusal, text, remedy):
     [
         (CLEAN.replace("3.5,30", "30"), "Line 4 of"),
         (CLEAN.replace("30,no", "30,no,more"), "Line 4 of"),
+        (CLEAN + "4,5,40,\n", "Line 5 of"),
         ("a,b,label\n1,1.5,10,no\n", "saved index"),
-        (CLEAN.replace("10,no", '10,"no'), "near line 2"),
-        (CLEAN.replace("30,no", '30,"no'), "near line 4"),
+        (CLEAN.replace("10,no", '10,"no'), "in line 2"),
+        (CLEAN.replace("30,no", '30,"no'), "in line 4"),
         (CLEAN.replace("10,no", '10,"no').replace("yes", '"yes"'), "never closed"),
         (CLEAN + CLEAN, "header again"),
         ("a,b,label\n" + "1,2.5,x\n" * 11 + "11,27.5,\n", "totals"),
@@ -118,6 +120,7 @@ def test_a_damaged_file_is_refused_with_the_cause(refusal, text, cause):
         ("1,5;10;2", "--labels 2", 3),
         ("1,5;NA;2", "", 3),
         ("1,5;;", "", 3),
+        ("NA;NA;NA", "", 3),
         ("0;1;2", "", 2),
         ("400;410;protein", "--labels protein", 2),
         ("400;410;420", "--header", 2),

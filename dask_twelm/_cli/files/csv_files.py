@@ -13,7 +13,7 @@ import re
 import tempfile
 import uuid
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from functools import cache, reduce
 from itertools import islice, pairwise
 from pathlib import Path
 from statistics import mode
-from typing import NoReturn, TextIO
+from typing import Any, NoReturn, TextIO
 
 import duckdb
 import numpy as np
@@ -50,7 +50,10 @@ _TOTAL = re.compile(r"(grand )?totals?\b.*|(sum|summe|gesamt|totale|totaal|all):
 
 @dataclass(frozen=True)
 class CsvFile:
-    """A file whose rows begin after `n_above` lines. `header` is empty if it has none."""
+    """A file whose rows begin after `n_above` lines. `header` is empty if it has none.
+
+    Rows have `n_fields` fields, of which those past `width` are empty.
+    """
 
     location: Location
     options: CsvOptions
@@ -58,6 +61,7 @@ class CsvFile:
     n_above: int
     header: tuple[str, ...]
     width: int
+    n_fields: int
     keys: Mapping[str, str | None]
 
     @classmethod
@@ -78,11 +82,9 @@ class CsvFile:
         if "\0" in (start := with_retries(location, head))[:4]:
             _refuse_encoding(location, options)
         separator = options.separator or _separator(start) or separator_of(location) or ","
-        reader = csv.reader(
-            io.StringIO(start), delimiter=separator, skipinitialspace=separator != " "
-        )
+        reader = _reader(start, separator)
         rows, ends = [], [0]
-        with suppress(csv.Error):  # DuckDB will say what is wrong with that row.
+        with suppress(csv.Error):  # That row is refused when it is read.
             for row in islice(filter(lambda row: "".join(row).strip(), reader), _FIRST_ROWS):
                 rows.append([cell.strip() for cell in row])
                 ends.append(reader.line_num)
@@ -98,9 +100,10 @@ class CsvFile:
             )
         # A separator at the end of every line makes no column.
         used = max(at + 1 for row in rows[top:] for at, cell in enumerate(row) if cell)
-        first = tuple(rows[top][:used])
+        width, below = min(used, len(rows[top])), rows[top + has_header :] or rows
+        header, n_fields = tuple(rows[top][:width]) * has_header, max(width, mode(map(len, below)))
         n_above = n_skipped + ends[top + has_header]
-        return cls(location, options, separator, n_above, first * has_header, len(first), keys)
+        return cls(location, options, separator, n_above, header, width, n_fields, keys)
 
     @property
     def names(self) -> list[str]:
@@ -145,7 +148,7 @@ class CsvFile:
                 if (cells := self._parsed(block, n_lines)) is None:
                     block += _rest_of_cell(text)
                     if (cells := self._parsed(block, n_lines)) is None:
-                        self._refuse_quote(n_lines + block.count("\n", 0, block.rfind('"')) + 1)
+                        self._refuse(block, n_lines)
                 n_lines, ahead = n_lines + block.count("\n"), text.read(1)
                 yield cells, not ahead
 
@@ -154,26 +157,31 @@ class CsvFile:
         # DuckDB drops a quote that is never closed, and all that follows it, without a word.
         # A last row of our own shows that it has come to the end.
         last, ending = uuid.uuid4().hex, "" if block.endswith("\n") else "\n"
-        try:
-            with _duckdb(block, ending, self.separator.join([last] * self.width)) as (db, path):
-                rows = db.read_csv(
-                    path,
-                    auto_detect=False,
-                    header=False,
-                    columns=dict.fromkeys(map(str, range(self.width)), "VARCHAR"),
-                    sep=self.separator,
-                    quotechar='"',
-                    escapechar='"',
-                    max_line_size=_LONGEST_ROW,
-                    parallel=False,
-                )
-                cells = rows.to_arrow_table()
-        except duckdb.Error as error:
-            blank = rf"(?m)^[ \t\x1a{re.escape(self.separator)}]+$"
-            if (without := re.sub(blank, "", block)) == block:
-                self._refuse_row(str(error), n_above)
-            return self._parsed(without, n_above)
-        return cells[:-1] if len(cells) and cells[-1][-1].as_py() == last else None
+        row = self.separator.join([last] * self.width)
+        with suppress(duckdb.InvalidInputException), _duckdb(block, ending, row) as (db, path):
+            cells = db.read_csv(
+                path,
+                auto_detect=False,
+                header=False,
+                columns=dict.fromkeys(map(str, range(self.width)), "VARCHAR"),
+                sep=self.separator,
+                quotechar='"',
+                escapechar='"',
+                max_line_size=_LONGEST_ROW,
+                parallel=False,
+            ).to_arrow_table()
+            if not len(cells) or cells[-1][-1].as_py() != last:
+                return None
+            # It also lets a row end in empty fields too many, as one does whose cells have slid.
+            n_parting = block.count(self.separator)
+            for column in cells.columns if '"' in block else ():
+                n_parting -= pc.sum(pc.count_substring(column, self.separator)).as_py()
+            if n_parting == (len(cells) - 1) * (self.n_fields - 1):
+                return cells[:-1]
+        blank = rf"(?m)^[ \t\x1a{re.escape(self.separator)}]+$"
+        if (without := re.sub(blank, "", block)) == block:
+            self._refuse(block, n_above)
+        return self._parsed(without, n_above)
 
     def _cleaned(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         cells = pc.utf8_trim_whitespace(cells)
@@ -207,33 +215,34 @@ class CsvFile:
             )
         return False
 
-    def _refuse_quote(self, line: int) -> NoReturn:
+    def _refuse(self, block: str, n_above: int) -> NoReturn:
+        """Name the first bad row. DuckDB would advise options that the command does not have."""
+        reader, line = _reader(block, self.separator, strict=True), n_above + 1
+        with suppress(csv.Error):
+            for row in reader:
+                if any(map(str.strip, row)) and (
+                    len(row) != self.n_fields or any(row[self.width :])
+                ):
+                    remedy = f"Mend it: a cell that holds {self.separator!r} must be in quotes."
+                    if line <= self.n_above + 2:
+                        remedy += (
+                            " If the first row is no header, pass --skip-rows or --separator. If "
+                            "rows begin with a saved index, begin the header with a separator."
+                        )
+                    raise ValueError(
+                        f"Line {line} of {self.location} has {len(row)} fields for {self.width} "
+                        f"columns: {self.separator.join(row)[:60]!r}. {remedy}"
+                    )
+                line = n_above + reader.line_num + 1
         raise ValueError(
-            f"A quote near line {line} of {self.location} is never closed. Close it, and write a "
-            'quote within quotes as "".'
-        ) from None
+            f"A quote in line {line} of {self.location} is never closed, or the row is longer than "
+            f'{_LONGEST_ROW // 2**20} MiB. Close it, and write a quote within quotes as "".'
+        )
 
-    def _refuse_row(self, message: str, n_above: int) -> NoReturn:
-        """DuckDB's own advice is of options that the command does not have."""
-        where = re.search(r"on Line: (\d+)\s+(?:Original Line: (.{0,60}))?", message)
-        line = n_above + int(where[1] if where else 1)
-        if "unterminated quote" in message:
-            self._refuse_quote(line)
-        if not (where and "Expected Number of Columns" in message):
-            raise ValueError(
-                f"Cannot read {self.location} from line {line} on: a quote is never closed, or a "
-                f"row is longer than {_LONGEST_ROW // 2**20} MiB."
-            ) from None
-        remedy = f"Mend or remove it. A cell that holds {self.separator!r} must be in quotes."
-        if line <= self.n_above + 2:
-            remedy += (
-                " If that is not the header, pass --skip-rows or --separator. If rows begin with "
-                "a saved index, begin the header with a separator."
-            )
-        raise ValueError(
-            f"Line {line} of {self.location} does not have the {self.width} fields of the first "
-            f"row: {where[2]!r}. {remedy}"
-        ) from None
+
+def _reader(text: str, separator: str, strict: bool = False) -> Any:
+    lines = io.StringIO(text)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
 
 
 @contextmanager
@@ -242,9 +251,8 @@ def _text(file: Location, options: CsvOptions, n_skipped: int) -> Iterator[TextI
     with filesystem.open(path, "rb") as stream:
         try:
             plain = through_compression(file, stream, "rb")
-            with io.TextIOWrapper(plain, options.encoding or "utf-8-sig") as text:
-                for _ in islice(text, n_skipped):
-                    pass
+            with io.TextIOWrapper(plain, options.encoding) as text:
+                deque(islice(text, n_skipped), maxlen=0)
                 yield text
         except UnicodeError:
             _refuse_encoding(file, options)
@@ -254,8 +262,8 @@ def _text(file: Location, options: CsvOptions, n_skipped: int) -> Iterator[TextI
 
 def _refuse_encoding(file: Location, options: CsvOptions) -> NoReturn:
     raise ValueError(
-        f"{file} is neither Parquet nor {options.encoding or 'UTF-8'} text. If it is text, name "
-        "its encoding, such as --encoding cp1252 or --encoding utf-16."
+        f"{file} is neither Parquet nor {options.encoding.removesuffix('-sig').upper()} text. If "
+        "it is text, name its encoding, such as --encoding cp1252 or --encoding utf-16."
     ) from None
 
 
@@ -316,8 +324,10 @@ def _is_header(rows: list[list[str]], wanted: set[str]) -> bool | None:
     """
     first, gaps = rows[0], {*GAP_WORDS, "?"}
     values = list(filter(_VALUE.fullmatch, first))
-    if not values or wanted & set(map(identity, first)):
+    if wanted & set(map(identity, first)):
         return True
+    if not values:
+        return not gaps.issuperset(map(str.lower, first))
     numbers = [float(cell) for cell in values if re.fullmatch(NUMBER, cell)]
     steps = {b - a for a, b in pairwise(numbers)}
     is_rising, counts_up = bool(steps) and min(steps) > 0, steps == {1} and numbers[0] == 0

@@ -19,6 +19,7 @@ import pyarrow.dataset as ds
 from dask.utils import natural_sort_key
 
 from ..._storage.locations import Location, with_retries
+from ..._warnings import warn
 
 _COMPRESSIONS: dict[str, Callable] = {
     ".gz": gzip.open,
@@ -109,6 +110,8 @@ def _files_in(folder: Location) -> list[Location]:
             f"{folder} is a Delta table, whose folder also keeps rows that were deleted. "
             "Export it to Parquet."
         )
+    if described := [name for name in names if re.fullmatch(r"(/[^_/][^/]*)+\.json", name)]:
+        warn(f"{folder}{described[0]} is left out, since JSON is taken to describe a table.")
     return [folder.sibling(name) for name in names if not _NO_ROWS.search(name)]
 
 

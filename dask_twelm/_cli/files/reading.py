@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import partial
+from itertools import takewhile
 
 import dask
 import dask.dataframe as dd
@@ -131,11 +132,12 @@ class TableFiles:
         for cell, name in zip(self._csv[0].header, self._csv[0].names, strict=False):
             if cell and cell != name and name in names:
                 warn(f"{self.place} has the column {cell!r} twice; the later is read as {name!r}.")
-        # A table that pandas has saved and read several times has several such columns.
-        if indexes := [name for name in names if re.fullmatch(r"Unnamed: 0(\.\d+)?", name)]:
+        # An index may have several levels, or have been saved and read back several times.
+        unnamed = takewhile(re.compile(r"Unnamed: [\d.]+").fullmatch, self.names)
+        if indexes := set(unnamed).intersection(names):
             warn(
-                f"A column of {self.place} has no name, so it is taken for a saved index and "
-                "left out. To use it, give it a name."
+                f"The first column of {self.place} has no name, so it is taken for a saved "
+                "index and left out. To use it, give it a name."
             )
         return [name for name in names if name not in indexes]
 
