@@ -34,9 +34,10 @@ from .settings import SEARCH_RULES
 class LRTELMClassifierCV(Classifier):
     """`LRTELMClassifier` with `n_hidden`, C1 and C2 chosen by cross-validation, out of core.
 
-    The scaling and the layer are learnt once, without labels. All candidates and folds then share
-    passes and Grams, and the best candidate is refitted to every row. Parameters and attributes not
-    listed here mean what they do in `LRTELMClassifier`; `score` is accuracy, whatever `scoring` is.
+    The encoding and the layer are those of the plain fit, and no row is scored by ones that read
+    its label. Candidates share passes and Grams, and the best is refitted to every row. Parameters
+    and attributes not listed here mean what they do in `LRTELMClassifier`; `score` is accuracy,
+    whatever `scoring` is.
 
     Parameters
     ----------
@@ -45,10 +46,6 @@ class LRTELMClassifierCV(Classifier):
     C1 : float, list of float or "auto", default="auto"
         "auto" is 13 ridges, half a decade apart, scaled to H.
     C2 : float or list of float, default=1.0
-    hidden : str or transformer, default="auto"
-        No label may have a say in the layer, so "auto" goes by X alone, here and for `scaling`. It
-        is "rbf" and "minmax" for many columns with much the same range, such as pixels. Otherwise
-        it is "gaussian" and "standard", or "robust" for heavy tails.
     cv : int, splitter or list of (train, test) indices, default=5
         A number gives shuffled, stratified folds that keep `groups` together.
         Anything else needs y, and `groups`, in the driver's memory.
@@ -113,7 +110,7 @@ class LRTELMClassifierCV(Classifier):
         return best_estimator(self, LRTELMClassifier)
 
     def _spec(self) -> FitSpec:
-        return _widest_spec(self, mean_targets=False)
+        return _widest_spec(self)
 
     def _fitted_to(self, training_set: TrainingSet) -> dict[str, object]:
         return fit_by_search(self._spec(), _search_spec(self), training_set).attributes()
@@ -132,8 +129,6 @@ class LapLRTELMClassifierCV(GraphClassifier):
         "auto" is four weights for each C1, from none to strong, scaled to the graph term.
     n_neighbors : int or list of int, default=7
         A list holds the candidates, as for `n_hidden`, `C1`, `C2` and `C3`.
-    hidden : str or transformer, default="auto"
-        "auto" is "anchor", as no label may have a say in the layer.
     cv : int, splitter or list of (train, test) indices, default=5
         A splitter sees, and indices count, the labelled rows only.
 
@@ -212,12 +207,12 @@ def _search_spec(model: Model) -> SearchSpec:
     return model._make(SearchSpec, **{name: candidates(vars(model)[name]) for name in listed})
 
 
-def _widest_spec(model: Model, **given: object) -> FitSpec:
+def _widest_spec(model: Model) -> FitSpec:
     """The layer is made as wide as the widest candidate, and the search settles the rest."""
     search = _search_spec(model)
     method = model._make(PiecewiseQuadratic, loss=TwinHinge(search.C2[0]))
     widest, C1 = max(search.n_hidden), search.C1[0] if search.C1 else "auto"
-    return model._make_spec(method=method, n_hidden=widest, C1=C1, **given)
+    return model._make_spec(method=method, n_hidden=widest, C1=C1)
 
 
 def best_estimator(search: Model, plain: type[Plain]) -> Plain:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy.special import logsumexp
 from sklearn.base import clone
 
 from .._core.block import Block
+from .._core.folds import Folds
 from .._core.hashing import seed_from
 from .._core.labels import encode, factorize, is_among
 from .._estimators.classifier import Classifier
@@ -18,16 +19,13 @@ from .._fit.spec import TrainingSet
 from .._fit.surveying import group_by_time
 from .._passes.rows import Rows
 from .._passes.survey import survey
-from .._search.folds import StratifiedFolds, fold_keys
-from .._solvers.objective import TEST
+from .._search.folds import Stratified
 from .._tables.encoding import encoded_rows
 from .._tables.lazy import check_fixed_order
 from .._tables.pairing import paired
 from .._types import Input, Label, Seed
 from .arguments import require_count, require_model, unlabeled_markers
 from .classification import Examiner, score_tiles
-
-_FOLDS = 5
 
 
 def suspect_labels(
@@ -93,7 +91,7 @@ def find_suspects(
     with model._unencoded_rows(table, TrainingSet(X, y, groups=groups)) as rows:
         rows = group_by_time(model._spec(), rows, table).map(partial(_without, unlabeled))
         folds = _deal(rows, seed)
-        for fold in (_Fold(folds, k, unlabeled) for k in range(folds.n_folds)):
+        for fold in (_Fold(folds, k, unlabeled) for k in np.unique(folds.places)):
             others = TrainingSet(table, y, groups=groups, select=partial(fold.others, dropped))
             judge = _clone(model, seed)._fit(others)
             encoding = judge.hidden_layer_.encoding
@@ -102,23 +100,25 @@ def find_suspects(
     return worst
 
 
-def _deal(labeled: Rows, seed: int) -> StratifiedFolds:
-    """Deal out the sample's rows or groups class by class, however often a row recurs."""
+def _deal(labeled: Rows, seed: int) -> Stratified:
+    """Copies of a row share a fold, however often it recurs."""
     sample = survey(labeled, seed).sample
-    keys, first, key_of = np.unique(fold_keys(sample, seed), return_index=True, return_inverse=True)
-    labels, n_folds = factorize(sample.y)[1], min(_FOLDS, len(keys))
-    places = np.argsort(np.argsort(labels[first], kind="stable")) % n_folds
-    if any(len(np.unique(labels[places[key_of] != fold])) < 2 for fold in range(n_folds)):
+    sample = replace(sample, y=factorize(sample.y)[1])
+    folds = Stratified.of(Folds(seed, recur=False), sample)
+    places = folds(sample)
+    if any(len(np.unique(sample.y[places != fold])) < 2 for fold in np.unique(places)):
         raise ValueError(
             "Without one of its rows or groups, y has fewer than two classes, so no model can "
             "judge that one. Label more rows, or give smaller groups."
         )
-    return StratifiedFolds(n_folds, seed, keys, places)
+    return folds
 
 
 def _clone(model: Classifier, seed: int) -> Classifier:
     """An unfitted copy that does not search again, nor touch the model's checkpoint."""
     copy = clone(getattr(model, "best_estimator_", model)).set_params(random_state=seed)
+    # A search's best estimator has its layer frozen, and that may have read the wrong labels.
+    copy.set_params(hidden=model.hidden, activation=model.activation)
     return copy.set_params(checkpoint=None) if "checkpoint" in copy.get_params() else copy
 
 
@@ -130,7 +130,7 @@ def _without(labels: Collection[Label], block: Block) -> Block:
 class _Fold:
     """Fold number `k` of the rows that are not `unlabeled`."""
 
-    folds: StratifiedFolds
+    folds: Stratified
     k: int
     unlabeled: Collection[Label]
 
@@ -141,7 +141,7 @@ class _Fold:
         return _without(dropped, block.take(~self._holds(block)))
 
     def _holds(self, block: Block) -> np.ndarray:
-        return (self.folds(block).folds[:, self.k] == TEST) & ~is_among(block.y, self.unlabeled)
+        return (self.folds(block) == self.k) & ~is_among(block.y, self.unlabeled)
 
 
 @dataclass(frozen=True)

@@ -34,12 +34,18 @@ def surveyed(spec: FitSpec, training_set: TrainingSet) -> Iterator[Surveyed]:
     That pass gives the columns' moments, the labels' counts and a bounded sample. Text, timestamps
     and gaps get their encoding here, so later steps see plain numbers.
     """
+    with opened(spec, training_set) as (rows, tables):
+        yield take_survey(spec, rows, tables)
+
+
+@contextmanager
+def opened(spec: FitSpec, training_set: TrainingSet) -> Iterator[tuple[Rows, list[Table]]]:
+    """The rows to fit, before any encoding, and the tables that they come from."""
     training_set = matched(training_set)
     tables = read_tables(spec, training_set)
     with runner_for(spec, tables) as runner:
         rows = group_by_time(spec, open_rows(runner, spec, tables, training_set), tables[0])
-        rows = rows.map(training_set.select) if training_set.select else rows
-        yield take_survey(spec, rows, tables)
+        yield rows.map(training_set.select) if training_set.select else rows, tables
 
 
 def take_survey(spec: FitSpec, rows: Rows, tables: Sequence[Table]) -> Surveyed:

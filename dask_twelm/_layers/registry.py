@@ -35,11 +35,6 @@ def learner_of(hidden: Hidden) -> LayerLearner:
 def make_layer(data: LearningSet, hidden: Hidden, method: str | None, n_hidden: int) -> HiddenLayer:
     """The layer that `hidden` asks for, after the scaling that `method` names."""
     learner = learner_of(hidden)
-    if learner.reads_labels and data.labeled is None:
-        raise ValueError(
-            f"hidden={hidden!r} reads labels, but all folds of a search share one layer. Search "
-            "with GridSearchCV, or fit the layer to other rows and pass it in a FrozenEstimator."
-        )
     if method == "robust":
         scaling: Scaling = data.robust_scaling
     else:

@@ -1,43 +1,49 @@
-"""Choose the width and the penalty by cross-validation, for the CV classes."""
+"""The fit of a CV class: the plain fit's layer, with the best width and penalty of a grid.
+
+`splits` says on which rows and layer each split is scored, `paths` solves for the planes of all
+candidates together, and `scoring` turns them into scores.
+"""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
+from functools import cache, partial
+from itertools import groupby, product
 from numbers import Integral
+from operator import itemgetter
 from typing import Protocol, TypeAlias
 
 import numpy as np
 from scipy.stats import rankdata
 
-from .._core.labels import encode, factorize
+from .._core.labels import factorize, is_among
 from .._core.sample import standing_for
 from .._fit.calibration import cross_fitted_margins
-from .._fit.choose import for_this_fit, learning_set, likeliest_scaling
+from .._fit.choose import choose_layer, for_this_fit
 from .._fit.fit import carry_out
 from .._fit.model import FitResult, Scorer, plane_scales
 from .._fit.plan import PiecewiseQuadratic, Plan, warn_if_short
 from .._fit.spec import FitSpec, TrainingSet
-from .._fit.surveying import require_room, surveyed
+from .._fit.surveying import opened, require_room, take_survey
 from .._fit.targets import Surveyed, Targets, set_apart
 from .._fit.trials import SEARCHED_RIDGES, inverse_temperature, ridge_unit
 from .._layers.hidden import HiddenLayer
-from .._layers.registry import make_layer
 from .._passes.cluster import usable_memory
 from .._solvers import newton
 from .._solvers.hidden_rows import HiddenRows
 from .._solvers.losses import TwinHinge
 from .._solvers.monitor import Monitor
-from .._solvers.objective import TEST, TRAIN, Penalty, Plane
+from .._solvers.objective import TEST, Penalty, Plane
 from .._solvers.solve import Problem, Solution
+from .._tables.lazy import check_fixed_order
 from .._types import Column, Label
 from . import scoring
-from .folds import Splitter, StratifiedFolds, splitter_roles
+from .folds import Splitter, splitter_roles
 from .paths import Candidate, Search, training_part
 from .scoring import Scoring
+from .splits import Splits, splits_to_score
 
 # For C3="auto": C3 times the mean eigenvalue of the graph term, over C1.
 _GRAPH_STRENGTHS = (30.0, 1.0, 1_000.0, 0.0)
@@ -77,6 +83,8 @@ class Unlabeled(Protocol):
 
     def marked(self, spec: FitSpec, data: Surveyed) -> Surveyed: ...
 
+    def layer(self, spec: FitSpec, data: Surveyed, targets: Targets) -> HiddenLayer: ...
+
     def graph(self, data: Surveyed, layer: HiddenLayer) -> GraphTerms: ...
 
     def attributes(
@@ -87,38 +95,46 @@ class Unlabeled(Protocol):
 def fit(
     spec: FitSpec, search: SearchSpec, training_set: TrainingSet, unlabeled: Unlabeled | None = None
 ) -> FitResult:
-    roles = partial(splitter_folds, search, unlabeled)
-    with surveyed(spec, replace(training_set, roles=roles)) as data:
+    """Score every candidate on every split, and refit the best to all rows."""
+    n_folds = int(search.cv) if isinstance(search.cv, Integral) else None
+    if n_folds is None:
+        if not hasattr(search.cv, "split"):  # It lists positions.
+            check_fixed_order(training_set.X, "X")
+        training_set = replace(training_set, roles=partial(_roles, search.cv, unlabeled))
+    with opened(spec, training_set) as unencoded:
+        data = take_survey(spec, *unencoded)
         data = unlabeled.marked(spec, data) if unlabeled else data
-        targets = with_folds(spec, search, data, spec.task.targets(data))
-        targets = replace(targets, labeled=set_apart(targets.labeled, data.survey.n_rows))
-        layer = spec.given_layer or _without_labels(spec, data, unlabeled is not None)
+        targets = _targets_without_roles(spec, data)
+        with data.progress.phase("choice"):
+            layer = (unlabeled.layer if unlabeled else choose_layer)(spec, data, targets)
         require_room(spec, data.rows, 2 * targets.count, layer)
         layer = for_this_fit(spec, data, layer, targets.labeled.n_rows)
         graph = unlabeled.graph(data, layer) if unlabeled else None
-        plan, more = best_plan(spec, search, data, targets, layer, graph)
+        narrowed = _Narrowed(layer, graph, len(search.n_hidden) > 1)
+        grid = list(_grid(spec, search, data, narrowed))
+
+        by_split = []
+        for splits in splits_to_score(spec, n_folds, unencoded, data, targets, layer):
+            own = narrowed if splits.layer is layer else replace(narrowed, widest=splits.layer)
+            scores, planes = _scored(spec, search, splits, own, grid)
+            by_split.append(scores)
+        best, results = _results(grid, np.vstack(by_split).T)
+
+        problem = narrowed.problem(grid[best], targets)
+        method = PiecewiseQuadratic(problem.loss, spec.method.tol, search.max_iter)
+        # The splits' planes are a good start if they are in this same layer.
+        start = planes[best] if own is narrowed else None
+        plan = Plan(problem.layer, problem.penalty, method, spec.may_widen, start)
         if unlabeled and graph:
             recall = graph.recall if search.C3 != [0] else None
-            more |= unlabeled.attributes(spec, data, plan.penalty.C3, recall)
-        return replace(carry_out(plan, data, targets), more=more)
+            results |= unlabeled.attributes(spec, data, plan.penalty.C3, recall)
+        return replace(carry_out(plan, data, targets), more=results)
 
 
-def _without_labels(spec: FitSpec, data: Surveyed, has_graph: bool) -> HiddenLayer:
-    """The widest layer of a search. Held-out labels must not shape it, so "auto" goes by X."""
-    source, kind = learning_set(spec, data), spec.hidden
-    scaling = likeliest_scaling(spec, source)
-    if kind == "auto":
-        kind = "anchor" if has_graph else "rbf" if scaling == "minmax" else "gaussian"
-        kind = kind if spec.activation == "sigmoid" else "gaussian"
-    return make_layer(source, kind, scaling, spec.n_hidden)
-
-
-def splitter_folds(
-    search: SearchSpec, unlabeled: Unlabeled | None, y: Column, groups: Column | None
-) -> np.ndarray | None:
+def _roles(
+    cv: Splitter, unlabeled: Unlabeled | None, y: Column, groups: Column | None
+) -> np.ndarray:
     """Each row's role in each split of a splitter, which needs the labels in memory."""
-    if isinstance(search.cv, Integral):
-        return None
     y, groups = np.asarray(y), None if groups is None else np.asarray(groups)
     markers: list[Label] = [None]
     if unlabeled:
@@ -126,82 +142,68 @@ def splitter_folds(
             # The survey warns of ambiguous labels, and once is enough.
             warnings.simplefilter("ignore")
             markers = unlabeled.markers(factorize(y)[0])
-    return splitter_roles(search.cv, y, groups, encode(y, dict.fromkeys(markers, 1), 0) == 0)
+    return splitter_roles(cv, y, groups, ~is_among(y, markers))
 
 
-def with_folds(spec: FitSpec, search: SearchSpec, data: Surveyed, targets: Targets) -> Targets:
-    """The targets, with a role for each row in each split."""
-    labeled = targets.labeled
-    if isinstance(search.cv, Integral):
-        deal = StratifiedFolds.deal(labeled.sample, int(search.cv), data.seed)
-        # Dealt before copies are merged, as those of a recurring row go to several folds.
-        dealt = replace(data, survey=replace(data.survey, sample=deal(data.survey.sample)))
-        sample = spec.task.targets(dealt).labeled.sample
-        labeled = replace(labeled, rows=labeled.rows.map(deal), sample=sample)
-    roles = labeled.sample.folds
-    if not ((roles == TEST).any(axis=0) & (roles == TRAIN).any(axis=0)).all():
-        raise ValueError("A split of cv has no training row or no test row. Use fewer folds.")
-    return replace(targets, labeled=labeled)
+def _targets_without_roles(spec: FitSpec, data: Surveyed) -> Targets:
+    """The targets as the plain fit has them, so that it would choose the same layer."""
+    sample = replace(data.survey.sample, folds=None)
+    targets = spec.task.targets(replace(data, survey=replace(data.survey, sample=sample)))
+    return replace(targets, labeled=set_apart(targets.labeled, data.survey.n_rows))
 
 
-def best_plan(
-    spec: FitSpec,
-    search: SearchSpec,
-    data: Surveyed,
-    targets: Targets,
-    widest: HiddenLayer,
-    graph: GraphTerms | None,
-) -> tuple[Plan, dict[str, object]]:
-    """The best candidate, to be refitted from the mean of its folds' planes."""
-    params, problems, scores, planes = [], [], [], []
-    for n_hidden, layer in _layers(search, widest):
-        grid = list(product(_penalties(search, data, layer, graph), search.C2))
-        params += [{"n_hidden": n_hidden, **named, "C2": C2} for (named, _), C2 in grid]
-        of_layer = [Problem(targets.labeled, layer, p, TwinHinge(C2)) for (_, p), C2 in grid]
-        found, coef = _cross_validate(spec, search, data, targets, of_layer)
-        problems += of_layer
-        scores += list(found.T)
-        planes += list(coef.mean(axis=0))
-    mean = np.mean(scores, axis=1)
-    if np.isnan(mean).all():
-        raise ValueError("scoring gave NaN for every candidate. Does a fold lack a class?")
-    ranks = rankdata(-np.nan_to_num(mean, nan=-np.inf).round(12), method="min").astype(np.int32)
-    best = problems[at := int(ranks.argmin())]
-    method = PiecewiseQuadratic(best.loss, spec.method.tol, search.max_iter)
-    plan = Plan(best.layer, best.penalty, method, spec.may_widen, planes[at])
-    return plan, _attributes(params, np.array(scores), ranks)
+@dataclass
+class _Narrowed:
+    """The candidates' layers, which are the first units of the `widest`, and their graph terms."""
+
+    widest: HiddenLayer
+    graph: GraphTerms | None
+    narrows: bool
+
+    def __post_init__(self) -> None:
+        self.layer = cache(self.widest.narrowed if self.narrows else lambda _: self.widest)
+        self.term = cache(self._term)
+
+    def _term(self, n_hidden: float, n_neighbors: float) -> np.ndarray:
+        assert self.graph is not None
+        return self.graph.term(self.layer(n_hidden), int(n_neighbors))
+
+    def problem(self, params: Params, targets: Targets) -> Problem:
+        n_hidden, C3 = params["n_hidden"], params.get("C3", 0.0)
+        M = self.term(n_hidden, params["n_neighbors"]) if C3 else None
+        penalty, loss = Penalty(params["C1"], C3, M), TwinHinge(params["C2"])
+        return Problem(targets.labeled, self.layer(n_hidden), penalty, loss)
 
 
-def _layers(search: SearchSpec, widest: HiddenLayer) -> Iterator[tuple[int, HiddenLayer]]:
-    """A narrower layer is the start of the widest. A single `n_hidden` does not narrow it."""
-    widths = search.n_hidden
-    if len(widths) == 1:
-        yield widths[0], widest
-        return
+def _grid(spec: FitSpec, search: SearchSpec, data: Surveyed, layers: _Narrowed) -> Iterator[Params]:
+    for n_hidden in _widths(spec, search, layers.widest):
+        ridges = search.C1 or _automatic_ridges(data, layers.layer(n_hidden))
+        penalties: list[Params] = [] if layers.graph else [{"C1": C1} for C1 in ridges]
+        for k, C1 in product(search.n_neighbors, ridges):
+            weights = search.C3 or _automatic_weights(layers.term(n_hidden, k), C1)
+            penalties += [{"n_neighbors": k, "C1": C1, "C3": C3} for C3 in weights]
+        for penalty, C2 in product(penalties, search.C2):
+            yield {"n_hidden": n_hidden, **penalty, "C2": C2}
+
+
+def _widths(spec: FitSpec, search: SearchSpec, widest: HiddenLayer) -> list[int]:
+    """The widths that the layer has. Only a kind that the user named must have them all."""
+    if len(search.n_hidden) == 1:
+        return search.n_hidden
+    widths = list(dict.fromkeys(min(width, widest.n_hidden) for width in search.n_hidden))
     if widest.narrowed(1) is widest:
         raise ValueError(f"A {widest.kind} layer has a width of its own. Give one n_hidden.")
-    if (too_wide := sorted(widths)[-2]) >= widest.n_hidden:
+    if len(widths) < len(search.n_hidden) and spec.hidden != "auto":
         raise ValueError(
-            f"The layer has only {widest.n_hidden} units, so n_hidden={too_wide} and wider "
-            "candidates would be the same model. List smaller widths."
+            f"The layer has only {widest.n_hidden} units, so several candidates of n_hidden "
+            "would be the same model. List smaller widths."
         )
-    for layer in map(widest.narrowed, widths):
-        yield layer.n_hidden, layer
+    return widths
 
 
-def _penalties(
-    search: SearchSpec, data: Surveyed, layer: HiddenLayer, graph: GraphTerms | None
-) -> Iterator[tuple[Params, Penalty]]:
-    ridges = search.C1 or _automatic_ridges(data, layer)
-    if graph is None:
-        yield from (({"C1": C1}, Penalty(C1)) for C1 in ridges)
-        return
-    for n_neighbors in search.n_neighbors:
-        M = None if search.C3 == [0] else graph.term(layer, n_neighbors)
-        unit = 1.0 if M is None else np.trace(M) / len(M) or 1.0
-        for C1 in ridges:
-            for C3 in search.C3 or [float(f"{s * C1 / unit:.3g}") for s in _GRAPH_STRENGTHS]:
-                yield {"n_neighbors": n_neighbors, "C1": C1, "C3": C3}, Penalty(C1, C3, M)
+def _automatic_weights(M: np.ndarray, C1: float) -> list[float]:
+    unit = np.trace(M) / len(M) or 1.0
+    return [float(f"{strength * C1 / unit:.3g}") for strength in _GRAPH_STRENGTHS]
 
 
 def _automatic_ridges(data: Surveyed, layer: HiddenLayer) -> list[float]:
@@ -210,16 +212,30 @@ def _automatic_ridges(data: Surveyed, layer: HiddenLayer) -> list[float]:
     return [float(f"{ridge * unit:.3g}") for ridge in SEARCHED_RIDGES]
 
 
+def _scored(
+    spec: FitSpec, search: SearchSpec, splits: Splits, layers: _Narrowed, grid: list[Params]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The scores by split and candidate, and each candidate's mean planes."""
+    scores, planes = [], []
+    for _, of_a_width in groupby(grid, itemgetter("n_hidden")):
+        problems = [layers.problem(params, splits.targets) for params in of_a_width]
+        found, coef = _cross_validate(spec, search, splits, problems)
+        scores.append(found)
+        planes += list(coef.mean(axis=0))
+    return np.hstack(scores), planes
+
+
 def _cross_validate(
-    spec: FitSpec, search: SearchSpec, data: Surveyed, targets: Targets, problems: list[Problem]
+    spec: FitSpec, search: SearchSpec, splits: Splits, problems: list[Problem]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Scores and planes, by fold and candidate, of problems that share a layer."""
-    labeled, classes, layer = targets.labeled, targets.classes, problems[0].layer
+    data, folds, layer = splits.data, splits.numbers, problems[0].layer
+    labeled, classes = splits.targets.labeled, splits.targets.classes
     assert classes is not None
     # Scores count the rows' own weights, without those of the classes.
     totals = np.array([data.survey.labels[label][1] for label in classes.tolist()])
-    n_folds, by_confusion = labeled.sample.folds.shape[1], scoring.needs_labels_only(search.scoring)
-    coef = np.zeros((n_folds, len(problems), len(classes), layer.n_hidden))
+    by_confusion = scoring.needs_labels_only(search.scoring)
+    coef = np.zeros((len(folds), len(problems), len(classes), layer.n_hidden))
     scaled, scores = np.zeros_like(coef), np.zeros(coef.shape[:2])
     sample, finished = standing_for(labeled.sample, totals), []
 
@@ -229,7 +245,7 @@ def _cross_validate(
         finished.append(monitor)
 
     def report(candidate: Candidate, fold: int, solution: Solution) -> None:
-        at = fold, candidate.index
+        at = folds.index(fold), candidate.index
         coef[at], scales = solution.coef, plane_scales(solution.coef, search.decision)
         scaled[at] = scales[:, None] * coef[at]
         if not by_confusion:
@@ -239,12 +255,12 @@ def _cross_validate(
             scores[at] = scoring.score_sample(search.scoring, test, classes, scorer, calibrate)
 
     budget = search.max_memory or min(0.3 * usable_memory(), data.rows.runner.memory_per_thread())
-    paths = Search(problems[0], n_folds, solver, report, budget, spec.may_widen)
+    paths = Search(problems[0], folds, solver, report, budget, spec.may_widen)
     paths.run([Candidate(i, p.penalty, p.loss.C2) for i, p in enumerate(problems)])
     warn_if_short(max(finished, key=lambda monitor: monitor.history[-1]["gap"]))
     if by_confusion:
         hidden = HiddenRows.of(labeled.rows, layer, labeled.sample)
-        found = hidden.reduce("score", scoring.confusions, scaled)
+        found = hidden.reduce("score", scoring.confusions, folds, scaled)
         found *= (totals / np.where(labeled.class_totals > 0, labeled.class_totals, 1))[:, None]
         for at in np.ndindex(scores.shape):
             scores[at] = scoring.score_confusion(search.scoring, found[at], classes)
@@ -258,16 +274,20 @@ def _sharpness(problem: Problem, fold: int, solution: Solution, scales: np.ndarr
     return inverse_temperature(margins * scales, rows)[0]
 
 
-def _attributes(params: list[Params], scores: np.ndarray, ranks: np.ndarray) -> dict[str, object]:
-    """As in scikit-learn's `GridSearchCV`."""
+def _results(params: list[Params], scores: np.ndarray) -> tuple[int, dict[str, object]]:
+    """The best candidate's position, and the attributes of scikit-learn's `GridSearchCV`."""
+    mean = scores.mean(axis=1).round(12)
+    if np.isnan(mean).all():
+        raise ValueError("scoring gave NaN for every candidate. Does a fold lack a class?")
+    ranks = rankdata(-np.nan_to_num(mean, nan=-np.inf), method="min").astype(np.int32)
     best = int(ranks.argmin())
     results = {
         "params": params,
         **{f"param_{name}": np.array([p[name] for p in params]) for name in params[0]},
         **{f"split{fold}_test_score": split for fold, split in enumerate(scores.T)},
-        "mean_test_score": scores.mean(axis=1).round(12),
+        "mean_test_score": mean,
         "std_test_score": scores.std(axis=1),
         "rank_test_score": ranks,
     }
-    values = results, best, params[best], float(scores[best].mean().round(12)), scores.shape[1]
-    return dict(zip(OF_A_SEARCH, values, strict=True))
+    values = results, best, params[best], float(mean[best]), scores.shape[1]
+    return best, dict(zip(OF_A_SEARCH, values, strict=True))

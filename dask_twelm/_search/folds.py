@@ -1,4 +1,4 @@
-"""Give each labelled row its role in each cross-validation split."""
+"""Give each labelled row its role in each split: fitted, tested, or neither."""
 
 from __future__ import annotations
 
@@ -7,19 +7,68 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
-from sklearn.model_selection import BaseCrossValidator, StratifiedGroupKFold, check_cv
+from sklearn.model_selection import BaseCrossValidator, check_cv
 
 from .._core.block import Block
-from .._core.hashing import mix, row_hashes, value_hashes
-from .._core.labels import factorize
-from .._core.sample import RECURRING
+from .._core.folds import Folds
 from .._solvers.objective import TEST, TRAIN, UNUSED
 
 Splitter: TypeAlias = BaseCrossValidator | Iterable[tuple[np.ndarray, np.ndarray]]
 
-# More groups than this even out by chance, and placing them one by one would take long.
-_MOST_PLACED_GROUPS = 2_000
-_ANY_FOLD = -1
+
+@dataclass(frozen=True)
+class Stratified:
+    """`Folds`, in which the rows or groups of a sample have `places` that even out the classes.
+
+    The sample holds all of a small data set and of every rare class. The other rows go by their
+    hash alone, so that no label has to be gathered.
+    """
+
+    folds: Folds
+    keys: np.ndarray
+    places: np.ndarray
+
+    @classmethod
+    def of(cls, folds: Folds, sample: Block, untested: np.ndarray | None = None) -> Stratified:
+        """From rows whose y holds class codes. Those that are `untested` are in no fold."""
+        keys, key_of = np.unique(_keys(folds, sample), return_inverse=True)
+        # A group is dealt with the rarest class that it has.
+        rarity = np.argsort(np.argsort(np.bincount(sample.y), kind="stable"))
+        strata = np.full(len(keys), len(rarity))
+        np.minimum.at(strata, key_of, rarity[sample.y])
+        tested = np.setdiff1d(key_of, [] if untested is None else key_of[untested])
+        places = np.full(len(keys), -1)
+        places[tested[np.argsort(strata[tested], kind="stable")]] = (
+            np.arange(len(tested)) % folds.count
+        )
+        return cls(folds, keys, places)
+
+    def __call__(self, block: Block) -> np.ndarray:
+        keys = _keys(self.folds, block)
+        at = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        by_hash = (keys % np.uint64(self.folds.count)).astype(np.intp)
+        return np.where(self.keys[at] == keys, self.places[at], by_hash)
+
+    def with_roles(self, block: Block) -> Block:
+        roles = np.where(self(block)[:, None] == np.arange(self.folds.count), TEST, TRAIN)
+        return replace(block, folds=roles.astype(np.uint8))
+
+
+def _keys(folds: Folds, block: Block) -> np.ndarray:
+    # Through object, as a group must hash alike whatever else its block holds.
+    groups = None if block.groups is None else block.groups.astype(object)
+    return folds.keys(replace(block, groups=groups))
+
+
+def with_roles_of(sample: Block, block: Block) -> Block:
+    """Some rows with the roles that they have in a `sample` of all, which may be encoded."""
+    order = np.argsort(sample.index)
+    at = np.searchsorted(sample.index, block.index, sorter=order).clip(max=len(order) - 1)
+    return replace(block, folds=sample.folds[order[at]])
+
+
+def training_rows(split: int, block: Block) -> Block:
+    return block.take(block.folds[:, split] == TRAIN)
 
 
 def splitter_roles(
@@ -49,54 +98,3 @@ def splitter_roles(
     if not roles:
         raise ValueError("cv gave no split. If it is a generator, it is used up: pass a list.")
     return np.column_stack(roles)
-
-
-@dataclass(frozen=True)
-class StratifiedFolds:
-    """Folds as a function of a row's content or group, so that no label has to be gathered.
-
-    The rows of the sample, which holds all of a small data set and of every rare class, are dealt
-    out class by class. The rest go by their hash. Copies of a row share a fold, unless the
-    row recurs.
-    """
-
-    n_folds: int
-    seed: int
-    keys: np.ndarray
-    places: np.ndarray
-
-    @classmethod
-    def deal(cls, sample: Block, n_folds: int, seed: int) -> StratifiedFolds:
-        keys, first, key_of = np.unique(
-            fold_keys(sample, seed), return_index=True, return_inverse=True
-        )
-        recurs = (np.bincount(key_of, sample.copies) >= RECURRING) & (sample.groups is None)
-        if len(keys) < n_folds and not recurs.any():
-            kind = "distinct labelled rows" if sample.groups is None else "groups"
-            raise ValueError(f"cv={n_folds} is more than the {len(keys)} {kind}. Lower it.")
-        values, positions = factorize(sample.y)
-        labels = np.argsort(np.argsort(np.array(values)))[positions]
-        places = np.empty(len(keys), np.intp)
-        if sample.groups is None or len(keys) > _MOST_PLACED_GROUPS:
-            places[np.argsort(labels[first], kind="stable")] = np.arange(len(keys)) % n_folds
-        else:
-            splits = StratifiedGroupKFold(n_folds).split(labels, labels, key_of)
-            for fold, (_, test) in enumerate(splits):
-                places[key_of[test]] = fold
-        return cls(n_folds, seed, keys, np.where(recurs, _ANY_FOLD, places))
-
-    def __call__(self, block: Block) -> Block:
-        keys = fold_keys(block, self.seed)
-        at = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        fold = np.where(self.keys[at] == keys, self.places[at], (keys % self.n_folds).astype(int))
-        by_index = (mix(block.index, self.seed + 1) % self.n_folds).astype(int)
-        fold = np.where(fold == _ANY_FOLD, by_index, fold)
-        roles = np.where(fold[:, None] == np.arange(self.n_folds), TEST, TRAIN)
-        return replace(block, folds=roles.astype(np.uint8))
-
-
-def fold_keys(block: Block, seed: int) -> np.ndarray:
-    if block.groups is None:
-        return mix(row_hashes(block.X), seed)
-    # Through object, as a group must hash alike whatever else its block holds.
-    return mix(value_hashes(block.groups.astype(object)), seed)

@@ -28,6 +28,7 @@ from .._solvers.solve import (
     sample_coef,
     with_enough_precision,
 )
+from .folds import training_rows
 
 _BYTES_PER_ENTRY = 28
 
@@ -53,7 +54,7 @@ class Search:
     """Calls `report(candidate, fold, solution)` as each is solved; its Grams go soon after."""
 
     problem: Problem
-    n_folds: int
+    folds: Sequence[int]
     solver: Callable[[HiddenRows, Sequence[Plane]], None]
     report: Report
     budget: float
@@ -63,7 +64,7 @@ class Search:
         if is_wide(self.problem):
             self._run_in_row_space(candidates)
             return
-        pending = {fold: list(_paths(candidates)) for fold in range(self.n_folds)}
+        pending = {fold: list(_paths(candidates)) for fold in self.folds}
         with_enough_precision(self.problem, self.may_widen, lambda H, _: self._follow(H, pending))
 
     def _run_in_row_space(self, candidates: Sequence[Candidate]) -> None:
@@ -71,7 +72,7 @@ class Search:
         for candidate in candidates:
             problem = candidate.of(self.problem)
             with row_space(problem) as space:
-                for fold in range(self.n_folds):
+                for fold in self.folds:
                     planes = [replace(p, fold=fold) for p in space.planes(last.get(fold))]
                     self.solver(space.hidden, planes)
                     solution = Solution(planes, problem.layer, space.basis)
@@ -172,13 +173,9 @@ def _left_out(
 
 def training_part(data: Labeled, fold: int) -> Labeled:
     """The rows that a fold is fitted to; its size and class totals are estimated on the sample."""
-    sample, n_classes = _training_rows(fold, data.sample), len(data.class_totals)
+    sample, n_classes = training_rows(fold, data.sample), len(data.class_totals)
     kept, whole = (np.bincount(b.y, b.weight, n_classes) for b in (sample, data.sample))
     totals = data.class_totals * kept / np.where(whole > 0, whole, 1)
     n_rows = data.n_rows * len(sample) // len(data.sample)
-    rows = data.rows.map(partial(_training_rows, fold))
+    rows = data.rows.map(partial(training_rows, fold))
     return Labeled(rows, n_rows, totals, sample, data.complete)
-
-
-def _training_rows(fold: int, block: Block) -> Block:
-    return block.take(block.folds[:, fold] == TRAIN)

@@ -6,7 +6,7 @@ every held-out row. Any other sees the held-out rows of the bounded sample, weig
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
@@ -39,7 +39,7 @@ def needs_labels_only(scoring: Scoring) -> bool:
     return scoring is None or (isinstance(scoring, str) and scoring.startswith(_LABEL_METRICS))
 
 
-def confusions(block: Block, tiles: Tiles, planes: np.ndarray) -> np.ndarray:
+def confusions(block: Block, tiles: Tiles, folds: Sequence[int], planes: np.ndarray) -> np.ndarray:
     """The weight of each (true, predicted) pair among the held-out rows.
 
     `planes` has shape (folds, candidates, classes, n_hidden), and the result has classes in the
@@ -47,14 +47,14 @@ def confusions(block: Block, tiles: Tiles, planes: np.ndarray) -> np.ndarray:
     """
     n_folds, n_candidates, n_classes, width = planes.shape
     found = np.zeros((n_folds, n_candidates * n_classes**2))
-    for fold in range(n_folds):
+    for at, fold in enumerate(folds):
         test = block.take(block.folds[:, fold] == TEST)
-        stacked = planes[fold].reshape(-1, width).T.astype(tiles.center.dtype)
+        stacked = planes[at].reshape(-1, width).T.astype(tiles.center.dtype)
         for span, tile in tiles(test):
             predicted = (tile @ stacked).reshape(len(tile), n_candidates, n_classes).argmax(axis=2)
             cells = (np.arange(n_candidates) * n_classes + test.y[span, None]) * n_classes
             weight = np.repeat(test.weight[span], n_candidates)
-            found[fold] += np.bincount((cells + predicted).ravel(), weight, found.shape[1])
+            found[at] += np.bincount((cells + predicted).ravel(), weight, found.shape[1])
     return found.reshape(*planes.shape[:3], n_classes)
 
 

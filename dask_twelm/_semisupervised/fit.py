@@ -78,6 +78,9 @@ class GraphForSearch:
     def marked(self, spec: FitSpec, data: Surveyed) -> Surveyed:
         return mark_unlabeled(self.settings, data, spec.unit_length)
 
+    def layer(self, spec: FitSpec, data: Surveyed, targets: Targets) -> HiddenLayer:
+        return layer_for_graph(spec, self.settings, data, targets)
+
     def graph(self, data: Surveyed, layer: HiddenLayer) -> Graph:
         return Graph.of(self.settings, data, layer, self.given)
 

@@ -24,7 +24,7 @@ from dask.task_spec import Task, TaskRef
 from .. import _compat
 from .._passes.cluster import active_client, watching
 from .._passes.runner import task_name
-from .._types import Array, Input
+from .._types import Input
 
 Result = TypeVar("Result")
 Reader = Callable[[Input], np.ndarray]
@@ -76,7 +76,7 @@ def each_partition(frame: Input, function: Callable[[Input], Result]) -> Iterato
         start, size = start + size, min(8 * size, _MOST_PARTITIONS_AT_ONCE)
 
 
-def array_of(frame: Input, read: Reader, meta: np.ndarray) -> Array:
+def array_of(frame: Input, read: Reader, meta: np.ndarray) -> da.Array:
     """The array whose chunks are `read` of a lazy frame's partitions, and are like `meta`."""
     planned, name = _optimized(frame), task_name("partition")
     graph = dict(planned.__dask_graph__())

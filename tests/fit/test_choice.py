@@ -14,8 +14,8 @@ from dask_twelm._solvers.monitor import Monitor
 from dask_twelm._solvers.newton import newton
 from dask_twelm._solvers.objective import Penalty
 from dask_twelm._solvers.solve import Labeled, Problem, solve
-from tests.fit.test_search import clustered
 from tests.oracles import blobs
+from tests.search.test_search import clustered
 
 
 @pytest.mark.parametrize("width", [8, 50])

@@ -84,8 +84,7 @@ def test_a_supervised_transformer_is_not_judged_on_the_labels_that_it_read():
     assert LRTELMClassifier(hidden=layer).fit(X, y).score(X, y) > 0.7
     model = LRTELMClassifier(hidden=layer, random_state=0).fit(noise, labels)
     assert model.predict_proba(rng.normal(size=(500, 150))).max(axis=1).mean() < 0.62
-    with pytest.raises(ValueError, match="reads labels"):
-        LRTELMClassifierCV(hidden=layer).fit(X, y)
+    assert LRTELMClassifierCV(hidden=layer, C1=1).fit(noise, labels).best_score_ < 0.6
 
 
 def test_a_column_transformer_finds_its_columns_by_name():

@@ -91,15 +91,11 @@ def test_a_handful_of_rows_and_units_is_enough(n_hidden):
 
 
 @pytest.mark.parametrize("name", [name for name in dt.__all__ if "ELM" in name])
-def test_every_estimator_takes_the_layer_but_those_whose_folds_would_share_it(name):
+def test_every_estimator_takes_the_layer(name):
     X, y = needles(300, 4)
     model = getattr(dt, name)(n_hidden=30, hidden="learned", random_state=0)
-    if name.endswith("CV"):
-        with pytest.raises(ValueError, match="all folds of a search share one layer"):
-            model.fit(X, y)
-    else:
-        assert model.fit(X, y).score(X, y) > (0.3 if "Regressor" in name else 0.75)
-        assert model.feature_importances_.shape == (4,)
+    assert model.fit(X, y).score(X, y) > (0.3 if "Regressor" in name else 0.75)
+    assert model.feature_importances_.shape == (4,)
 
 
 def test_few_groups_keep_the_learned_layer_unless_it_clearly_loses():

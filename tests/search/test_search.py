@@ -1,5 +1,7 @@
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.frozen import FrozenEstimator
@@ -19,15 +21,18 @@ from dask_twelm import (
     LRTELMClassifierCV,
     load,
 )
+from dask_twelm._core import sample
 from dask_twelm._core.block import Block
-from dask_twelm._search.folds import StratifiedFolds
+from dask_twelm._core.folds import Folds
+from dask_twelm._search.folds import Stratified
 from tests.oracles import blobs, worst_gap
 
 GRID = {"C1": [30.0, 1.0, 0.01], "C2": [0.3, 2.0]}
+FIXED = {"hidden": "gaussian", "scaling": "standard", "tol": 1e-10, "random_state": 0}
 
 
 def search(n_hidden=25, **settings):
-    return LRTELMClassifierCV(n_hidden, **GRID | {"tol": 1e-10, "random_state": 0} | settings)
+    return LRTELMClassifierCV(n_hidden, **GRID | FIXED | settings)
 
 
 def assert_equals_grid_search(model, X, y, atol=1e-6, **fit):
@@ -131,7 +136,7 @@ def test_default_folds_share_out_a_rare_class():
     X, y = blobs(1000)
     y[:10] = 2
     rows = Block(X, np.arange(len(y)), y)
-    roles = StratifiedFolds.deal(rows, 5, seed=0)(rows).folds
+    roles = Stratified.of(Folds(0, False), rows).with_roles(rows).folds
     assert (roles.sum(axis=1) == 1).all()
     assert roles[y == 2].sum(axis=0).tolist() == [2] * 5
     assert np.ptp(roles[y == 0].sum(axis=0).astype(int)) <= 1
@@ -142,7 +147,7 @@ def test_semi_supervised_scores_equal_fits_with_the_held_out_labels_hidden(n_lab
     X, y = blobs(400, 3)
     y[n_labels:] = -1
     grid = {"C1": 0.01, "C3": [0, 0.5], "n_neighbors": [3, 8], "tol": 1e-10, "random_state": 0}
-    model = LapLRTELMClassifierCV(40, cv=KFold(3), **grid)
+    model = LapLRTELMClassifierCV(40, hidden="anchor", cv=KFold(3), **grid)
     if apart:
         model.fit(X[:200], y[:200], X_unlabeled=X[200:])
     else:
@@ -194,3 +199,56 @@ def test_widths_that_the_layer_lacks_are_not_reported():
 def test_indices_that_cannot_be_followed_are_refused(train, fault):
     with pytest.raises(ValueError, match=fault):
         search(cv=[(train, [5, 6])]).fit(*blobs(40))
+
+
+def test_an_automatic_layer_may_lack_several_widths():
+    X = np.random.default_rng(0).normal(size=(90, 2))
+    model = search([10, 100, 200], hidden="auto").fit(X, np.hypot(*X.T) > 1)
+    assert model.hidden_ in ("rbf", "laplace")
+    assert len(set(model.cv_results_["param_n_hidden"])) == 2
+
+
+def coded(n_rows, n_levels):
+    """A table whose levels are too many for an indicator each, and the level of each row."""
+    rng = np.random.default_rng(0)
+    levels = rng.integers(n_levels, size=n_rows)
+    frame = pd.DataFrame(rng.normal(size=(n_rows, 12))).add_prefix("x")
+    return frame.assign(shop=[f"s{level}" for level in levels]), levels
+
+
+@pytest.mark.parametrize("cv", [3, KFold(2)])
+def test_the_layer_and_the_encoding_are_those_of_the_plain_fit(cv):
+    X, levels = coded(1600, 150)
+    y = (X["x0"] * X["x1"] > 0) ^ (levels % 2 == 0) & (X["x2"] > 1)
+    model = LRTELMClassifierCV(40, C1=[1, 0.01], cv=cv, random_state=0).fit(X, y)
+    plain = LRTELMClassifier(40, random_state=0).fit(X, y)
+    assert (model.hidden_, model.hidden_layer_.encoding.folds is not None) == ("learned", True)
+    np.testing.assert_allclose(model.hidden_layer_.transform(X), plain.hidden_layer_.transform(X))
+    assert model.best_score_ > 0.75
+
+
+@pytest.mark.parametrize(("cv", "sampled"), [(3, False), (3, True), (KFold(3), False)])
+def test_labels_of_pure_noise_score_as_chance(monkeypatch, cv, sampled):
+    if sampled:
+        monkeypatch.setattr(sample, "_MOST_ROWS", 1000)
+        monkeypatch.setattr(sample, "_FEWEST_ROWS", 1000)
+    X, y = coded(1400, 200)[0], np.random.default_rng(1).integers(2, size=1400)
+    model = LRTELMClassifierCV(150, hidden="learned", C1=[1, 0.01], cv=cv, random_state=0)
+    assert model.fit(X, y).best_score_ == pytest.approx(0.5, abs=0.04)
+
+
+def test_held_out_labels_reach_neither_a_learned_layer_nor_mean_targets(client):
+    X, levels = coded(600, 100)
+    y, half = levels % 2, np.arange(300)
+    model = search(20, hidden="learned", cv=[(half, half + 300)])
+    model.set_params(scoring=lambda m, X, _: abs(m.decision_function(X)).sum())
+    first = model.fit(X, y).cv_results_["mean_test_score"]
+    model.fit(dd.from_pandas(X, 2), np.r_[y[:300], 1 - y[300:]])
+    np.testing.assert_allclose(model.cv_results_["mean_test_score"], first, rtol=1e-5)
+
+
+def test_a_splitter_that_holds_out_whole_levels_finds_them_new():
+    X, levels = coded(600, 60)
+    by_level = list(GroupKFold(3).split(X, groups=levels))
+    assert search(hidden="learned", cv=3).fit(X, levels % 2).best_score_ > 0.95
+    assert search(hidden="learned", cv=by_level).fit(X, levels % 2).best_score_ < 0.65
