@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import dask.threaded
+from dask._collections import new_collection
 from dask._task_spec import convert_legacy_graph as convert_legacy_graph
 from dask.highlevelgraph import HighLevelGraph
 from distributed import Client
 from zarr.core.sync import sync
-
-from ._types import Input
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -44,7 +43,7 @@ def is_loaded(array: xarray.DataArray) -> bool:
     return array.variable._in_memory
 
 
-def shared_source(frames: Sequence[Input]) -> Input | None:
+def shared_source(frames: Sequence[Any]) -> Any:
     """The last step of all these Dask frames whose rows may depend on its plan, as a frame."""
     sources: dict[str, Any] = {}
 
@@ -64,27 +63,21 @@ def shared_source(frames: Sequence[Input]) -> Input | None:
         shared = [s for name, s in first.items() if all(name in steps for steps in others)]
         shared = [step for step in shared if sources.get(step._name) is step]
         step = max(shared, key=lambda step: len(list(step.walk())), default=None)
-    return None if step is None else _as_frame(step)
+    return None if step is None else new_collection(step)
 
 
-def with_source(frame: Input, old: Input, new: Input) -> Input:
+def with_source(frame: Any, old: Any, new: Any) -> Any:
     """`frame`, made of `new` wherever it was made of `old`."""
-    return _as_frame(frame.expr.substitute(old.expr, new.expr))
+    return new_collection(frame.expr.substitute(old.expr, new.expr))
 
 
-def same_rows(*frames: Input) -> bool:
+def same_rows(*frames: Any) -> bool:
     """Whether Dask frames are one frame, but for columns that were picked, dropped or added."""
 
     def base(step: Any) -> str:
         return base(step.frame) if type(step).__name__ in _COLUMN_STEPS else step._name
 
     return len({base(frame.expr) for frame in frames}) == 1
-
-
-def _as_frame(step: Any) -> Input:
-    from dask._collections import new_collection
-
-    return new_collection(step)
 
 
 def has_shuffle_step(frame: dd.Series | dd.DataFrame) -> bool:

@@ -11,10 +11,10 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from .._evaluation.classification import Examiner
 from .._fit.model import Scorer, class_scores
 from .._fit.spec import FitSpec, TrainingSet
 from .._fit.targets import Classification
+from .._metrics import Examiner
 from .._semisupervised.fit import fit as fit_with_graph
 from .._semisupervised.graph import GivenGraph
 from .._semisupervised.unlabeled import GraphSpec

@@ -12,13 +12,13 @@ from numpy.typing import DTypeLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from .._evaluation.regression import Errors
 from .._fit.model import Predictor
 from .._fit.plan import LeastSquares
 from .._fit.spec import FitSpec, TrainingSet, Weight
 from .._fit.targets import Regression, n_outputs, require_outputs
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
+from .._metrics import Errors
 from .._passes.rows import Rows
 from .._types import CategoricalFeatures, Column, Input, Seed, TextFeatures
 from .base import Model

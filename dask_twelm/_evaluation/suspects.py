@@ -17,6 +17,7 @@ from .._core.labels import encode, factorize, is_among
 from .._estimators.classifier import Classifier
 from .._fit.spec import TrainingSet
 from .._fit.surveying import group_by_time
+from .._metrics import Examiner, score_tiles
 from .._passes.rows import Rows
 from .._passes.survey import survey
 from .._search.folds import Stratified
@@ -24,8 +25,7 @@ from .._tables.encoding import encoded_rows
 from .._tables.lazy import check_fixed_order
 from .._tables.pairing import paired
 from .._types import Input, Label, Seed
-from .arguments import require_count, require_model, unlabeled_markers
-from .classification import Examiner, score_tiles
+from .evaluation import require_count, require_model, unlabeled_markers
 
 
 def suspect_labels(

@@ -1,8 +1,13 @@
 """Pictures of a model and of its metrics. They need the extra `plot`."""
 
-from ._displays import ConvergenceDisplay, ImportancesDisplay, PlanesDisplay, ValidationCurveDisplay
+from ._displays import (
+    ConvergenceDisplay,
+    ImportancesDisplay,
+    PlanesDisplay,
+    PredictionsDisplay,
+    ValidationCurveDisplay,
+)
 from ._metrics import plot_calibration, plot_confusion, plot_precision_recall, plot_roc
-from ._predictions import PredictionsDisplay
 
 __all__ = [
     "ConvergenceDisplay",

@@ -14,7 +14,7 @@ from dask_twelm import (
     LRTELMRegressor,
     evaluate,
 )
-from dask_twelm._evaluation.classification import constant_metrics
+from dask_twelm._metrics import constant_metrics
 from tests.oracles import blobs
 
 SMALL = {"n_hidden": 15, "hidden": "gaussian", "scaling": "standard", "random_state": 0}

@@ -6,8 +6,7 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from dask_twelm._evaluation.curves import OneAgainstRest
-from dask_twelm._evaluation.histogram import Histogram
+from dask_twelm._metrics import Histogram, OneAgainstRest
 
 rng = np.random.default_rng(0)
 own = rng.random(40_000) < 0.1

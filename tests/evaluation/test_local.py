@@ -29,4 +29,4 @@ def test_rows_to_label_lie_on_the_borders(model):
 def test_suspects(model):
     wrong = np.argsort(-from_border)[:3]
     noisy = np.where(np.isin(np.arange(1000), wrong), 1 - y, y)
-    assert set(suspect_labels(model, X, noisy, 20, random_state=0)) >= set(wrong)
+    assert set(suspect_labels(model, X, noisy, 10, random_state=0)) >= set(wrong)

@@ -12,8 +12,8 @@ from dask_twelm import (
     TELMClassifier,
     rows_to_label,
 )
-from dask_twelm._evaluation import coverage
-from dask_twelm._evaluation.lottery import Lottery
+from dask_twelm._evaluation import suggestions
+from dask_twelm._evaluation.suggestions import Lottery
 from tests.evaluation.test_evaluation import SMALL
 from tests.oracles import blobs
 
@@ -77,16 +77,16 @@ def test_a_raw_table_with_text_labels_is_read_as_it_is():
 def test_each_choice_lowers_the_weighted_distances_most():
     rng = np.random.default_rng(0)
     points, weight, known = rng.normal(size=(80, 3)), rng.random(80), rng.normal(size=(4, 3))
-    for chosen in coverage.cover(points, weight, known, 10):
+    for chosen in suggestions.cover(points, weight, known, 10):
         costs = [weight @ cdist(points, [*known, point]).min(axis=1) for point in points]
         assert chosen == np.argmin(costs)
         known = [*known, points[chosen]]
 
 
 def test_a_batch_chosen_a_share_at_a_time_is_diverse_too(monkeypatch):
-    monkeypatch.setattr(coverage, "MOST_COMPARED", 70)
+    monkeypatch.setattr(suggestions, "_MOST_COMPARED", 70)
     cluster = np.random.default_rng(0).integers(20, size=300)
-    chosen = coverage.cover(np.eye(20)[cluster], np.ones(300), np.empty((0, 20)), 20)
+    chosen = suggestions.cover(np.eye(20)[cluster], np.ones(300), np.empty((0, 20)), 20)
     assert sorted(cluster[chosen]) == list(range(20))
 
 

@@ -76,7 +76,8 @@ def test_a_raw_table_may_hold_its_labels_and_other_columns():
     y[WRONG] = 1 - y[WRONG]
     frame = pd.DataFrame({"city": [f"c{k}" for k in city], "noise": np.arange(400) % 17})
     frame["label"] = np.array(["no", "yes"])[y]
-    model = LRTELMClassifier(**SMALL, C1=1).fit(frame[["noise", "city"]], frame["label"])
+    model = LRTELMClassifier(**SMALL | {"n_hidden": 100}, C1=1)  # more units than levels
+    model.fit(frame[["noise", "city"]], frame["label"])
     assert sorted(suspect_labels(model, frame, frame["label"], 4, random_state=0)) == WRONG
 
 
