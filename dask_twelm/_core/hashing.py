@@ -21,7 +21,7 @@ from .labels import factorize
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-@compiled(inline="always")
+@compiled(no_cpython_wrapper=True)
 def _scramble(value: np.uint64) -> np.uint64:
     """The finaliser of SplitMix64: every input bit reaches every output bit."""
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -29,7 +29,7 @@ def _scramble(value: np.uint64) -> np.uint64:
     return value ^ (value >> np.uint64(31))
 
 
-@compiled(inline="always")
+@compiled(no_cpython_wrapper=True)
 def _entry_hash(value: float, bits: np.uint64, column: int) -> np.uint64:
     # Zeros add nothing, so that sparse rows hash like dense ones; all NaNs are one value.
     salt = np.uint64(column + 1) * _GOLDEN
@@ -38,8 +38,7 @@ def _entry_hash(value: float, bits: np.uint64, column: int) -> np.uint64:
 
 
 @compiled()
-def _hash_dense(tile: np.ndarray, out: np.ndarray) -> None:
-    bits = tile.view(np.uint64)
+def _hash_dense(tile: np.ndarray, bits: np.ndarray, out: np.ndarray) -> None:
     for i in range(tile.shape[0]):
         total = np.uint64(0)
         for j in range(tile.shape[1]):
@@ -88,7 +87,7 @@ def row_hashes(X: Matrix) -> np.ndarray:
         _hash_sparse(X.data, X.indices.astype(np.int64), X.indptr.astype(np.int64), hashes)
     else:
         for span, tile in dense_tiles(X):
-            _hash_dense(tile, hashes[span])
+            _hash_dense(tile, tile.view(np.uint64), hashes[span])
     return hashes
 
 

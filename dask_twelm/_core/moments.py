@@ -30,7 +30,7 @@ class Moments:
         if sparse.issparse(X):
             return _sparse_moments(X, weight)
         weight = np.array(weight, float)
-        tiles = (cls(weight[s].sum(), *_dense_moments(t, weight[s])) for s, t in dense_tiles(X))
+        tiles = (_dense_moments(t, weight[s]) for s, t in dense_tiles(X))
         return reduce(add, tiles)
 
     def __add__(self, other: Moments) -> Moments:
@@ -52,11 +52,23 @@ class Moments:
         return np.where(self.high > self.low, self.squares / self.total, 0.0)
 
 
-@compiled()
-def _dense_moments(tile: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+def _dense_moments(tile: np.ndarray, weight: np.ndarray) -> Moments:
+    arrays = [np.full(tile.shape[1], start) for start in (0.0, 0.0, 0.0, np.inf, -np.inf)]
+    _measure(tile, weight, *arrays)
+    return Moments(weight.sum(), *arrays)
+
+
+@compiled(error_model="numpy")
+def _measure(
+    tile: np.ndarray,
+    weight: np.ndarray,
+    seen: np.ndarray,
+    mean: np.ndarray,
+    squares: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+) -> None:
     n_rows, n_columns = tile.shape
-    seen, mean, squares = np.zeros(n_columns), np.zeros(n_columns), np.zeros(n_columns)
-    low, high = np.full(n_columns, np.inf), np.full(n_columns, -np.inf)
     for i in range(n_rows):
         for j in range(n_columns):
             value = tile[i, j]
@@ -73,7 +85,6 @@ def _dense_moments(tile: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ..
         for j in range(n_columns):
             gap = tile[i, j] - mean[j]
             squares[j] += weight[i] * gap * gap if gap == gap else 0.0
-    return seen, mean, squares, low, high
 
 
 def _sparse_moments(X: sparse.csr_array, weight: np.ndarray) -> Moments:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +19,6 @@ from .hashing import mix, row_hashes
 
 # A rough direction is enough, and lets trees with different seeds cut in different places.
 _SAMPLE_ROWS, _POWER_STEPS = 256, 3
-_FASTMATH = {"contract", "reassoc"}
 
 
 @stored("tree")
@@ -52,18 +52,20 @@ class Tree:
         children, n_leaves, pending = [0], 0, [(order, 0)]
         while pending:
             rows, place = pending.pop()
-            direction, threshold = np.empty((1, points.shape[1]), np.float32), np.inf
-            if len(rows) > leaf_rows and _leading_direction(points, rows, direction[0]):
-                values = _projections(points, rows, direction)
+            direction = _leading_direction(points, rows) if len(rows) > leaf_rows else None
+            threshold = np.inf
+            if direction is not None:
+                stump = cls(direction[None], np.zeros(1), np.array([[~0, ~1]], np.int32))
+                values = stump._descend(points, rows)[1]
                 # Each side gets whole leaves, so that all leaves end up about as large.
                 parts = -(-len(rows) // leaf_rows)
                 threshold = _cut(values, len(rows) * (parts // 2) // parts)
-            if threshold == np.inf:
+            if direction is None or threshold == np.inf:
                 children[place], n_leaves = ~n_leaves, n_leaves + 1
                 continue
             children[place], above = len(directions), values > threshold
             pending += [(rows[above], len(children) + 1), (rows[~above], len(children))]
-            directions.append(direction[0])
+            directions.append(direction)
             thresholds.append(threshold)
             children += [0, 0]
         return cls(
@@ -89,7 +91,12 @@ class Tree:
         """The leaf of each point."""
         if points.shape[1] != self.directions.shape[1]:
             raise ValueError(f"The tree takes points of {self.directions.shape[1]} coordinates.")
-        return _route(_plain(points), self.directions, self.thresholds, self.children)
+        return self._descend(_plain(points), np.arange(len(points)))[0]
+
+    def _descend(self, points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        found = np.empty(len(rows), np.intp), np.empty(len(rows))
+        _descend(points, rows, self.directions, self.thresholds, self.children, *found)
+        return found
 
     def members(self, points: np.ndarray) -> list[np.ndarray]:
         """For each leaf, the positions of its points, in rising order."""
@@ -120,72 +127,42 @@ def _plain(points: np.ndarray) -> np.ndarray:
     return np.require(points, np.float32, ["C", "W"])
 
 
-@compiled(fastmath=_FASTMATH)
-def _project(points: np.ndarray, i: int, directions: np.ndarray, node: int) -> float:
-    # Products of float32 values are exact in float64, so the order of the sum hardly matters.
-    total = 0.0
-    for j in range(points.shape[1]):
-        total += np.float64(points[i, j]) * np.float64(directions[node, j])
-    return total
-
-
-@compiled()
-def _projections(points: np.ndarray, rows: np.ndarray, direction: np.ndarray) -> np.ndarray:
-    values = np.empty(len(rows))
+@compiled(fastmath={"contract", "reassoc"})
+def _descend(
+    points: np.ndarray,
+    rows: np.ndarray,
+    directions: np.ndarray,
+    thresholds: np.ndarray,
+    children: np.ndarray,
+    leaves: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """For some rows, the leaf, and the product with the direction of the last node on the way."""
     for i in range(len(rows)):
-        values[i] = _project(points, rows[i], direction, 0)
-    return values
-
-
-@compiled()
-def _route(
-    points: np.ndarray, directions: np.ndarray, thresholds: np.ndarray, children: np.ndarray
-) -> np.ndarray:
-    leaves = np.empty(len(points), np.intp)
-    for i in range(len(points)):
-        node = 0 if len(children) else -1
+        row, node, total = rows[i], 0 if len(children) else -1, 0.0
         while node >= 0:
-            node = children[node, int(_project(points, i, directions, node) > thresholds[node])]
-        leaves[i] = ~node
-    return leaves
+            # Products of float32 values are exact in float64, so their order hardly matters.
+            total = 0.0
+            for j in range(points.shape[1]):
+                total += np.float64(points[row, j]) * np.float64(directions[node, j])
+            node = children[node, 1] if total > thresholds[node] else children[node, 0]
+        leaves[i], values[i] = ~node, total
 
 
-@compiled(fastmath=_FASTMATH)
-def _leading_direction(points: np.ndarray, rows: np.ndarray, out: np.ndarray) -> bool:
-    """Power steps on the first rows, from the line between two. False if all rows are equal."""
-    n_columns, size = points.shape[1], min(len(rows), _SAMPLE_ROWS)
-    direction, length = np.zeros(n_columns), 0.0
-    for row in rows[1:]:
-        for j in range(n_columns):
-            direction[j] = np.float64(points[row, j]) - points[rows[0], j]
-            length += direction[j] ** 2
-        if length > 0:
+def _leading_direction(points: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
+    """Power steps on the first rows, from the line between two. None if all rows are equal."""
+    for others in (rows[1:2], rows):
+        if (differs := (points[others] != points[rows[0]]).any(axis=1)).any():
             break
-    if length == 0:
-        return False
-    mean = np.zeros(n_columns)
-    for row in rows[:size]:
-        for j in range(n_columns):
-            mean[j] += points[row, j]
-    for j in range(n_columns):
-        mean[j] /= size
+    else:
+        return None
+    some = points.take(rows[:_SAMPLE_ROWS], axis=0).astype(float)
+    direction = points[others[differs.argmax()]] - some[0]
+    some -= np.full(len(some), 1 / len(some)) @ some
     for _ in range(_POWER_STEPS):
-        image, square = np.zeros(n_columns), 0.0
-        for row in rows[:size]:
-            along = 0.0
-            for j in range(n_columns):
-                along += (points[row, j] - mean[j]) * direction[j]
-            for j in range(n_columns):
-                image[j] += along * (points[row, j] - mean[j])
-        for j in range(n_columns):
-            square += image[j] ** 2
-        if square == 0:
-            break
-        for j in range(n_columns):
-            direction[j], length = image[j] / np.sqrt(square), 1.0
-    for j in range(n_columns):
-        out[j] = direction[j] / np.sqrt(length)
-    return True
+        image = some @ direction @ some
+        direction = image / length if (length := math.sqrt(image @ image)) else direction
+    return (direction / math.sqrt(direction @ direction)).astype(np.float32)
 
 
 def _cut(values: np.ndarray, n_below: int) -> float:

@@ -77,7 +77,8 @@ def distances(points: np.ndarray, centers: np.ndarray, out: np.ndarray | None = 
     It is fastest when the origin lies among the points.
     """
     out = np.matmul(points, centers.T, out=out)
-    _products_to_distances(read_only(points), read_only(centers), out)
+    lengths = np.vecdot(points, points), np.vecdot(centers, centers)
+    _products_to_distances(read_only(points), read_only(centers), *lengths, out)
     return out
 
 
@@ -107,28 +108,30 @@ def whitener(centers: np.ndarray) -> np.ndarray:
 
 
 @compiled(error_model="numpy", fastmath={"contract", "nnan", "reassoc"})
-def _products_to_distances(points: np.ndarray, centers: np.ndarray, out: np.ndarray) -> None:
-    real = out.dtype.type
-    lengths = np.zeros(len(centers), out.dtype)
-    for j in range(len(centers)):
-        for k in range(centers.shape[1]):
-            lengths[j] += centers[j, k] * centers[j, k]
-    for i in range(len(points)):
-        row, point, length, n_near = out[i], points[i], real(0), np.int32(0)
-        for k in range(len(point)):
-            length += point[k] * point[k]
-        for j in range(len(row)):
-            both = length + lengths[j]
-            square = both - real(2) * row[j]
-            near = square < real(_NEAR) * both
-            row[j] = real(-1) if near else np.sqrt(max(square, real(0)))
+def _products_to_distances(
+    points: np.ndarray,
+    centers: np.ndarray,
+    of_points: np.ndarray,
+    of_centers: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`of_points` and `of_centers` are their squared lengths."""
+    real, (n_points, n_centers) = out.dtype.type, out.shape
+    for i in range(n_points):
+        length, n_near = of_points[i], np.int32(0)
+        for j in range(n_centers):
+            both = length + of_centers[j]
+            square = both - real(2) * out[i, j]
+            near = square <= real(_NEAR) * both
+            out[i, j] = real(-1) if near else np.sqrt(square)
             n_near += np.int32(near)
-        for j in range(len(row) if n_near else 0):
-            if row[j] < 0:
+        for j in range(n_centers if n_near else 0):
+            if out[i, j] < 0:
                 square = real(0)
-                for k in range(len(point)):
-                    square += (point[k] - centers[j, k]) * (point[k] - centers[j, k])
-                row[j] = np.sqrt(square)
+                for k in range(points.shape[1]):
+                    difference = points[i, k] - centers[j, k]
+                    square += difference * difference
+                out[i, j] = np.sqrt(square)
 
 
 # A unit falls to exp(−this) at the root-mean-square distance between rows.

@@ -61,30 +61,31 @@ def _write(
     tile: np.ndarray,
 ) -> None:
     real, count = tile.dtype.type, len(parents)
-    values = np.zeros((z.shape[1], _BATCH_ROWS), tile.dtype)
-    regions = np.ones((2 * count + 1, _BATCH_ROWS), tile.dtype)
-    units, parent = np.empty((count, _BATCH_ROWS), tile.dtype), np.empty(_BATCH_ROWS, tile.dtype)
+    # Made here, so that the compiler knows their strides.
+    values = np.empty((z.shape[1], _BATCH_ROWS), tile.dtype)
+    regions = np.empty((2 * count + 1, _BATCH_ROWS), tile.dtype)
+    units, parent = (
+        np.empty((count, _BATCH_ROWS), tile.dtype),
+        np.empty((1, _BATCH_ROWS), tile.dtype),
+    )
     for first in range(0, len(z), _BATCH_ROWS):
         size = min(_BATCH_ROWS, len(z) - first)
         for i in range(size):
+            regions[0, i] = 1
             for j in range(z.shape[1]):
                 values[j, i] = z[first + i, j]
         for u in range(count):
-            start, slope, height, column, p = (
-                starts[u],
-                slopes[u],
-                heights[u],
-                columns[u],
-                parents[u],
-            )
+            start, slope, height = starts[u], slopes[u], heights[u]
+            column, p = columns[u], parents[u]
             # A copy, so that the compiler sees no overlap with what is written.
             for i in range(size):
-                parent[i] = regions[p, i]
+                parent[0, i] = regions[p, i]
             for i in range(size):
-                above = parent[i] * min(max((values[column, i] - start) * slope, real(0)), real(1))
+                rise = min(max((values[column, i] - start) * slope, real(0)), real(1))
+                above = parent[0, i] * rise
                 regions[2 * u + 1, i] = above
-                regions[2 * u + 2, i] = parent[i] - above
-                units[u, i] = height * (above - real(0.5) * parent[i])
+                regions[2 * u + 2, i] = parent[0, i] - above
+                units[u, i] = height * (above - real(0.5) * parent[0, i])
         for i in range(size):
             row = tile[first + i, tile.shape[1] - count :]
             for u in range(count):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._jit import compiled
+from .._jit import compiled, routine
 from .._layers.laplace import laplace, whitener
 from .._solvers.losses import Terms
 
@@ -20,7 +20,11 @@ _TOL, _MAX_ITER = 1e-2, 60
 _BOLD_STEPS = 6
 # The columns of a quadratic model of the loss, which has a row for each point.
 _SLOPE, _CURVATURE, _LAST_CURVATURE = range(3)
-_FASTMATH = {"contract", "reassoc"}
+_GEMV, _GEMM = routine("blas", "sgemv"), routine("blas", "sgemm")
+_POSV = routine("lapack", "sposv")
+# Fortran takes a C-ordered matrix for its transpose, so what it calls upper is the lower triangle.
+_PLAIN, _TURNED, _UPPER = np.frombuffer(b"NTU", np.uint8)
+_ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 def term_table(terms: Terms, weight: np.ndarray, offset: np.ndarray) -> np.ndarray:
@@ -60,18 +64,32 @@ def solve_cell(
     """
     points = points - points.mean(axis=0)
     units = laplace(points, points[:n_units])
-    coef = np.zeros((len(table), n_units), np.float32)
-    problem = np.ascontiguousarray(table), point_of_row, float(ridge), float(tol), coef
+    problem = np.ascontiguousarray(table), point_of_row, float(ridge), float(tol)
     if n_units == len(points):
         np.fill_diagonal(units, 1 + NUGGET)
-        _minimise(units, *problem)
-        return coef
+        return _solve(units, problem)
     whitening = whitener(points[:n_units]).astype(np.float32)
-    _minimise(units @ whitening, *problem)
-    return coef @ whitening.T
+    return _solve(units @ whitening, problem) @ whitening.T
 
 
-@compiled(error_model="numpy")
+def _solve(values: np.ndarray, problem: tuple[np.ndarray, np.ndarray, float, float]) -> np.ndarray:
+    """The planes, from `_minimise` with room for all that it works on."""
+    (n_points, size), real = values.shape, np.float32
+    planes, failed = np.zeros((len(problem[0]), size), real), np.zeros(1, np.intc)
+    model, scores = np.zeros((n_points, 3)), np.empty(n_points, real)
+    system = np.empty((size, size), real), np.empty(size, real), failed
+    # Only the kind of step whose arrays are given is compiled.
+    active = np.empty(size, np.uint32) if n_points == size else None
+    rows = None
+    if n_points > size:
+        rows = np.zeros((size, size), real), *np.empty((2, n_points, size), real)
+    _minimise(values, *problem, planes, model, scores, np.empty(size, real), system, active, rows)
+    if failed[0]:
+        raise np.linalg.LinAlgError("The matrix of a cell is not positive definite.")
+    return planes
+
+
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _linearise(
     terms: np.ndarray, point_of_row: np.ndarray, scores: np.ndarray, model: np.ndarray
 ) -> tuple[float, bool]:
@@ -96,80 +114,64 @@ def _linearise(
     return loss, unchanged
 
 
-@compiled(fastmath=_FASTMATH)
-def _multiply(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(out)):
-        total = np.float32(0)
-        for j in range(len(vector)):
-            total += matrix[i, j] * vector[j]
-        out[i] = total
-
-
-@compiled(error_model="numpy", fastmath=_FASTMATH)
-def _solve_in_place(matrix: np.ndarray, vector: np.ndarray) -> None:
-    """Only the lower triangle of the matrix is read."""
-    factor = np.linalg.cholesky(matrix)
-    for i in range(len(vector)):
-        total = vector[i]
-        for j in range(i):
-            total -= factor[i, j] * vector[j]
-        vector[i] = total / factor[i, i]
-    for i in range(len(vector) - 1, -1, -1):
-        value = vector[i] = vector[i] / factor[i, i]
-        for j in range(i):
-            vector[j] -= value * factor[i, j]
-
-
-@compiled(error_model="numpy")
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _dual_step(
-    kernel: np.ndarray, coef: np.ndarray, model: np.ndarray, scores: np.ndarray, ridge: float
+    kernel: np.ndarray,
+    coef: np.ndarray,
+    model: np.ndarray,
+    scores: np.ndarray,
+    ridge: float,
+    system: tuple[np.ndarray, ...],
+    active: np.ndarray,
 ) -> None:
     """Move `coef` to the minimum of the quadratic model; points without curvature get zero."""
-    active, size = np.empty(len(coef), np.uint32), 0
+    (matrix, vector, failed), size = system, 0
     for point in range(len(coef)):
         active[size], coef[point] = point, 0
         size += model[point, _CURVATURE] > 1e-12 * ridge
-    matrix, vector = np.empty((size, size), np.float32), np.empty(size, np.float32)
     for i in range(size):
         point = active[i]
         for j in range(i + 1):
             matrix[i, j] = kernel[point, active[j]]
         matrix[i, i] += ridge / model[point, _CURVATURE]
         vector[i] = scores[point] - model[point, _SLOPE] / model[point, _CURVATURE]
-    _solve_in_place(matrix, vector)
+    _POSV((_UPPER, size, 1, matrix, len(matrix), vector, len(vector), failed))
     for i in range(size):
         coef[active[i]] = vector[i]
 
 
-@compiled(fastmath=_FASTMATH)
+@compiled(error_model="numpy", no_cpython_wrapper=True)
 def _primal_step(
-    features: np.ndarray, coef: np.ndarray, model: np.ndarray, gram: np.ndarray, ridge: float
+    features: np.ndarray,
+    coef: np.ndarray,
+    model: np.ndarray,
+    ridge: float,
+    system: tuple[np.ndarray, ...],
+    rows: tuple[np.ndarray, ...],
 ) -> None:
     """Move `coef` to the minimum of the quadratic model.
 
     `gram` is ΦᵀDΦ for the curvatures of the last step. It is brought up to date by the points that
     have changed since, from plane to plane too, unless starting afresh takes fewer.
     """
-    size, n_changed, n_active = len(coef), 0, 0
+    (matrix, gradient, failed), (gram, left, right) = system, rows
+    size, n_changed, n_active, count = len(coef), 0, 0, 0
     for point in range(len(model)):
         n_changed += model[point, _CURVATURE] != model[point, _LAST_CURVATURE]
         n_active += model[point, _CURVATURE] != 0
-    kept = np.float32(1 if n_changed < n_active else 0)
-    left, at = np.empty((min(n_changed, n_active), size), np.float32), 0
-    right, gradient = np.empty(left.shape, np.float32), np.empty(size, np.float32)
+    kept, trace = _ONE if n_changed < n_active else _ZERO, 0.0
     for j in range(size):
         gradient[j] = ridge * coef[j]
     for point in range(len(model)):
         slope = np.float32(model[point, _SLOPE])
         for j in range(size if slope != 0 else 0):
             gradient[j] += slope * features[point, j]
-        change = model[point, _CURVATURE] - kept * model[point, _LAST_CURVATURE]
+        change = np.float32(model[point, _CURVATURE] - kept * model[point, _LAST_CURVATURE])
         if change != 0:
             for j in range(size):
-                left[at, j] = features[point, j]
-                right[at, j] = features[point, j] * np.float32(change)
-            at += 1
-    matrix, trace = np.dot(left.T, right), 0.0
+                left[count, j], right[count, j] = features[point, j], features[point, j] * change
+            count += 1
+    _GEMM((_PLAIN, _TURNED, size, size, count, _ONE, right, size, left, size, _ZERO, matrix, size))
     for i in range(size):
         trace += kept * abs(gram[i, i]) + abs(matrix[i, i])
         for j in range(i + 1):
@@ -177,12 +179,12 @@ def _primal_step(
     for i in range(size):
         # What float32 may have lost. It shortens the steps, but does not move the optimum.
         matrix[i, i] += ridge + 1e-6 * trace
-    _solve_in_place(matrix, gradient)
+    _POSV((_UPPER, size, 1, matrix, size, gradient, size, failed))
     for j in range(size):
         coef[j] -= gradient[j]
 
 
-@compiled()
+@compiled(error_model="numpy")
 def _minimise(
     values: np.ndarray,
     table: np.ndarray,
@@ -190,16 +192,20 @@ def _minimise(
     ridge: float,
     tol: float,
     planes: np.ndarray,
+    model: np.ndarray,
+    scores: np.ndarray,
+    before: np.ndarray,
+    system: tuple[np.ndarray, ...],
+    active: np.ndarray | None,
+    rows: tuple[np.ndarray, ...] | None,
 ) -> None:
     """Take each row of `planes` to its optimum; `values` is Φ, or the kernel if it is square."""
     n_points, size = values.shape
-    dual, model = n_points == size, np.zeros((n_points, 3))
-    gram = np.zeros((0, 0) if dual else (size, size), np.float32)
-    scores, before = np.empty(n_points, np.float32), np.empty(size, np.float32)
+    dual = n_points == size
     for k in range(len(planes)):
         coef, last, shortened = planes[k], np.inf, False
         for step in range(_MAX_ITER + 1):
-            _multiply(values, coef, scores)
+            _GEMV((_TURNED, size, n_points, _ONE, values, size, coef, 1, _ZERO, scores, 1))
             objective, exact = _linearise(table[k], point_of_row, scores, model)
             for j in range(size):
                 objective += ridge / 2 * coef[j] * (scores[j] if dual else coef[j])
@@ -212,9 +218,11 @@ def _minimise(
                 break
             for j in range(size):
                 before[j], last, shortened = coef[j], objective, False
-            if dual:
-                _dual_step(values, coef, model, scores, ridge)
-            else:
-                _primal_step(values, coef, model, gram, ridge)
+            if active is not None:
+                _dual_step(values, coef, model, scores, ridge, system, active)
+            if rows is not None:
+                _primal_step(values, coef, model, ridge, system, rows)
+            if system[2][0]:
+                return
             for point in range(n_points):
                 model[point, _LAST_CURVATURE] = model[point, _CURVATURE]
