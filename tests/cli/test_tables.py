@@ -19,6 +19,7 @@ from dask_twelm._cli.files.reading import Columns
 from dask_twelm._storage.locations import Location
 from dask_twelm._storage.scratch import Scratch
 from tests.cli.samples import FLAGS, FRAME, SETTINGS, SPECIES, X, parcels
+from tests.storage.conftest import site  # noqa: F401
 
 TABLE = parcels()
 FEATURES = TABLE.drop(columns=["id", "late"])
@@ -228,6 +229,15 @@ def test_tables_are_read_and_scored_on_workers(run, fitted, client):
     assert client.cluster.scheduler.n_tasks >= before + 3
     out = pd.read_csv("out.csv", dtype={"id": str})
     assert_array_equal(out, np.c_[TABLE["id"], fitted.predict(TABLE)])
+
+
+def test_text_is_streamed_from_a_server_that_fails_now_and_then(run, fitted, site):  # noqa: F811
+    TABLE.to_csv("in.csv.gz", index=False)
+    TABLE.to_csv("export", index=False)
+    site.fault = lambda path, count: 503 if count % 7 == 0 else None
+    for name in ("in.csv.gz", "export"):
+        run(f"predict model {site.url}/{name} out.parquet --overwrite")
+        assert_array_equal(pd.read_parquet("out.parquet")["prediction"], fitted.predict(TABLE))
 
 
 def test_a_worker_that_cannot_see_the_scratch_folder_names_the_option(tmp_path):

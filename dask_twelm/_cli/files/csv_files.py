@@ -125,14 +125,18 @@ class CsvFile:
         pieces: list[Piece] = []
         for cells, is_last in self._blocks():
             cells = pa.table(list(map(self._cleaned, cells.columns)), cells.column_names)
-            rows = cells.filter(reduce(pc.or_, map(pc.is_valid, cells.columns)))
+            is_filled = reduce(pc.or_, map(pc.is_valid, cells.columns))
+            rows = cells if pc.all(is_filled).as_py() else cells.filter(is_filled)
             left_out["empty cells"] += len(cells) - len(rows)
             self._check_one_header(rows)
             if is_last and self._ends_in_totals(rows, is_whole=not pieces):
                 rows, left_out["totals"] = rows[:-1], 1
             for start in range(0, len(rows), PIECE_ROWS):
                 part = rows[start : start + PIECE_ROWS].select(positions).rename_columns(names)
-                pq.write_table(part, content := pa.BufferOutputStream(), write_statistics=False)
+                content = pa.BufferOutputStream()  # It is read only twice, so packing cannot pay.
+                pq.write_table(
+                    part, content, use_dictionary=False, compression=None, write_statistics=False
+                )
                 scratch.check_shared()
                 file = scratch.location / f"{uuid.uuid4().hex}.parquet"
                 file.write(content.getvalue().to_pybytes())
@@ -185,8 +189,10 @@ class CsvFile:
 
     def _cleaned(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         cells = pc.utf8_trim_whitespace(cells)
-        gaps = pa.array(["", *(marker.strip() for marker in self.options.na_values)])
-        return pc.if_else(pc.is_in(cells, gaps), None, cells)
+        for marker in {"", *map(str.strip, self.options.na_values)}:
+            if pc.any(is_gap := pc.equal(cells, marker)).as_py():
+                cells = pc.if_else(is_gap, None, cells)
+        return cells
 
     def _check_one_header(self, rows: pa.Table) -> None:
         # A byte order mark may cling to the first name.

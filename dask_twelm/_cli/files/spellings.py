@@ -65,12 +65,13 @@ class Readings:
     @classmethod
     def of(cls, cells: pa.Array, date_formats: Sequence[str]) -> Readings:
         found, cells = cls(), cells.drop_null()
-        if len(gaps := cells.filter(pc.or_(_is_gap(cells), pc.equal(cells, "?")))):
+        is_gap = _is_gap(cells)
+        if len(gaps := cells.filter(pc.or_(is_gap, pc.equal(cells, "?")))):
             # "None" is an everyday level, as of a severity.
             found._try("no gap", gaps, partial(_matches, "(?i:none)"))
-        cells = numbers = cells.filter(pc.invert(_is_gap(cells)))
+        cells = numbers = cells.filter(pc.invert(is_gap))
         for name, (_, pattern) in _TYPES.items():
-            found._try(name, cells, partial(_matches, pattern))
+            found._try(name, cells, _is_plain if name == "number" else partial(_matches, pattern))
         if len(cells) and (times := found.fitting("local time", "time")):
             try:
                 Spelling(_TYPES[times[0]][0]).read(cells)
@@ -295,8 +296,20 @@ def _mapped(cells: pa.Array, function: Callable[[str], object]) -> pa.Array:
     return pa.array(map(function, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
 
 
+def _is_plain(cells: pa.Array) -> pa.Array:
+    """Where every cell has a point, Arrow's cast tells that sooner than a pattern does."""
+    if (has_point := pc.match_substring(cells, ".")).false_count == 0:
+        with suppress(pa.ArrowInvalid):
+            cells.cast(pa.float64())
+            return has_point
+    return _matches(_PLAIN, cells)
+
+
 def _is_gap(cells: pa.Array) -> pa.Array:
-    return pc.is_in(pc.ascii_lower(cells), pa.array(GAP_WORDS, pa.string()))
+    # Most numbers are longer than any of the words, and that is quicker to see.
+    is_short = pc.less_equal(pc.binary_length(cells), max(map(len, GAP_WORDS))).fill_null(False)
+    words = pc.is_in(pc.ascii_lower(cells.filter(is_short)), pa.array(GAP_WORDS, pa.string()))
+    return pc.replace_with_mask(is_short, is_short, words)
 
 
 def _matches(pattern: str, cells: pa.Array) -> pa.Array:
