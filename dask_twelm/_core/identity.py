@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import MAX_PREC, Context
+from functools import cached_property
 from unicodedata import normalize
 
 import numpy as np
@@ -61,18 +62,19 @@ def identity(value: object) -> str:
 class Matcher:
     """Finds which of some `known` values another value is.
 
-    That is the one of its very spelling, or else the only one of its identity. Where "a" and "A"
-    are both known, each is thus itself, and "a " is neither.
+    That is the one of its very spelling; or else the only one that differs just in the spaces round
+    it; or else the only one of its identity. Where "a" and "A" are both known, each is thus itself.
     """
 
     def __init__(self, known: Iterable[Hashable]) -> None:
         self.known = tuple(known)
         self._exact = {None if v is None else as_text(v): at for at, v in enumerate(self.known)}
-        self._loose: dict[str, int | None] | None = None
 
     def __call__(self, value: object) -> int | None:
         """The position of `value` among the known ones, or None if it is new."""
         found = self._exact.get(None if value is None else as_text(value))
+        if found is None and value is not None:
+            found = self._bare.get(as_text(value).strip())
         return self.identities.get(identity(value)) if found is None else found
 
     def level(self, value: object) -> int | None:
@@ -83,12 +85,18 @@ class Matcher:
         gaps = [self.identities[word] for word in GAP_WORDS if word in self.identities]
         return self._exact.get(None, gaps[0] if len(gaps) == 1 else None)
 
-    @property
+    @cached_property
     def identities(self) -> dict[str, int | None]:
-        """The position of each identity, or None if it has several. Made at the first miss."""
-        if self._loose is None:
-            loose: dict[str, int | None] = {}
-            for at, same in enumerate(map(identity, self.known)):
-                loose[same] = None if same in loose else at
-            self._loose = loose
-        return self._loose
+        """The position of each identity, or None if it has several."""
+        return _positions(map(identity, self.known))
+
+    @cached_property
+    def _bare(self) -> dict[str, int | None]:
+        return _positions("" if value is None else as_text(value).strip() for value in self.known)
+
+
+def _positions(keys: Iterable[str]) -> dict[str, int | None]:
+    positions: dict[str, int | None] = {}
+    for at, key in enumerate(keys):
+        positions[key] = None if key in positions else at
+    return positions

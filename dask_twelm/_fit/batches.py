@@ -39,8 +39,10 @@ def fit_batch(
         if so_far is None:
             data = take_survey(spec, group_by_time(spec, rows, tables[0]), tables)
             so_far = _without_rows(spec, data, classes, to_codes)
+            rows = data.rows
+        else:
+            rows = encoded_rows(rows, so_far.layer.encoding)
         assert so_far.equations is not None
-        rows = encoded_rows(rows, so_far.layer.encoding)
         layer, intercept = so_far.layer, spec.task.has_intercept
         if classes is None:
             require_outputs(n_outputs(rows), len(so_far.equations.cross))

@@ -112,6 +112,7 @@ class FitSpec:
             min_support=self.min_support,
             text_features=self.text_features,
             for_trees=self.for_trees,
+            time_column=self.time_column,
         )
 
     @property

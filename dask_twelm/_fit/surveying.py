@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from .._core.block import Block, dense
+from .._core.cleaning import check_ranges
 from .._core.hashing import mix, seed_from, value_hashes
 from .._layers.foreign import ForeignLayer
 from .._layers.hidden import HiddenLayer
@@ -18,7 +19,7 @@ from .._passes.memory import require_memory
 from .._passes.rows import Rows
 from .._passes.survey import survey
 from .._tables.encoding import encoded_rows
-from .._tables.learning import learn_encoding
+from .._tables.learning import for_training, learn_encoding
 from .._tables.table import Table
 from .._warnings import warn
 from .checkpoint import Checkpoint
@@ -55,24 +56,28 @@ def take_survey(spec: FitSpec, rows: Rows, tables: Sequence[Table]) -> Surveyed:
     """
     require_agreement(spec, tables[0])
     encoding = spec.given_layer.encoding if spec.given_layer else None
-    rows = encoded_rows(rows, encoding)
-    require_room(spec, rows)
+    require_room(spec, encoded_rows(rows, encoding))
     checkpoint = Checkpoint(spec.checkpoint)
     checkpoint.require_settings(spec.estimator, spec.parameters)
     seed = checkpoint.read("seed") or seed_from(spec.random_state)
     take = partial(survey, seed=seed, unit_length=spec.unit_length)
     found = take(rows)
+    check_ranges(found.moments, tables[0].names)
     # Only now: input that the survey refuses must leave the user free to change the settings.
     checkpoint.begin(seed)
     checkpoint.require_data([rows.source.fingerprint])
     if checkpoint.has("encoding") or not (spec.given_layer or checkpoint.has("layer")):
         learn = partial(learn_encoding, spec.encoding, tables, rows, found, seed)
         encoding = checkpoint.phase("encoding", learn)
-        if encoding:
-            rows = encoded_rows(rows, encoding)
-            require_room(spec, rows)
-            found = take(rows)
-    return Surveyed(rows, found, seed, checkpoint, tables[0].names, encoding)
+    elif encoding:
+        encoding = for_training(spec.encoding, encoding, rows, found)
+    if encoding:
+        rows = encoded_rows(rows, encoding)
+        require_room(spec, rows)
+        found = take(rows)
+    return Surveyed(
+        rows, found, seed, checkpoint, tables[0].names, encoding and encoding.for_model()
+    )
 
 
 _STRETCHES, _SAMPLED_TIMES = 20, 4_000
@@ -101,7 +106,7 @@ def group_by_time(spec: FitSpec, rows: Rows, table: Table) -> Rows:
 
 
 def _position(column: str | int, table: Table) -> int:
-    names, width = [] if table.names is None else table.names.tolist(), table.array.shape[1]
+    names, width = [] if table.names is None else table.names.tolist(), len(table.column_kinds)
     if column in names:
         return names.index(column)
     if isinstance(column, str) or not -width <= column < width:

@@ -11,6 +11,7 @@ from typing import ClassVar, Literal, TypeAlias
 import numpy as np
 
 from .._core.block import Block
+from .._core.cleaning import check_spread
 from .._core.folds import Folds
 from .._core.hashing import mix, row_hashes
 from .._core.labels import UNLABELED, classes_among, encode
@@ -247,6 +248,7 @@ class Regression:
         (n_rows, total), sample = counted[0], _labeled_rows(data.survey.sample)
         complete, sample = len(sample) == n_rows, distinct_sample(sample, data.seed)
         sample = _shuffled(sample, data.seed)
+        check_spread(sample.y)
         tame = _tame(sample) if self.robust else sample
         moments = Moments.of(tame.y, tame.weight)
         spread = np.sqrt(moments.variance)

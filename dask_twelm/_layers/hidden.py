@@ -73,9 +73,11 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
 
     def blank_rows(self, count: int) -> Table:
         """Rows of zeros that the layer takes. A wide layer must not be made to go dense."""
+        if encoding := self.encoding:
+            table = Table(np.empty(0), self.feature_names, encoding.kinds, seen=encoding.seen or {})
+            return replace(table, array=np.zeros((count, len(table.owners))))
         X = sparse.csr_array((count, self.n_features_in_))
-        X = X if self.units.keeps_sparse(X) and not self.encoding else X.toarray()
-        return Table(X, self.feature_names, self.encoding.kinds if self.encoding else None)
+        return Table(X if self.units.keeps_sparse(X) else X.toarray(), self.feature_names)
 
     def fit(self, X: Input = None, y: Input = None) -> Self:
         """Do nothing: the layer was learnt with its model."""
@@ -99,6 +101,7 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
         table = table_like(X, self.feature_names, kinds, owner, sized=sized, known=known)
         if encoding is None:
             return table
+        encoding.require_words(table)
         # A model that has learnt from gaps expects them, in an array too.
         return replace(table, kinds=kinds if len(encoding.gaps) else table.kinds, encode=encoding)
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from .._core.identity import GAP_WORDS, NUMBER, identity
 from .._layers.hidden import HiddenLayer
-from .._tables.encoding import Encoding
+from .._tables.encoding import GAP, Categories, Encoding, Timestamp
 from .._tables.frames import list_of
-from .._tables.parts import GAP, Categories, Timestamp
+from .._tables.words import Words
 from .._warnings import warn
 from .graph import Graph, Tensor
 
@@ -32,6 +32,11 @@ def read_inputs(graph: Graph, layer: HiddenLayer) -> Tensor:
 
     kinds, given, inputs = encoding.kinds, layer.feature_names, {}
     names = [f"x{j}" for j in range(len(kinds))] if given is None else list(given)
+    if free := [names[part.column] for part in encoding.parts if isinstance(part, Words)]:
+        raise ValueError(
+            f"The model reads the words of column {free[0]!r}, and ONNX has no standard operator "
+            "that splits text into words. Fit with text_features=[], or serve it in Python."
+        )
     # The elements of a column of lists share one input.
     for name, group in groupby(
         range(len(names)), lambda j: (kinds[j] == "number" and list_of(names[j])) or names[j]
@@ -55,6 +60,7 @@ def encoded(X: Tensor, encoding: Encoding) -> Tensor:
     """`Encoding.__call__`, for the matrix that `read_inputs` gives."""
     columns = [X.take(encoding.numbers, 1)] if len(encoding.numbers) else []
     for part in encoding.parts:
+        assert not isinstance(part, Words)
         values = X.take([part.column], 1)
         columns += (
             _timestamp(values, part)
@@ -118,13 +124,17 @@ def _places(text: Tensor, levels: tuple[str | float | None, ...], respelt: dict)
 
 
 def _timestamp(seconds: Tensor, part: Timestamp) -> list[Tensor]:
-    since = (seconds - part.centre) / part.spread
-    if not len(part.periods):
-        return [since]
-    # A cosine is a shifted sine, and more runtimes have the sine in float64.
-    shifts = np.repeat([0, np.pi / 2], len(part.periods))
-    waves, cycles = seconds * np.tile(2 * np.pi / part.periods, 2) + shifts, seconds / part.periods
-    return [since, waves.op("Sin"), *[cycles - cycles.op("Floor")] * part.plain_phases]
+    limits = ("Less", part.first), ("Greater", part.last)
+    beyond = [seconds.test(side, limit) for side, limit in limits if np.isfinite(limit)]
+    for is_stand_in in beyond:
+        seconds = seconds.replaced(is_stand_in, np.nan)
+    columns = [(seconds - part.centre) / part.spread]
+    if len(part.periods):
+        # A cosine is a shifted sine, and more runtimes have the sine in float64.
+        shifts, cycles = np.repeat([0, np.pi / 2], len(part.periods)), seconds / part.periods
+        columns.append((seconds * np.tile(2 * np.pi / part.periods, 2) + shifts).op("Sin"))
+        columns += [cycles - cycles.op("Floor")] if part.plain_phases else []
+    return columns + [is_stand_in.astype(float) for is_stand_in in beyond]
 
 
 def _levels(values: Tensor, part: Categories, encoding: Encoding) -> list[Tensor]:

@@ -12,7 +12,6 @@ from .._core.labels import factorize, strata
 from .._core.moments import Moments
 from .._core.sample import Sampler
 from .._types import Label
-from .._warnings import warn
 from .merging import add
 from .rows import Rows
 
@@ -21,8 +20,6 @@ Tally = dict[Label, tuple[int, float]]
 MOST_CLASSES = 100_000
 # Beyond this many, classes that mostly have a single row are taken for an id column.
 _MOST_LONE_CLASSES = 2_000
-# Rasters and netCDF mark missing data with values near the largest float32.
-_FILL_VALUE = 1e30
 
 
 @dataclass(frozen=True)
@@ -66,14 +63,6 @@ def survey(rows: Rows, seed: int, *, unit_length: bool = False) -> Survey:
     n_lone = sum(n_rows == 1 for n_rows, _ in found.labels.values())
     if _MOST_LONE_CLASSES < len(found.labels) < 2 * n_lone:
         raise _not_classes(f"{len(found.labels):,} classes, most of them with one row")
-    if not np.isfinite(found.moments.squares).all():
-        column = np.isfinite(found.moments.squares).argmin()
-        raise ValueError(f"Column {column} of X is too large to square. Scale it down first.")
-    if (huge := np.maximum(found.moments.high, -found.moments.low) > _FILL_VALUE).any():
-        warn(
-            f"Column {huge.argmax()} of X has values beyond {_FILL_VALUE:g}, which swamp the rest. "
-            'If they stand for no data, make them NaN and pass missing="skip".'
-        )
     return found
 
 

@@ -16,6 +16,7 @@ from .._core.identity import as_text, identity
 from .plain import none_for_gaps
 from .spelling import Census, read_number, read_time, zone_of
 from .table import HOLDS, Kind, Seen, refuse_kind, text_key
+from .words import pack_words
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -47,7 +48,7 @@ class Field:
         return f"Column {self.label!r} of {self.name}"
 
     def read(self, series: nw.Series) -> np.ndarray:
-        """The column's numbers, of shape (rows,) or (rows, width), with NaN for gaps."""
+        """The column's numbers, with NaN for gaps. Lists and free text give a matrix."""
         dtype = series.dtype
         if self.width is not None:
             return self._lists(series.to_numpy())
@@ -68,8 +69,12 @@ class Field:
             return self._lists(values)
         types = set(map(type, values)) - {type(None)}
         if self.kind == "text":
-            levels = self._levels(values, types)
-            return np.array([np.nan if v is None else text_key(as_text(v)) for v in levels])
+            texts = [None if v is None else as_text(v) for v in self._levels(values, types)]
+            keys = np.array([np.nan if text is None else text_key(text) for text in texts])
+            if not self.seen.word_columns:
+                return keys
+            words, _ = pack_words([text or "" for text in texts], self.seen.word_columns)
+            return np.column_stack([keys, words])
         expected = "time" if self.kind == "time" else "number"
         if any(_kind_of(t) != expected for t in types):
             return self.read_objects(_objects([self._parsed(v, expected) for v in values]))
@@ -190,7 +195,7 @@ def take_census(series: nw.Series) -> Census:
     values, positions = distinct_values(series)
     counts = np.bincount(positions + 1, minlength=len(values) + 1)[1:]
     (used,) = np.nonzero(counts * np.array([value is not None for value in values], bool))
-    return Census.of(map(as_text, values[used]), counts[used].tolist())
+    return Census.of(list(map(as_text, values[used])), counts[used].tolist())
 
 
 def holds_long_codes(series: nw.Series, is_category: bool) -> bool:

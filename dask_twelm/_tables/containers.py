@@ -92,9 +92,9 @@ def table_like(
         columns = find_columns(list(names), list(table.names))
         found = table.kinds and tuple(table.kinds[column] for column in columns)
         table = read_table(Table(table.array[:, columns], names, found), sized=sized)
-    if table.array.shape[1] != len(kinds):
+    if len(table.column_kinds) != len(kinds):
         raise ValueError(
-            f"X has {table.array.shape[1]} features, but {owner} is expecting {len(kinds)} "
+            f"X has {len(table.column_kinds)} features, but {owner} is expecting {len(kinds)} "
             "features as input. Pass the columns that it was fitted on."
         )
     if table.column_kinds != tuple(kinds):

@@ -4,21 +4,34 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .._core.block import Block, dense, spans
-from .._core.codec import stored
+from .._core.codec import require, require_array, stored
 from .._core.folds import Folds
-from .._core.identity import Matcher
+from .._core.identity import Matcher, as_text
 from .._passes.rows import Rows
 from .._types import Matrix
-from .parts import Categories, Timestamp
-from .table import Kind, Seen
+from .table import Kind, Seen, Table, text_key
+from .words import Words
 
 # The parts write a few columns each, which is fast only while the rows stay in cache.
 _TILE_ROWS = 4_096
+
+
+@stored("table_folds")
+@dataclass(frozen=True)
+class TableFolds(Folds):
+    """Folds by the first `n_columns`, so that it does not matter whose words were read."""
+
+    n_columns: int = 0
+
+    def keys(self, block: Block) -> np.ndarray:
+        has_words = block.X.shape[1] > self.n_columns
+        return super().keys(replace(block, X=block.X[:, : self.n_columns]) if has_words else block)
 
 
 @stored("encoding")
@@ -33,10 +46,18 @@ class Encoding:
 
     kinds: tuple[Kind, ...]
     numbers: np.ndarray
-    parts: tuple[Timestamp | Categories, ...]
+    parts: tuple[Timestamp | Categories | Words, ...]
     gaps: np.ndarray
     folds: Folds | None = None
     seen: dict[int, Seen] | None = None  # None if the model matches only exact spellings
+    n_rows: int = 0  # that it was learnt from
+
+    def for_model(self) -> Encoding:
+        """Without what was learnt fold by fold: two folds can differ by a single row's target."""
+        parts = (
+            p if isinstance(p, Timestamp) else replace(p, cross_fitted=None) for p in self.parts
+        )
+        return replace(self, parts=tuple(parts))
 
     @cached_property
     def known(self) -> dict[int, Seen]:
@@ -84,6 +105,14 @@ class Encoding:
             self._write(X[span].T, None if folds is None else folds[span], out[span, n_numbers:])
         return out
 
+    def require_words(self, table: Table) -> None:
+        for part in self.parts:
+            if isinstance(part, Words) and table.word_spans.get(part.column) != part.span:
+                raise ValueError(
+                    f"Column {table.label(part.column)!r} of X was not read as free text, as the "
+                    "model needs. Pass the frame itself."
+                )
+
     def new_block(self, block: Block) -> Block:
         return replace(block, X=self(block.X))
 
@@ -96,7 +125,8 @@ class Encoding:
     ) -> None:
         start = 0
         for part in self.parts:
-            values = columns[part.column].astype(float, copy=False)
+            at: Any = slice(*part.span) if isinstance(part, Words) else part.column
+            values = columns[at].T.astype(float, copy=False)
             part.write(values, folds, out[:, start : start + part.width])
             start += part.width
         for position, column in enumerate(self.gaps, start):
@@ -104,7 +134,7 @@ class Encoding:
 
     def __sizeof__(self) -> int:
         levels = sum(len(part.levels) for part in self.parts if isinstance(part, Categories))
-        return 100 * levels
+        return 100 * levels + sum(3 * p.coef.nbytes for p in self.parts if isinstance(p, Words))
 
 
 def encoded_rows(rows: Rows, encoding: Encoding | None, *, training: bool = True) -> Rows:
@@ -113,3 +143,126 @@ def encoded_rows(rows: Rows, encoding: Encoding | None, *, training: bool = True
         return rows
     step = encoding.training_block if training else encoding.new_block
     return replace(rows.map(step), n_features=encoding.width)
+
+
+GAP = np.inf
+"""The key of a gap, which is a level like any other. NaN would not equal itself."""
+
+CYCLES = {"day": 86_400.0, "week": 604_800.0, "year": 31_556_952.0}
+"""Their lengths in seconds."""
+
+
+@stored("timestamp")
+@dataclass(frozen=True, eq=False)
+class Timestamp:
+    """(seconds − centre)/spread, then the sine and the cosine of the phase in each of `periods`.
+
+    With `plain_phases`, the phases themselves follow, as shares of their period. A time before
+    `first` or after `last` is a stand-in: it counts as a gap, and a finite limit has an indicator.
+    """
+
+    column: int
+    centre: float
+    spread: float
+    periods: np.ndarray
+    plain_phases: bool = False
+    first: float = -np.inf
+    last: float = np.inf
+
+    @cached_property
+    def suffixes(self) -> list[str]:
+        cycles = [cycle for cycle, period in CYCLES.items() if period in self.periods]
+        waves = ("sin", "cos", "phase")[: 2 + self.plain_phases]
+        limits = [":early"] * (self.first > -np.inf) + [":late"] * (self.last < np.inf)
+        return ["", *(f":{wave}({cycle})" for wave in waves for cycle in cycles), *limits]
+
+    @property
+    def width(self) -> int:
+        return len(self.suffixes)
+
+    def write(self, seconds: np.ndarray, folds: np.ndarray | None, out: np.ndarray) -> None:
+        beyond = [seconds[:, None] < self.first] if self.first > -np.inf else []
+        beyond += [seconds[:, None] > self.last] if self.last < np.inf else []
+        seconds = np.where(np.hstack(beyond).any(axis=1), np.nan, seconds) if beyond else seconds
+        cycles = seconds[:, None] / self.periods
+        cycles -= np.floor(cycles)
+        # Within one cycle float32 is precise enough, and its sine is several times as fast.
+        phases = (2 * np.pi * cycles).astype(np.float32)
+        out[:, 0] = (seconds - self.centre) / self.spread
+        out[:, 1:] = np.hstack(
+            [np.sin(phases), np.cos(phases), *[cycles] * self.plain_phases, *beyond]
+        )
+
+
+@stored("categories")
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """An indicator for each of the first `n_indicators` levels, then the level's `statistics`.
+
+    `levels` are text or numbers, with None for a gap. `statistics` has a row for each, which holds
+    its log count and its mean targets, or nothing; an unknown level has zeros. `cross_fitted`, of
+    shape (folds, levels, statistics), holds the same as learnt without each fold, while the fit
+    lasts.
+    """
+
+    column: int
+    levels: tuple[str | float | None, ...]
+    n_indicators: int
+    statistics: np.ndarray
+    cross_fitted: np.ndarray | None = None
+
+    def check(self) -> None:
+        require_array(self.statistics, "f", len(self.levels), None)
+        require(self.n_indicators >= 0)
+
+    @property
+    def suffixes(self) -> list[str]:
+        indicators = [f"={as_text(level)}" for level in self.levels[: self.n_indicators]]
+        return indicators + [
+            f":mean{i}" if i else ":count" for i in range(self.statistics.shape[1])
+        ]
+
+    @property
+    def width(self) -> int:
+        return self.n_indicators + self.statistics.shape[1]
+
+    def write(self, values: np.ndarray, folds: np.ndarray | None, out: np.ndarray) -> None:
+        rows, levels = self._lookup(values)
+        common = levels < self.n_indicators
+        out[rows[common], levels[common]] = 1
+        if folds is not None and self.cross_fitted is not None:
+            out[rows, self.n_indicators :] = self.cross_fitted[folds[rows], levels]
+        elif self.statistics.size:
+            out[rows, self.n_indicators :] = self.statistics[levels]
+
+    def _lookup(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        keys, order = self.sorted_keys
+        rows, positions = find_keys(keys, values)
+        return rows, order[positions]
+
+    @cached_property
+    def sorted_keys(self) -> tuple[np.ndarray, np.ndarray]:
+        """The keys in ascending order, and the level of each."""
+        keys = np.array([_key(level) for level in self.levels], float)
+        order = np.argsort(keys)
+        return keys[order], order
+
+    def __getstate__(self) -> dict[str, object]:
+        # With the keys, which each task would otherwise hash again.
+        return vars(self) | {"sorted_keys": self.sorted_keys}
+
+
+def as_keys(values: np.ndarray) -> np.ndarray:
+    return np.fmin(values, GAP)
+
+
+def find_keys(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows whose value is among the sorted `keys`, and its position there."""
+    values = as_keys(values)
+    positions = keys.searchsorted(values)
+    (rows,) = (keys.take(positions, mode="clip") == values).nonzero()
+    return rows, positions[rows]
+
+
+def _key(level: str | float | None) -> float:
+    return GAP if level is None else text_key(level) if isinstance(level, str) else level

@@ -15,7 +15,7 @@ from narwhals import dependencies
 
 from .._compat import meta_of
 from .._core.identity import as_text
-from .._types import Array, CategoricalFeatures, Input
+from .._types import Array, CategoricalFeatures, Input, TextFeatures
 from .columns import Field, describe, distinct_values, holds_long_codes, take_census
 from .lazy import array_of, each_partition, is_lazy
 from .plain import none_for_gaps
@@ -45,15 +45,16 @@ _NOTHING = Seen()
 class Wishes:
     """What a fit's settings say of the columns."""
 
-    categorical_features: CategoricalFeatures = "from_dtype"
+    categorical_features: CategoricalFeatures
+    text_features: TextFeatures
 
     def categories(self, features: Sequence[Hashable]) -> list[int]:
         """The columns that are named as categories."""
-        given = self.categorical_features
-        names = [] if string_names(features) is None else features
-        if isinstance(given, str):
-            return []
-        return named_columns("categorical_features", given, names, len(features))
+        return named_columns("categorical_features", self.categorical_features, features)
+
+    def texts(self, features: Sequence[Hashable]) -> list[int]:
+        """The columns that are named as free text."""
+        return named_columns("text_features", self.text_features, features)
 
 
 def is_frame(data: object) -> bool:
@@ -145,7 +146,7 @@ def read_frame(
     features = [feature for field in fields for feature in field.features]
     array: Array
     if is_lazy(frame):
-        array = array_of(frame, reader, np.empty((0, len(features)), reader.dtype))
+        array = array_of(frame, reader, np.empty((0, reader.width), reader.dtype))
     else:
         array = reader(frame)
     owners = [field for field in fields for _ in field.features]
@@ -211,6 +212,8 @@ def _typed(frame: Input, fields: list[Field], wishes: Wishes | None) -> list[Fie
     features = [feature for field in fields for feature in field.features]
     owners = [at for at, field in enumerate(fields) for _ in field.features]
     categories = {owners[column] for column in wishes.categories(features)} if wishes else set()
+    free = {owners[column] for column in wishes.texts(features)} if wishes else set()
+    seeks_words = wishes is not None and isinstance(wishes.text_features, str)
     texts = {at: f.label for at, f in enumerate(fields) if f.kind == "text"}
     numbers = {
         at: (f.label, at in categories or f.kind == "category")
@@ -230,9 +233,14 @@ def _typed(frame: Input, fields: list[Field], wishes: Wishes | None) -> list[Fie
     types = _dtypes(meta_of(frame) if is_lazy(frame) else frame, list(texts.values()))
     for (at, census), dtype in zip(censuses.items(), types, strict=True):
         is_declared = dtype in (nw.Categorical, nw.Enum) and not census.has_dates
-        if at not in categories and not is_declared:
-            kind, seen = census.column_type(fields[at].where)
-            fields[at] = replace(fields[at], kind=kind, seen=seen)
+        field = fields[at]
+        if at not in categories | free and not is_declared:
+            kind, seen = census.column_type(field.where)
+            field = replace(field, kind=kind, seen=seen)
+        is_free = seeks_words and field.kind == "text" and at not in categories
+        if at in free or (is_free and census.may_be_free_text):
+            field = replace(field, seen=Seen(word_columns=census.word_columns))
+        fields[at] = field
     return fields
 
 
@@ -299,6 +307,10 @@ class _Reader:
     def dtype(self) -> type[np.floating]:
         return np.float32 if all(field.fits_float32 for field in self.fields) else np.float64
 
+    @property
+    def width(self) -> int:
+        return sum(len(field.features) + field.seen.word_columns for field in self.fields)
+
     def __call__(self, frame: Input) -> np.ndarray:
         positions = self._positions(frame)
         if len(frame) <= _FEW_ROWS:
@@ -307,8 +319,10 @@ class _Reader:
         else:
             columns = map(Field.read, self.fields, (_series_at(frame, p) for p in positions))
         widths = [len(field.features) for field in self.fields]
-        matrix, start = np.empty((len(frame), sum(widths)), self.dtype), 0
-        for width, column in zip(widths, columns, strict=True):
+        matrix, start, words = np.empty((len(frame), self.width), self.dtype), 0, sum(widths)
+        for field, width, column in zip(self.fields, widths, columns, strict=True):
+            if n := field.seen.word_columns:
+                matrix[:, words : words + n], column, words = column[:, 1:], column[:, 0], words + n
             matrix[:, start : start + width] = column.reshape(len(frame), width)
             start += width
         return matrix
@@ -318,7 +332,7 @@ class _Reader:
         widths = [len(field.features) for field in self.fields]
         positions = np.repeat(self._positions(frame), widths).tolist()
         found = {}
-        for column, wanted in keys.items():
+        for column, wanted in ((c, keys[c]) for c in keys if len(keys[c])):
             values = distinct_values(_series_at(frame, positions[column]))[0]
             texts, sought = {as_text(v) for v in values if v is not None}, set(wanted.tolist())
             found[column] = {key: text for text in texts if (key := text_key(text)) in sought}
@@ -333,10 +347,13 @@ def _find_text(
     frame: Input, reader: _Reader, keys: Mapping[int, np.ndarray]
 ) -> dict[int, dict[float, str]]:
     texts: dict[int, dict[float, str]] = {column: {} for column in keys}
-    search = partial(reader.find_text, keys)
+    lacking = dict(keys)
+    search = partial(reader.find_text, lacking)
     for found in each_partition(frame, search) if is_lazy(frame) else [search(frame)]:
         for column, more in found.items():
             texts[column] |= more
-        if all(len(texts[column]) == len(keys[column]) for column in keys):
+            # In place, so that later partitions send back only what is still sought.
+            lacking[column] = np.setdiff1d(lacking[column], list(more))
+        if not any(map(len, lacking.values())):
             break
     return texts

@@ -1,36 +1,40 @@
-"""Learn an encoding from the survey's sample, and from one pass that sums over its levels."""
+"""Decide what each column of a table becomes, and learn that encoding."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
-from .._core.block import Block, dense
-from .._core.folds import N_FOLDS, Folds
+from .._core.block import Block
+from .._core.folds import Folds
+from .._core.labels import encode, factorize
 from .._core.sample import distinct
 from .._passes.rows import Rows
 from .._passes.survey import Survey
 from .._types import CategoricalFeatures, Input, Matrix, TextFeatures
 from .._warnings import warn
-from .codes import is_code
+from . import levels, words
 from .containers import read_table
-from .encoding import Encoding
+from .encoding import CYCLES, GAP, Categories, Encoding, TableFolds, Timestamp
 from .frames import Wishes, is_frame, list_of, read_frame
-from .parts import CYCLES, GAP, Categories, Timestamp, as_keys, find_keys
-from .table import Seen, Table
-from .targets import ClassTargets, ValueTargets
+from .levels import CLEARLY, Counts, Tally, count_in, values_of
+from .table import FEW_LEVELS, Seen, Table, named_columns
+from .words import Words
 
-Targets: TypeAlias = Callable[[np.ndarray], np.ndarray]
-
-MOST_INDICATORS = 16
-# A level's mean is drawn towards the overall mean as if it had this many more rows.
-_PRIOR_ROWS = 10
+_MOST_MEANS = 8
+_WILD_SHARE = 0.005
+# Words cost time and the export to ONNX, so they must explain this much of what else is left.
+_WORTH_WORDS = 0.005
 _FEWEST_IDS = 50
-# Wider tables are pixels, spectra or embeddings, and the search for codes would only cost time.
+# Wider tables are pixels, spectra or embeddings, and a search for codes or ids only costs time.
 _WIDEST_WITH_CODES = 200
+_ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|idx|index|key|no|nr|row|row_?(id|num(ber)?)))|.*[a-z]I[dD]"
+)
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,8 @@ class EncodingSpec:
     """What an estimator's settings ask of the encoding.
 
     `targets` says what y holds, or is None where no feature may read it. Only if `automatic` may
-    numbers be read as categories unasked. Trees ignore what is useless, so `for_trees` gives more
-    columns: plain phases of timestamps, and statistics for any recurring whole numbers.
+    numbers be read as categories, or be left out, unasked. Trees cannot use a sine well, so
+    `for_trees` gives the plain phases of timestamps too.
     """
 
     categorical_features: CategoricalFeatures = "from_dtype"
@@ -49,78 +53,120 @@ class EncodingSpec:
     min_support: int = 1
     text_features: TextFeatures = ()
     for_trees: bool = False
+    time_column: str | int | None = None
 
     def read(self, X: Input, *, sized: bool = True) -> Table:
         """The table of a new fit, whose columns are typed by their values and these settings."""
         if is_frame(X):
-            X = read_frame(X, "X", wishes=Wishes(self.categorical_features))
+            X = read_frame(X, "X", wishes=self._wishes)
         return read_table(X, sized=sized)
 
     def categorical(self, table: Table) -> list[int]:
         """The columns that are categories by their type or by request."""
         declared = ("text", "category") if self.automatic else ("text",)
         columns = {c for c, kind in enumerate(table.kinds or ()) if kind in declared}
-        return sorted(columns.union(self.requested(table)))
+        return sorted(columns.union(self._wishes.categories(table.features)))
 
-    def requested(self, table: Table) -> list[int]:
-        features = range(len(table.column_kinds)) if table.names is None else table.names.tolist()
-        return Wishes(self.categorical_features).categories(features)
+    def free_text(self, table: Table) -> list[int]:
+        """The columns that are named as free text."""
+        named = named_columns("text_features", self.text_features, table.features)
+        if named and not self.targets:
+            raise ValueError("text_features needs mean targets, which this model has not. Omit it.")
+        if wordless := [column for column in named if column not in table.word_spans]:
+            raise ValueError(
+                f"text_features has {table.label(wordless[0])!r}, which is no column of text."
+            )
+        return named
 
     def growth(self, table: Table) -> float:
         """About how many times as wide the encoded rows will be."""
-        return 1 + MOST_INDICATORS * len(self.categorical(table)) / table.array.shape[1]
+        return 1 + FEW_LEVELS * len(self.categorical(table)) / table.array.shape[1]
 
     def agrees_with(self, encoding: Encoding | None, table: Table) -> bool:
         """Whether an encoding that is kept or given has the categories that were asked for."""
         numbers = range(table.array.shape[1]) if encoding is None else encoding.numbers
-        return set(self.requested(table)).isdisjoint(numbers)
+        return set(self._wishes.categories(table.features)).isdisjoint(numbers)
+
+    @property
+    def _wishes(self) -> Wishes:
+        return Wishes(self.categorical_features, self.text_features if self.targets else ())
 
 
 def learn_encoding(
     spec: EncodingSpec, tables: Sequence[Table], rows: Rows, found: Survey, seed: int
 ) -> Encoding | None:
     """The encoding of `tables` of like columns, whose cleaned `rows` were surveyed, if needed."""
-    table = tables[0]
+    table, sample = tables[0], _uniform_sample(found)
     kinds, categorical = table.column_kinds, spec.categorical(table)
-    indicate = table.rule_for(spec.missing) == "indicate"
-    if table.kinds is None and not categorical and not indicate:
-        return None
+    named_texts = spec.free_text(table)
+    searches = bool(spec.targets and spec.automatic and len(kinds) <= _WIDEST_WITH_CODES)
     others = sorted(set(range(len(kinds))) - set(categorical))
     numbers = [column for column in others if kinds[column] != "time"]
+    ids = _row_numbers(spec, table, numbers, found, seed) if searches else []
+    numbers = [column for column in numbers if column not in ids]
+    indicate = table.rule_for(spec.missing) == "indicate"
     gaps = _with_gaps(table, found.sample.X, others) if indicate else []
+    times = [_timestamp(c, values_of(sample.X, c), spec) for c in others if kinds[c] == "time"]
 
-    digits = [c for c in numbers if table.seen.get(c, Seen()).form == "digits"]
-    blank = {c: Seen("blank") for c in gaps if np.isnan(_values(found.sample.X, c)).all()}
-
-    # Rows that were sampled for their class would tell it by having a known level.
-    sample = found.sampler.uniform(found.sample)
-    sample = sample if len(sample) >= min(len(found.sample), 100) else found.sample
-    times = [_timestamp(c, _values(sample.X, c)) for c in others if kinds[c] == "time"]
-    times = [replace(part, plain_phases=spec.for_trees) for part in times]
-    seeks_codes = bool(
-        spec.targets and spec.automatic and table.kinds and len(kinds) <= _WIDEST_WITH_CODES
-    )
-    categorical += [] if seeks_codes else digits
-    categories: list[Categories] = []
+    seen = dict(table.seen)
+    seen |= {c: Seen("blank") for c in gaps if np.isnan(values_of(found.sample.X, c)).all()}
+    digits = [column for column in numbers if seen.get(column, Seen()).form == "digits"]
+    codes = numbers if searches and table.kinds else []
+    categorical += [] if codes else digits
+    learnt: list[Categories | Words] = []
     folds = None
-    if categorical or seeks_codes:
-        counter = _LevelCounter.for_sample(spec, found, sample, seed)
-        codes = counter.codes(numbers, spec.for_trees) if seeks_codes else []
-        categories = counter.count(tables, rows, categorical, codes)
-        if any(part.cross_fitted is not None for part in categories):
-            folds = counter.folds
-    if not (categorical or categories or times or gaps):
+    if categorical or codes:
+        recur = Folds.for_sample(sample, found.sampler.fraction, seed).recur
+        learner = _Learner.of(spec, rows, found, TableFolds(seed, recur, n_columns=len(kinds)))
+        counts = learner.count(categorical, codes, digits)
+        by_level = learner.categories(table, counts, categorical, digits)
+        by_words = learner.words(table, counts, by_level, named_texts)
+        _warn_of_ids(table, counts, set(categorical) - {part.column for part in by_words})
+        learnt = [*levels.with_text(tables, by_level), *by_words]
+        folds = learner.tally.folds if any(p.cross_fitted is not None for p in learnt) else None
+        # Later rows need the words of no column past the last that counts.
+        last = max((part.column for part in by_words), default=-1)
+        seen |= {c: replace(seen[c], word_columns=0) for c in table.word_spans if c > last}
+    if not (categorical or learnt or times or gaps or ids or digits):
         return None
-    parts: tuple[Timestamp | Categories, ...] = (*times, *categories)
-    encoding = Encoding(kinds, np.array(numbers, np.intp), parts, np.array(gaps, np.intp), folds)
-    encoding = replace(encoding, seen={**table.seen, **blank})
+    arrays = np.array(numbers, np.intp), np.array(gaps, np.intp)
+    encoding = Encoding(kinds, arrays[0], (*times, *learnt), arrays[1], folds, seen, found.n_rows)
     if not encoding.width:
-        raise ValueError("X has only columns of ids or free text. Pass features that rows share.")
+        raise ValueError(
+            f"X has only columns of ids or free text: fewer than min_support={spec.min_support} "
+            "rows share a value. Pass features that rows share."
+        )
     return encoding
 
 
-def _values(X: Matrix, column: int) -> np.ndarray:
-    return dense(X[:, column : column + 1])[:, 0].astype(float)
+def for_training(spec: EncodingSpec, encoding: Encoding, rows: Rows, found: Survey) -> Encoding:
+    """A model's encoding, cross-fitted anew if these may be the rows that it was learnt from.
+
+    Far fewer or far more rows are taken for others, whose labels it has not read.
+    """
+    if not (encoding.folds and spec.targets and 0.5 <= encoding.n_rows / found.n_rows <= 2):
+        return encoding
+    tally = _Learner.of(spec, rows, found, encoding.folds).tally
+    assert tally.targets is not None
+    by_level = [
+        part
+        for part in encoding.parts
+        if isinstance(part, Categories) and part.statistics.shape[1] == 1 + tally.n_targets
+    ]
+    anew: dict[object, Categories | Words] = dict(
+        zip(by_level, tally.cross_fit(by_level), strict=True)
+    )
+    for part in encoding.parts:
+        if isinstance(part, Words) and part.width == tally.n_targets:
+            again = words.regress(part, rows, tally.targets, tally.folds, tally.unit)
+            anew[part] = replace(part, cross_fitted=again.cross_fitted)
+    return replace(encoding, parts=tuple(anew.get(part, part) for part in encoding.parts))
+
+
+def _uniform_sample(found: Survey) -> Block:
+    """Rows that were sampled for their class would tell it by having a known level."""
+    sample = found.sampler.uniform(found.sample)
+    return sample if len(sample) >= min(len(found.sample), 100) else found.sample
 
 
 def _with_gaps(table: Table, X: Matrix, columns: list[int]) -> list[int]:
@@ -129,157 +175,291 @@ def _with_gaps(table: Table, X: Matrix, columns: list[int]) -> list[int]:
     chosen: dict[object, int] = {}
     for column in (c for c in columns if c in with_gaps):
         parent = None if table.names is None else list_of(table.names[column])
-        pattern = (parent, np.isnan(_values(X, column)).tobytes()) if parent else column
+        pattern = (parent, np.isnan(values_of(X, column)).tobytes()) if parent else column
         chosen.setdefault(pattern, column)
     return list(chosen.values())
 
 
-def _timestamp(column: int, seconds: np.ndarray) -> Timestamp:
+def _timestamp(column: int, seconds: np.ndarray, spec: EncodingSpec) -> Timestamp:
     """A cycle counts if the data holds it twice, and varies within it."""
-    seconds = np.unique(seconds[~np.isnan(seconds)])
-    if not len(seconds):
+    seconds = seconds[~np.isnan(seconds)]
+    if len(seconds) < spec.min_support:
         return Timestamp(column, 0.0, 1.0, np.empty(0))
+    seconds = np.unique(seconds)
+    # A few dates decades from all others, such as 9999-12-31, stand in for "never" or "not known".
+    lower, upper = seconds[(len(seconds) - 1) // 4], seconds[3 * (len(seconds) - 1) // 4]
+    reach = _power_of_two(max(10 * (upper - lower), 15 * CYCLES["year"]))
+    middle = round((lower + upper) / reach * 4) * reach / 8
+    early, late = (np.count_nonzero(side * (seconds - middle) > reach) for side in (-1, 1))
+    first = middle - reach if 0 < early <= FEW_LEVELS else -np.inf
+    last = middle + reach if 0 < late <= FEW_LEVELS else np.inf
+    seconds = seconds[(first <= seconds) & (seconds <= last)]
+
     low, centre, high = np.quantile(seconds, [0.01, 0.5, 0.99]).tolist()
     periods = [p for p in CYCLES.values() if high - low >= 2 * p and np.ptp(seconds % p) > p / 12]
-    return Timestamp(column, centre, (high - low) / 4 or 1.0, np.array(periods, float))
+    # Round figures, which are no row's.
+    spread = _power_of_two((high - low) / 4 or 1.0)
+    centre = round(centre / spread) * spread
+    return Timestamp(column, centre, spread, np.array(periods, float), spec.for_trees, first, last)
+
+
+def _power_of_two(value: float) -> float:
+    return float(2.0 ** round(np.log2(value)))
+
+
+def _row_numbers(
+    spec: EncodingSpec, table: Table, numbers: list[int], found: Survey, seed: int
+) -> list[int]:
+    """The columns that number the rows of a table that was sorted by its labels.
+
+    Such a column gives away every training label, and no other. A quantity that decides the labels
+    could look the same. But it is seldom called an id, and it leaves other columns no say.
+    """
+    X, y, ids = found.sample.X, found.sample.y, []
+    if not isinstance(X, np.ndarray) or len(X) < _FEWEST_IDS:
+        return []
+    times = named_columns("time_column", {spec.time_column} - {None}, table.features)
+    head = X[:_FEWEST_IDS, numbers].astype(float)
+    for column in np.array(numbers, int)[(head % 1 == 0).all(axis=0)].tolist():
+        values = values_of(X, column)
+        order = np.argsort(values)
+        steps, is_named = np.diff(values[order]), _ID_NAME.fullmatch(str(table.label(column)))
+        is_counter = ((steps >= 1) & (steps % 1 == 0)).all()
+        if column in times or not is_counter or not (is_named or steps.sum() < 4 * found.n_rows):
+            continue
+        if not _is_sorted(y[order], spec.targets == "classes"):
+            continue
+        targets = _targets(spec, found, seed)(y)
+        is_trend = (
+            abs(np.corrcoef(values, y.reshape(len(y), -1)[:, 0])[0, 1]) > 0.999
+            if spec.targets == "values"
+            else False
+        )
+        rest = [c for c in range(len(table.column_kinds)) if c != column]
+        if rest and (is_named or (not is_trend and any(_tells(X[:, c], targets) for c in rest))):
+            ids.append(column)
+            warn(
+                f"Column {table.label(column)!r} of X numbers the rows in the order of y, which "
+                "says nothing about new rows, so it is left out. If it is a time, name it as "
+                "time_column."
+            )
+    return ids
+
+
+def _is_sorted(y: np.ndarray, has_classes: bool) -> bool:
+    """Whether classes come in a few runs, or some output only rises or only falls."""
+    if has_classes:
+        classes = factorize(y)[1]
+        by_chance = len(y) * (1 - ((np.bincount(classes) / len(y)) ** 2).sum())
+        return bool(np.count_nonzero(np.diff(classes)) < by_chance / 20)
+    steps = np.sign(np.diff(y.reshape(len(y), -1), axis=0))
+    return bool((abs(steps.sum(axis=0)) > 0.98 * abs(steps).sum(axis=0)).any())
+
+
+def _tells(values: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether the targets' means differ clearly between ten ranges of a column."""
+    keys = np.fmin(values.astype(float), GAP)
+    edges = np.quantile(keys, np.arange(1, 10) / 10, method="lower")
+    ranges = np.unique(np.searchsorted(edges, keys), return_inverse=True)[1]
+    sums = _sums_by(ranges, targets - targets.mean(axis=0))
+    ratio = (sums[:, 1:] ** 2).sum(axis=1) @ (1 / sums[:, 0]) / (targets.var(axis=0).sum() or 1)
+    return bool(ratio > (np.sqrt(len(sums)) + CLEARLY) ** 2)
+
+
+def _sums_by(level: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.bincount(level), *(np.bincount(level, t) for t in targets.T)])
+
+
+def _warn_of_ids(table: Table, counts: dict[int, Counts], columns: set[int]) -> None:
+    for column in sorted(columns):
+        keys, n_rows = counts[column]
+        n_lone = np.count_nonzero(n_rows == 1)
+        if n_lone >= _FEWEST_IDS and 2 * n_lone > n_rows[keys != GAP].sum():
+            warn(
+                f"Column {table.label(column)!r} of X looks like a row id or free text: most rows "
+                "have a value of their own, which says nothing about new rows. Drop the column, "
+                "or turn it into an embedding."
+            )
 
 
 @dataclass(frozen=True)
-class _LevelCounter:
-    """Takes the levels from a uniform `sample`, and their statistics from all rows.
+class _Learner:
+    """Learns the parts that need all rows. What its uniform `sample` can tell, takes no pass.
 
-    `sample` has one of each row, unless rows recur. Its mean weight is what counts as one row, so
-    that neither the scale of the weights matters, nor whether a row is repeated or weighted.
+    `different` has one of each of the sample's rows, unless rows recur.
     """
 
+    spec: EncodingSpec
+    tally: Tally
     sample: Block
-    folds: Folds
-    targets: Targets | None
+    different: Block
+    n_rows: int
 
     @classmethod
-    def for_sample(
-        cls, spec: EncodingSpec, found: Survey, sample: Block, seed: int
-    ) -> _LevelCounter:
-        folds = Folds.for_sample(sample, found.sampler.fraction, seed)
-        targets: Targets | None = None
-        if spec.targets:
-            kind = ClassTargets if spec.targets == "classes" else ValueTargets
-            targets = kind.learn(found, seed)
-        sample = replace(sample, y=sample.y if targets else None, groups=None, folds=None)
-        return cls(sample if folds.recur else distinct(sample, seed), folds, targets)
-
-    def codes(self, columns: list[int], any_recurring: bool) -> list[int]:
-        assert self.targets is not None
-        X, targets = self.sample.X, self.targets(self.sample.y)
-
-        def counts_as_code(values: np.ndarray) -> bool:
-            if any_recurring and not (np.nan_to_num(values) % 1).any():
-                return MOST_INDICATORS < len(np.unique(values)) < len(values) / 3
-            return is_code(values, targets, MOST_INDICATORS + 1)
-
-        return [c for c in columns if counts_as_code(_values(X, c))]
+    def of(cls, spec: EncodingSpec, rows: Rows, found: Survey, folds: Folds) -> _Learner:
+        sample = _uniform_sample(found)
+        targets = _targets(spec, found, folds.seed) if spec.targets else None
+        plain = replace(sample, y=sample.y if targets else None, groups=None, folds=None)
+        different = plain if folds.recur else distinct(plain, folds.seed)
+        n_targets = targets(sample.y[:1]).shape[1] if targets else 0
+        tally = Tally(rows, folds, targets, n_targets, different.weight.mean())
+        return cls(spec, tally, sample, different, found.n_rows)
 
     def count(
-        self, tables: Sequence[Table], rows: Rows, categorical: list[int], codes: list[int]
+        self, categorical: list[int], numbers: list[int], digits: list[int]
+    ) -> dict[int, Counts]:
+        """The values of the `categorical` columns, and of the `numbers` that may be codes."""
+        codes = [c for c in numbers if c in digits or self._is_code(c) is not False]
+        counts = {column: count_in(self.sample.X, column) for column in categorical + codes}
+        # Where the sample has no rare level, those that it missed have next to no rows.
+        rare = [c for c, (_, n) in counts.items() if n.min() < max(self.spec.min_support, 2)]
+        if rare and len(self.sample) < self.n_rows:
+            counts |= levels.count_all(self.tally.rows, rare)
+        return counts
+
+    def _is_code(self, column: int) -> bool | None:
+        """None if a column's values recur too seldom in the sample for it to tell."""
+        assert self.tally.targets is not None
+        values = values_of(self.different.X, column)
+        present = ~np.isnan(values)
+        if (values[present] % 1).any():
+            return False
+        keys, level = np.unique(values[present], return_inverse=True)
+        if len(keys) <= FEW_LEVELS:
+            return False
+        recurs = len(keys) < len(values) / 3
+        targets = self.tally.targets(self.different.y[present])
+        if levels.is_code(_sums_by(level, targets), targets.var(axis=0).sum()):
+            return True
+        return False if recurs or len(self.sample) == self.n_rows else None
+
+    def categories(
+        self, table: Table, counts: dict[int, Counts], categorical: list[int], digits: list[int]
     ) -> list[Categories]:
-        keys = {column: self._keys(tables[0], column) for column in categorical}
-        keys |= {column: np.unique(as_keys(_values(self.sample.X, column))) for column in codes}
-        keys = {column: keys[column] for column in sorted(keys) if len(keys[column])}
-        if not keys:
+        for column in categorical:
+            if (abs(counts[column][0][counts[column][0] != GAP]) >= 2**53).any():
+                raise ValueError(
+                    f"Column {table.label(column)!r} of X has codes too large for a float to tell "
+                    "apart. Convert it to text."
+                )
+        keys, parts = self.tally.supported(counts, self.spec.min_support), []
+        for column, sums in self.tally.sums(keys).items():
+            if column in categorical:
+                parts.append(levels.categories(column, keys[column], sums, FEW_LEVELS))
+            elif self._is_code(column) or self._is_code_in_all_rows(sums, column in digits):
+                # It stays a number as well, and indicators on top of that only blur the distances.
+                parts.append(levels.categories(column, keys[column], sums, 0))
+        return parts
+
+    def _is_code_in_all_rows(self, sums: np.ndarray, came_as_text: bool) -> bool:
+        assert self.tally.targets is not None
+        variance = self.tally.targets(self.different.y).var(axis=0).sum()
+        return levels.is_code(sums.sum(axis=0), variance, order_may_tell=came_as_text)
+
+    def words(
+        self, table: Table, counts: dict[int, Counts], by_level: list[Categories], named: list[int]
+    ) -> list[Words]:
+        """For the `named` columns, and for those whose words tell more than their levels."""
+        tally = self.tally
+
+        def has_rare_levels(column: int) -> bool:
+            """The mean target of a level with many rows says all that its words could."""
+            n_rows = counts[column][1]
+            return 50 * n_rows[n_rows < FEW_LEVELS].sum() > n_rows.sum()
+
+        seeks = isinstance(self.spec.text_features, str)
+        chosen = filter(has_rare_levels, table.word_spans) if seeks else named
+        spans = {column: table.word_spans[column] for column in sorted(chosen)}
+        if not spans or tally.targets is None:
             return []
-        sums = rows.reduce("encoding", _sum_levels, keys, self.folds, self.targets)
-        unit = self.sample.weight.mean()
-        # A code stays a number as well, and indicators on top of that only blur the distances.
-        parts = [
-            _categories(c, keys[c], sums[c] / unit, 0 if c in codes else MOST_INDICATORS)
-            for c in keys
-        ]
-        return _with_text(tables, parts)
-
-    def _keys(self, table: Table, column: int) -> np.ndarray:
-        keys, counts = np.unique(as_keys(_values(self.sample.X, column)), return_counts=True)
-        if (abs(keys[keys != GAP]) >= 2**53).any():
-            raise ValueError(
-                f"Column {table.label(column)!r} of X has codes too large for a float to tell "
-                "apart. Convert it to text."
-            )
-        unique = np.count_nonzero(counts == 1)
-        if unique < _FEWEST_IDS or 2 * unique <= counts[keys != GAP].sum():
-            return keys
-        warn(
-            f"Column {table.label(column)!r} of X looks like a row id or free text: most rows "
-            "have a value of their own, which says nothing about new rows. Drop the column, "
-            "convert it if it holds dates or numbers, or turn it into an embedding."
+        parts = words.count_terms(
+            tally.rows, spans, self.n_rows, tally.n_targets, self.spec.min_support
         )
-        return keys[counts > 1]
+        parts = [
+            words.regress(p, tally.rows, tally.targets, tally.folds, tally.unit) for p in parts
+        ]
+        of_column = {part.column: part for part in by_level}
+        return [p for p in parts if p.column in named or self._adds(p, of_column.get(p.column))]
+
+    def _adds(self, part: Words, by_level: Categories | None) -> bool:
+        """Whether held-out scores explain some of what the levels leave, clearly and not barely."""
+        assert self.tally.targets is not None
+        sample, n = self.sample, self.tally.n_targets
+        both = Encoding(
+            (), np.empty(0, np.intp), (part, *filter(None, [by_level])), np.empty(0, np.intp)
+        )
+        columns = both(sample.X, self.tally.folds(sample))
+        known = np.column_stack([columns[:, n:], np.ones(len(columns))])
+        pair = np.hstack([columns[:, :n], self.tally.targets(sample.y)])
+        scores, targets = np.hsplit(pair - known @ np.linalg.lstsq(known, pair)[0], 2)
+        gains = (scores * targets).sum(axis=1)
+        share = gains.sum() ** 2 / ((scores**2).sum() * (targets**2).sum() or 1)
+        return bool(gains.sum() > CLEARLY * np.linalg.norm(gains) and share > _WORTH_WORDS)
 
 
-def _sum_levels(
-    block: Block, keys: dict[int, np.ndarray], folds: Folds, targets: Targets | None
-) -> dict[int, np.ndarray]:
-    """For each column, of shape (folds, levels, 1 + targets): the weight, and weighted targets."""
-    terms, fold, n_folds = block.weight[:, None], np.zeros(len(block), np.intp), 1
-    if targets:
-        terms, fold, n_folds = np.hstack([terms, terms * targets(block.y)]), folds(block), N_FOLDS
-    sums = {}
-    for column, known in keys.items():
-        rows, levels = find_keys(known, _values(block.X, column))
-        cells = fold[rows] * len(known) + levels
-        totals = [np.bincount(cells, term[rows], n_folds * len(known)) for term in terms.T]
-        sums[column] = np.column_stack(totals).reshape(n_folds, len(known), -1)
-    return sums
+def _targets(spec: EncodingSpec, found: Survey, seed: int) -> ClassTargets | ValueTargets:
+    """Labels as a few centred numbers with a variance of one, whose means become features."""
+    return (ClassTargets if spec.targets == "classes" else ValueTargets).learn(found, seed)
 
 
-def _categories(column: int, keys: np.ndarray, sums: np.ndarray, n_indicators: int) -> Categories:
-    """The part whose levels are still keys, from the sums of `_sum_levels` in units of rows."""
-    # Rounded, so that the order in which the parts were added up cannot break a tie.
-    order = np.argsort(-sums[..., 0].sum(axis=0).astype(np.float32), kind="stable")
-    if len(keys) <= n_indicators:
-        return Categories(column, tuple(keys[order].tolist()), len(keys), np.empty((len(keys), 0)))
-    if len(sums) == 1:
-        statistics = _statistics(sums[0, order])
-        return Categories(column, tuple(keys[order].tolist()), n_indicators, statistics)
-    # A level of a single fold is unknown to every training row, so it must be to new rows too.
-    shared = np.count_nonzero(sums[:, order, 0], axis=0) > 1
-    kept = shared | (np.arange(len(keys)) < max(n_indicators, 1))
-    sums = sums[:, order[kept]] * shared[kept, None]
-    total = sums.sum(axis=0)
-    # Each fold's sums are scaled to all rows, so that training rows and new ones look alike.
-    without = (total - sums) * N_FOLDS / (N_FOLDS - 1)
-    levels = tuple(keys[order[kept]].tolist())
-    return Categories(column, levels, n_indicators, _statistics(total), _statistics(without))
+@dataclass(frozen=True)
+class ClassTargets:
+    """Each class stands for a row of `vectors`."""
+
+    codes: dict[object, int]
+    vectors: np.ndarray
+
+    @classmethod
+    def learn(cls, found: Survey, seed: int) -> ClassTargets:
+        # The survey lists labels in the order in which the parts showed them.
+        labels = sorted(found.labels, key=_label_order)
+        totals = np.array([found.labels[label][1] for label in labels])
+        vectors = _few_columns(np.eye(len(labels))[:, int(len(labels) == 2) :], seed)
+        vectors = vectors - np.average(vectors, axis=0, weights=totals)
+        spread = np.sqrt(np.average(vectors**2, axis=0, weights=totals).mean())
+        return cls({label: k for k, label in enumerate(labels)}, vectors / (spread or 1))
+
+    def __call__(self, y: np.ndarray) -> np.ndarray:
+        return self.vectors[encode(y, self.codes)]
 
 
-def _statistics(sums: np.ndarray) -> np.ndarray:
-    """The log count and the smoothed means.
+@dataclass(frozen=True)
+class ValueTargets:
+    """Regression targets, clipped so that a wild one cannot carry its level's mean away."""
 
-    Samples are ordered by hashes of the encoded rows, so the last bits, which depend on the order
-    of the sums, are rounded away.
-    """
-    counts = sums[..., :1].clip(0)
-    exact = np.concatenate([np.log1p(counts), sums[..., 1:] / (counts + _PRIOR_ROWS)], axis=-1)
-    return (np.round(exact * 2**16) / 2**16).astype(np.float32)
+    low: np.ndarray
+    high: np.ndarray
+    centre: np.ndarray
+    mixing: np.ndarray
+
+    @classmethod
+    def learn(cls, found: Survey, seed: int) -> ValueTargets:
+        y, weight = _columns(found.sample.y), found.sample.weight
+        shares = [_WILD_SHARE, 1 - _WILD_SHARE]
+        low, high = np.quantile(y, shares, axis=0, weights=weight, method="inverted_cdf")
+        # A target that is nearly always the same has all of its news in the tails.
+        low, high = np.where(low < high, [low, high], [y.min(axis=0), y.max(axis=0)])
+        y = y.clip(low, high)
+        centre = np.average(y, axis=0, weights=weight)
+        spread = np.sqrt(np.average((y - centre) ** 2, axis=0, weights=weight))
+        scale = np.divide(1, spread, out=np.zeros_like(spread), where=(low < high) & (spread > 0))
+        return cls(low, high, centre, _few_columns(np.diag(scale), seed))
+
+    def __call__(self, y: np.ndarray) -> np.ndarray:
+        return (_columns(y).clip(self.low, self.high) - self.centre) @ self.mixing
 
 
-def _with_text(tables: Sequence[Table], parts: list[Categories]) -> list[Categories]:
-    """The same parts, with the text, the number or None that each key stands for."""
-    wanted = {
-        part.column: np.setdiff1d(np.array(part.levels), GAP)
-        for part in parts
-        if tables[0].column_kinds[part.column] == "text"
-    }
-    texts: dict[int, dict[float, str]] = {column: {} for column in wanted}
-    for table in tables:
-        lacking = {c: keys for c, keys in wanted.items() if len(texts[c]) < len(keys)}
-        if lacking and table.find_text:
-            for column, found in table.find_text(lacking).items():
-                texts[column] |= found
-    if any(len(texts[column]) < len(keys) for column, keys in wanted.items()):
-        raise ValueError("X changed between two passes. Persist it, or write it to Parquet first.")
+def _columns(y: np.ndarray) -> np.ndarray:
+    return np.asarray(y[:, None] if y.ndim == 1 else y, float)
 
-    def spelled(part: Categories) -> Categories:
-        meaning: dict[object, str | None] = {GAP: None}
-        meaning.update(texts.get(part.column, {}).items())
-        return replace(part, levels=tuple(meaning.get(key, key) for key in part.levels))
 
-    return list(map(spelled, parts))
+def _label_order(label: object) -> tuple[float, str]:
+    return (float(label), "") if isinstance(label, int | float) else (np.inf, str(label))
+
+
+def _few_columns(matrix: np.ndarray, seed: int) -> np.ndarray:
+    """With many classes or outputs, random mixtures of them, which still tell all apart."""
+    if matrix.shape[1] <= _MOST_MEANS:
+        return matrix
+    mixtures = np.random.default_rng(seed).normal(size=(matrix.shape[1], _MOST_MEANS))
+    return matrix @ mixtures / np.sqrt(matrix.shape[1])

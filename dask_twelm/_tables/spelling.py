@@ -13,6 +13,7 @@ import numpy as np
 
 from .._core.identity import GAP_WORDS, NUMBER
 from .table import FEW_LEVELS, Kind, Seen
+from .words import MOST_WORDS, pack_words
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"(?:[ T,]+\d\d?:?\d\d.*)?"
@@ -102,15 +103,17 @@ class Census:
 
     Censuses add up, so that what is concluded does not depend on which rows come first. `rows`
     counts the cells of each form, and `examples` holds the first of each in sort order, enough to
-    tell whether there are many. `digits` are the lengths of the whole numbers.
+    tell whether there are many. `digits` are the lengths of the whole numbers, and `words`
+    counts the cells by their number of words.
     """
 
     rows: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
     digits: frozenset[int] = frozenset()
+    words: Counter[int] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, texts: Iterable[str], counts: Iterable[int]) -> Census:
+    def of(cls, texts: list[str], counts: list[int]) -> Census:
         rows: Counter[str] = Counter()
         found = defaultdict(set)
         for text, count in zip(map(str.strip, texts), counts, strict=True):
@@ -118,12 +121,27 @@ class Census:
             rows[form] += count
             found[form].add(text[:100])
         digits = frozenset(len(text) for form in ("whole", "padded") for text in found[form])
-        return cls(rows, {form: _first(found[form]) for form in rows}, digits)
+        lengths = np.bincount(pack_words(texts, 0)[1].clip(max=MOST_WORDS), counts)
+        words = Counter({n: int(count) for n, count in enumerate(lengths) if count})
+        return cls(rows, {form: _first(found[form]) for form in rows}, digits, words)
 
     def __add__(self, other: Census) -> Census:
         rows = self.rows + other.rows
         examples = {form: _first({*self.shown(form), *other.shown(form)}) for form in rows}
-        return Census(rows, examples, self.digits | other.digits)
+        return Census(rows, examples, self.digits | other.digits, self.words + other.words)
+
+    @property
+    def may_be_free_text(self) -> bool:
+        several = sum(count for n_words, count in self.words.items() if n_words > 1)
+        return len(self.shown("word")) > FEW_LEVELS and 4 * several > self.words.total()
+
+    @property
+    def word_columns(self) -> int:
+        """Enough to hold the words of all but the longest texts. Round, so that it is no row's."""
+        lengths = sorted(self.words) or [0]
+        weights = [self.words[n_words] or 1 for n_words in lengths]
+        longest = int(np.quantile(lengths, 0.99, weights=weights, method="inverted_cdf"))
+        return 2 ** max((longest - 1).bit_length() - 1, 2)
 
     @property
     def has_dates(self) -> bool:

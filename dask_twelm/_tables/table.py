@@ -5,15 +5,17 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from numbers import Integral
 from typing import Literal, NoReturn, TypeAlias
 
 import dask.array as da
 import numpy as np
 
-from .._core.codec import stored
+from .._core.codec import require, stored
 from .._core.identity import Matcher, identity
 from .._types import Array, Matrix
+from .words import MOST_WORDS
 
 Kind: TypeAlias = Literal["number", "category", "time", "text"]
 """What a column holds. A "category" is a number that its frame declared to be one."""
@@ -33,11 +35,15 @@ class Seen:
 
     The `form` of timestamps is "local" if they had no zone, and "zoned" if theirs was not UTC. That
     of numbers is "digits" if they came as text, and so may be codes, and "blank" if there were
-    none. `levels` is not stored here: the encoding has them.
+    none. Free text has further `word_columns`. `levels` is not stored here: the encoding has them.
     """
 
     form: str = ""
+    word_columns: int = 0
     levels: Matcher | None = None
+
+    def check(self) -> None:
+        require(self.word_columns in range(MOST_WORDS // 2 + 1), self.levels is None)
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class Table:
     One that was read from a frame has the `kinds` of its columns. Timestamps are then seconds
     since 1970 in UTC, text is its `text_key`, and gaps are NaN. `array` may be replaced by a copy
     that is quicker to read, and the result passed as X.
+
+    After the columns of `kinds`, `array` has those that hold the words of any free text.
 
     `encode` is set where a fitted model must encode the rows before it uses them. That is left to
     whoever walks over the rows, since all of them at once can be many times as large as `array`.
@@ -67,6 +75,24 @@ class Table:
     def column_kinds(self) -> tuple[Kind, ...]:
         """`kinds`, also for an array."""
         return self.kinds or all_numbers(self.array.shape[1])
+
+    @property
+    def features(self) -> Sequence[str | int]:
+        """What a setting may call each column."""
+        return range(len(self.column_kinds)) if self.names is None else self.names.tolist()
+
+    @property
+    def word_spans(self) -> dict[int, tuple[int, int]]:
+        """For each column of free text, where its words start and stop in `array`."""
+        widths = {c: s.word_columns for c, s in sorted(self.seen.items()) if s.word_columns}
+        ends = accumulate(widths.values(), initial=len(self.kinds or ()))
+        return dict(zip(widths, pairwise(ends), strict=True))
+
+    @property
+    def owners(self) -> np.ndarray:
+        """For each column of `array`, the input column that it belongs to."""
+        words = [column for column, span in self.word_spans.items() for _ in range(*span)]
+        return np.array([*range(len(self.column_kinds)), *words], np.intp)
 
     def rule_for(self, missing: str) -> str:
         """What the setting `missing` means here: in an array, NaN is more often damage."""
@@ -127,19 +153,21 @@ def match_columns(wanted: Sequence[object], labels: Sequence[object]) -> list[in
     ]
 
 
-def named_columns(
-    setting: str, given: Iterable[object], names: Sequence[object], n_columns: int
-) -> list[int]:
-    """The columns that a setting lists by name or position, or marks in a mask."""
-    given = list(given)
+def named_columns(setting: str, given: Iterable[object], features: Sequence[object]) -> list[int]:
+    """The columns that a setting lists by name or position, or marks in a mask; none for "auto"."""
+    given, n_columns = [] if isinstance(given, str) else list(given), len(features)
+    names = features if given and string_names(features) is not None else []
     if len(given) == n_columns and all(isinstance(f, bool | np.bool_) for f in given):
         return [column for column, chosen in enumerate(given) if chosen]
     columns = []
     for feature in given:
-        is_position = isinstance(feature, Integral) and not isinstance(feature, bool)
-        if is_position and isinstance(feature, Integral) and -n_columns <= int(feature) < n_columns:
+        if (
+            isinstance(feature, Integral)
+            and not isinstance(feature, bool)
+            and -n_columns <= int(feature) < n_columns
+        ):
             columns.append(int(feature) % n_columns)
-        elif not is_position and (found := match_columns([feature], names)[0]) is not None:
+        elif isinstance(feature, str) and (found := match_columns([feature], names)[0]) is not None:
             columns.append(found)
         else:
             raise ValueError(

@@ -1,9 +1,12 @@
 """A small raw table, and a way to see what a model makes of it."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 
 from dask_twelm import LRTELMClassifier
+from dask_twelm._tables.encoding import Encoding
 
 N_SHOPS = 40
 
@@ -36,3 +39,17 @@ def encoded(model, X):
     layer = model.hidden_layer_
     names = layer.encoding.names(layer.feature_names)
     return pd.DataFrame(layer.encoding(layer.table(X, "the model").array), columns=names)
+
+
+def training_rows(model, X, y, groups=None):
+    """The same, as a fit of `model` sees them."""
+    blocks, encode = [], Encoding.training_block
+
+    def recorded(encoding, block):
+        blocks.append(encode(encoding, block))
+        return blocks[-1]
+
+    with mock.patch.object(Encoding, "training_block", recorded):
+        layer = model.fit(X, y, groups=groups).hidden_layer_
+    rows = pd.concat(pd.DataFrame(block.X, block.index) for block in blocks).groupby(level=0).last()
+    return rows.set_axis(layer.encoding.names(layer.feature_names), axis=1)

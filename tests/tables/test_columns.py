@@ -39,7 +39,9 @@ def test_many_levels_give_the_commonest_a_count_and_a_smoothed_mean(model):
     assert counts[common].tolist() == counts.tolist()[:16]
     assert_allclose(Z["shop:count"], np.log1p(X["shop"].map(counts)), atol=1e-4)
     sums = pd.Series((Y - Y.mean()) / Y.std()).groupby(X["shop"]).sum()
-    assert_allclose(Z["shop:mean1"], X["shop"].map(sums / (counts + 10)), atol=1e-4)
+    between = ((sums**2 / counts).sum() - len(counts)) / (len(X) - len(counts))
+    prior = round((1 - between) / between)
+    assert_allclose(Z["shop:mean1"], X["shop"].map(sums / (counts + prior)), atol=1e-4)
 
 
 def test_a_timestamp_is_a_number_and_the_cycles_that_the_data_holds_twice(model):
@@ -116,10 +118,9 @@ def test_columns_of_an_array_can_be_named_as_categories(wrap, features):
     assert sparse.issparse(model.hidden_layer_.encoding(wrap(CODES))) == (wrap is not np.asarray)
 
 
-def test_numbered_categories_stay_numbers_under_an_explicit_scaling():
+def test_numbers_are_categories_by_their_type_or_by_request():
     frame, y = pd.DataFrame(CODES, columns=["a", "b"]).astype({"b": "category"}), CODES[:, 1] % 2
-    assert_array_equal(quick().fit(frame, y).coef_, quick().fit(CODES, y).coef_)
-    assert "b=5" in encoded(quick(scaling="auto").fit(frame, y), frame)
+    assert {"a", "b=5"} <= set(encoded(quick().fit(frame, y), frame))
     assert "a=5" in encoded(quick(categorical_features=["a"]).fit(frame, y), frame)
 
 
@@ -129,7 +130,6 @@ def test_whole_numbers_are_codes_only_if_their_order_means_nothing():
     y = rng.normal(size=200)[frame["user"]] + frame["age"] / 50 + rng.normal(size=3000)
     Z = encoded(quick(ELMRegressor, scaling="auto").fit(frame, y), frame)
     assert Z.columns.tolist() == ["user", "age", "noise", "user:count", "user:mean1"]
-    assert quick(ELMRegressor).fit(frame, y).hidden_layer_.encoding is None
 
 
 @pytest.mark.parametrize(

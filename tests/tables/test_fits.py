@@ -16,10 +16,8 @@ from sklearn.neighbors import kneighbors_graph
 
 import dask_twelm
 from dask_twelm import ELMRegressor, LapLRTELMClassifier, load, read_zarr, write_zarr
-from dask_twelm._core import sample
-from dask_twelm._core.block import Block
 from dask_twelm._tables.containers import read_table
-from tests.tables.tables import encoded, orders, quick
+from tests.tables.tables import encoded, orders, quick, training_rows
 
 X, VALUE = orders()
 Y = (VALUE > 0) * 1
@@ -146,30 +144,11 @@ def test_parquet_in_and_out_on_workers(client, model, tmp_path):
     assert_array_equal(frame.compute()["p"], model.predict(X))
 
 
-def test_levels_are_bounded_by_the_sample_and_the_same_for_any_partitions(monkeypatch):
-    monkeypatch.setattr(sample, "_MOST_ROWS", 2000)
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"word": rng.zipf(1.2, 30_000).astype(str), "x": rng.normal(size=30_000)})
-    y, weight = rng.normal(size=30_000), rng.random(30_000)
-    first, second = (
-        quick(ELMRegressor, n_hidden=5).fit(dd.from_pandas(frame, n), y, weight) for n in (2, 11)
-    )
-    assert len(first.hidden_layer_.encoding.parts[0].levels) < 1000 < frame["word"].nunique() / 4
-    assert_array_equal(encoded(first, frame), encoded(second, frame))
-
-
 def test_a_weight_of_two_equals_a_repeated_row():
     weight = np.arange(len(X)) % 3
     repeated = np.repeat(np.arange(len(X)), weight)
     expected = quick(tol=1e-10).fit(X.iloc[repeated], Y[repeated])
     assert_same(quick(tol=1e-10).fit(X, Y, sample_weight=weight), expected)
-
-
-def training_rows(model, X, groups=None):
-    layer = model.hidden_layer_
-    block = Block(layer.table(X, "the model").array, np.arange(len(X)), groups=groups)
-    names = layer.encoding.names(layer.feature_names)
-    return pd.DataFrame(layer.encoding.training_block(block).X, columns=names)
 
 
 @pytest.mark.parametrize("grouped", [False, True])
@@ -182,8 +161,11 @@ def test_no_row_reads_its_own_label_or_those_of_its_copies_or_group(grouped):
     others = np.flatnonzero((twice["shop"] != X["shop"][0]) & (y != y[0]))
     changed, ours = y.copy(), ours[(twice["shop"][ours] == X["shop"][0]) & (y[ours] == y[0])]
     changed[ours], changed[others[: len(ours)]] = 1 - y[0], y[0]
-    models = [quick(n_hidden=5).fit(twice, labels, groups=groups) for labels in (y, changed)]
-    before, after = (training_rows(m, twice, groups)["shop:mean1"][0] for m in models)
+    models = [quick(n_hidden=5) for _ in range(2)]
+    before, after = (
+        training_rows(m, twice, labels, groups)["shop:mean1"][0]
+        for m, labels in zip(models, (y, changed), strict=True)
+    )
     assert before == pytest.approx(after, abs=1e-3)
     before, after = (encoded(model, X)["shop:mean1"][0] for model in models)
     assert abs(before - after) > 0.02

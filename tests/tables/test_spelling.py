@@ -15,7 +15,7 @@ from dask_twelm import ELMRegressor, load
 from dask_twelm._core.identity import Matcher, identity
 from dask_twelm._tables.learning import EncodingSpec
 from dask_twelm._tables.table import find_columns
-from tests.tables.tables import quick
+from tests.tables.tables import encoded, quick
 
 
 def fitted(values, **settings):
@@ -63,7 +63,13 @@ def test_a_known_value_in_another_form_predicts_as_itself(case):
 
 
 def test_only_one_known_value_may_fit():
-    assert list(map(Matcher(["a", "A", "b"]), ["a", "A", "a ", "B", "c"])) == [0, 1, None, 2, None]
+    assert list(map(Matcher(["ab", " AB", "c"]), ["ab", "AB", "Ab", "C", "d"])) == [
+        0,
+        1,
+        None,
+        2,
+        None,
+    ]
     different = ["1", "10", "0.1", "-1", "1 0", "1,0", 2**60, 2**60 + 1, "e", "é", "na", None]
     assert len(set(map(identity, different))) == len(different)
 
@@ -182,10 +188,12 @@ def test_what_is_almost_numbers_or_dates_is_refused_unless_it_is_named(values, m
     assert typed(values, categorical_features=["c"])[0] == "text"
 
 
-def test_digits_that_came_as_text_are_numbers_and_levels_and_a_new_code_predicts():
-    model, _ = fitted(NUMBERS)
-    layer = model.hidden_layer_
-    assert {"c", "c:mean1"} <= set(layer.encoding.names(layer.feature_names))
+def test_digits_that_came_as_text_are_numbers_and_if_that_tells_more_levels():
+    X = pd.DataFrame({"c": NUMBERS * 12})
+    number = X["c"].astype(int)
+    assert quick(ELMRegressor, n_hidden=10).fit(X, number).hidden_layer_.encoding.width == 1
+    model = quick(ELMRegressor, n_hidden=10).fit(X, number + 8 * (number % 2))
+    assert encoded(model, X).columns.tolist() == ["c", "c:count", "c:mean1"]
     assert_array_equal(predicted(model, ["A7", "5"]), predicted(model, [None, 5]))
 
 
@@ -207,6 +215,8 @@ def test_errors_name_what_is_at_fault():
     y = X["a"].to_numpy()
     for arguments, message in [
         ((X.assign(b=np.inf), y), "infinity at row 0, column 'b'"),
+        ((X.assign(b=1e200 * y), y), "Column 'b' of X is too large"),
+        ((X, y * 1e-200), "y varies by less than"),
         ((X, np.where(y == 7, 1e308, y)), r"y is 1e\+308 at row 7"),
         ((X, y, np.where(y == 7, 1e308, 1)), r"sample_weight is 1e\+308 at row 7"),
     ]:

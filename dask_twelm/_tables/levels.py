@@ -1,0 +1,234 @@
+"""The levels of categories, and their counts and mean targets, from all rows in bounded memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from .._core.block import Block, dense
+from .._core.folds import Folds
+from .._core.hashing import mix
+from .._passes.rows import Rows
+from .._types import Matrix
+from .encoding import GAP, Categories, as_keys, find_keys
+from .table import FEW_LEVELS, Table
+
+CLEARLY = 3.5
+"""In standard errors: chance alone passes this in fewer than one column in a thousand."""
+
+# How many values the columns may have between them, to be counted exactly; and how many sums the
+# levels that are kept may take. Whatever their number, each column may keep the fewest.
+_MOST_COUNTED, _MOST_SUMS, _FEWEST_KEPT = 2**22, 2**23, 50_000
+# A level's mean is drawn towards the overall mean as if it had at most this many more rows.
+_PRIOR_ROWS = 10
+
+Counts = tuple[np.ndarray, np.ndarray]
+"""Sorted keys, and the number of rows of each."""
+
+
+def values_of(X: Matrix, column: int) -> np.ndarray:
+    return dense(X[:, column : column + 1])[:, 0].astype(float)
+
+
+def count_in(X: Matrix, column: int) -> Counts:
+    return np.unique(as_keys(values_of(X, column)), return_counts=True)
+
+
+def count_all(rows: Rows, columns: Sequence[int]) -> dict[int, Counts]:
+    """Exact counts, in one pass, unless a column has too many values.
+
+    Two more passes then count its commonest ones. The first counts rows in slots that values
+    share, and the second the values of the fullest slots.
+    """
+    most = max(_MOST_COUNTED // len(columns), _FEWEST_KEPT)
+
+    def count(slots: Mapping[int, np.ndarray | None]) -> dict[int, Counts]:
+        return rows.reduce("levels", _count, slots, most, combine=partial(_merged, slots, most))
+
+    counts = count(dict.fromkeys(columns))
+    if overfull := [column for column in columns if len(counts[column][0]) == most]:
+        counts |= count(rows.reduce("levels", _fill_slots, overfull, most))
+    return counts
+
+
+def _count(block: Block, slots: Mapping[int, np.ndarray | None], most: int) -> dict[int, Counts]:
+    return {c: _foremost(*count_in(block.X, c), slots[c], most) for c in slots}
+
+
+def _merged(
+    slots: Mapping[int, np.ndarray | None], most: int, *parts: dict[int, Counts]
+) -> dict[int, Counts]:
+    merged = {}
+    for column in slots:
+        keys, counts = map(np.concatenate, zip(*(part[column] for part in parts), strict=True))
+        keys, at = np.unique(keys, return_inverse=True)
+        merged[column] = _foremost(keys, np.bincount(at, counts).astype(int), slots[column], most)
+    return merged
+
+
+def _foremost(keys: np.ndarray, counts: np.ndarray, slots: np.ndarray | None, most: int) -> Counts:
+    """A key's rank depends on no part of the rows, so those that last were kept in every part."""
+    if len(keys) <= most:
+        return keys, counts
+    hashes = _hashes(keys)
+    order = np.lexsort([hashes] if slots is None else [hashes, -slots[hashes % len(slots)]])
+    kept = np.sort(order[:most])
+    return keys[kept], counts[kept]
+
+
+def _fill_slots(block: Block, columns: list[int], n_slots: int) -> dict[int, np.ndarray]:
+    hashes = {c: _hashes(as_keys(values_of(block.X, c))) for c in columns}
+    return {c: np.bincount(hashes[c] % n_slots, minlength=n_slots) for c in columns}
+
+
+def _hashes(keys: np.ndarray) -> np.ndarray:
+    # Adding zero makes one key of 0 and −0.
+    return (mix((keys + 0.0).view(np.uint64)) >> np.uint64(1)).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums the weights and the `targets` of levels, fold by fold, in units of rows.
+
+    `unit` is the weight that counts as one row, so that neither the scale of the weights matters,
+    nor whether a row is repeated or weighted.
+    """
+
+    rows: Rows
+    folds: Folds
+    targets: Callable[[np.ndarray], np.ndarray] | None
+    n_targets: int
+    unit: float
+
+    def supported(self, counts: Mapping[int, Counts], min_support: int) -> dict[int, np.ndarray]:
+        """The keys that enough rows have; and if those are too many to sum, the commonest."""
+        enough = {c: np.flatnonzero(n >= min_support) for c, (_, n) in counts.items()}
+        n_long = sum(len(places) > _FEWEST_KEPT for places in enough.values())
+        each = _MOST_SUMS // (max(n_long, 1) * self.folds.count * (1 + self.n_targets))
+        chosen = {}
+        for column, places in sorted(enough.items()):
+            keys, n = (array[places] for array in counts[column])
+            commonest = np.lexsort([_hashes(keys), -n])[: max(each, _FEWEST_KEPT)]
+            chosen[column] = np.sort(keys[commonest])
+        return {column: keys for column, keys in chosen.items() if len(keys)}
+
+    def sums(self, keys: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
+        """For each column, of shape (folds, levels, 1 + targets): weights and weighted targets."""
+        sums = self.rows.reduce("encoding", _sum, keys, self.folds, self.targets) if keys else {}
+        return {column: total / self.unit for column, total in sums.items()}
+
+    def cross_fit(self, parts: Sequence[Categories]) -> list[Categories]:
+        """The same parts, with statistics for each fold of these rows."""
+        sums = self.sums({part.column: part.sorted_keys[0] for part in parts})
+        ordered = (sums[part.column][:, np.argsort(part.sorted_keys[1])] for part in parts)
+        return [
+            replace(part, cross_fitted=_statistics(found)[1])
+            for part, found in zip(parts, ordered, strict=True)
+        ]
+
+
+def _sum(
+    block: Block, keys: dict[int, np.ndarray], folds: Folds, targets: Callable | None
+) -> dict[int, np.ndarray]:
+    terms, fold, n_folds = block.weight[:, None], np.zeros(len(block), np.intp), 1
+    if targets:
+        terms = np.hstack([terms, terms * targets(block.y)])
+        fold, n_folds = folds(block), folds.count
+    sums = {}
+    for column, known in keys.items():
+        rows, levels = find_keys(known, values_of(block.X, column))
+        cells = fold[rows] * len(known) + levels
+        totals = [np.bincount(cells, term[rows], n_folds * len(known)) for term in terms.T]
+        sums[column] = np.column_stack(totals).reshape(n_folds, len(known), -1)
+    return sums
+
+
+def is_code(sums: np.ndarray, variance: float, *, order_may_tell: bool = False) -> bool:
+    """Whether a column's values tell much about the targets, and their order little.
+
+    `sums` has the count and the summed targets of each value, in ascending order. Equal values of
+    a code have like targets, but consecutive values no more than any two. This is von Neumann's
+    ratio, of the squared steps between consecutive means to the means' variance, with the part of
+    both that is due to chance taken away.
+    """
+    if len(sums) <= FEW_LEVELS or not variance:
+        return False
+    counts = sums[:, 0]
+    means = sums[:, 1:] / counts[:, None] - sums[:, 1:].sum(axis=0) / counts.sum()
+    # Both have a mean of zero if the column tells nothing.
+    steps = (np.diff(means, axis=0) ** 2).sum(axis=1) / (1 / counts[1:] + 1 / counts[:-1])
+    steps, spreads = steps / variance - 1, (means**2).sum(axis=1) * counts / variance - 1
+    error = steps.std() / np.sqrt(len(steps))
+    return bool(steps.mean() > max(CLEARLY * error, 0 if order_may_tell else spreads.mean() / 2))
+
+
+def categories(column: int, keys: np.ndarray, sums: np.ndarray, n_indicators: int) -> Categories:
+    """The part whose levels are still keys, from `Tally.sums`."""
+    # Rounded, so that the order in which the parts were added up cannot break a tie.
+    order = np.argsort(-sums[..., 0].sum(axis=0).astype(np.float32), kind="stable")
+    if len(keys) <= n_indicators:
+        return Categories(column, tuple(keys[order].tolist()), len(keys), np.empty((len(keys), 0)))
+    if len(sums) > 1:
+        is_common = np.arange(len(keys)) < max(n_indicators, 1)
+        order = order[is_common | _is_shared(sums[:, order])]
+    return Categories(
+        column, tuple(keys[order].tolist()), n_indicators, *_statistics(sums[:, order])
+    )
+
+
+def _is_shared(sums: np.ndarray) -> np.ndarray:
+    """A level of a single fold is unknown to every training row, so it must be to new rows too."""
+    return np.count_nonzero(sums[..., 0], axis=0) > 1
+
+
+def _statistics(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The log count and the smoothed means of all rows, and of those outside each fold."""
+    n_folds = len(sums)
+    sums = sums * _is_shared(sums)[:, None] if n_folds > 1 else sums
+    total = sums.sum(axis=0)
+    prior = _prior_rows(total[total[:, 0] > 0])
+
+    def of(sums: np.ndarray) -> np.ndarray:
+        counts = sums[..., :1].clip(0)
+        exact = np.concatenate([np.log1p(counts), sums[..., 1:] / (counts + prior)], axis=-1)
+        # Samples are ordered by hashes of the encoded rows, so the last bits, which depend on the
+        # order of the sums, are rounded away.
+        return (np.round(exact * 2**16) / 2**16).astype(np.float32)
+
+    # Each fold's sums are scaled to all rows, so that training rows and new ones look alike.
+    return of(total), of((total - sums) * n_folds / (n_folds - 1)) if n_folds > 1 else None
+
+
+def _prior_rows(sums: np.ndarray) -> int:
+    """The variance of the targets within levels over that between them. The two add up to one."""
+    counts, n_targets = sums[:, 0], sums.shape[1] - 1
+    excess = (sums[:, 1:] ** 2).sum(axis=1) @ (1 / counts) / max(n_targets, 1) - len(counts)
+    between = excess / max(counts.sum() - len(counts), 1)
+    return int(np.clip(round(1 / max(between, 1e-3) - 1), 1, _PRIOR_ROWS))
+
+
+def with_text(tables: Sequence[Table], parts: list[Categories]) -> list[Categories]:
+    """The same parts, with the text, the number or None that each key stands for."""
+    wanted = {
+        part.column: np.setdiff1d(np.array(part.levels), GAP)
+        for part in parts
+        if tables[0].column_kinds[part.column] == "text"
+    }
+    texts: dict[int, dict[float, str]] = {column: {} for column in wanted}
+    for table in tables:
+        lacking = {c: keys for c, keys in wanted.items() if len(texts[c]) < len(keys)}
+        if lacking and table.find_text:
+            for column, found in table.find_text(lacking).items():
+                texts[column] |= found
+    if any(len(texts[column]) < len(keys) for column, keys in wanted.items()):
+        raise ValueError("X changed between two passes. Persist it, or write it to Parquet first.")
+
+    def spelled(part: Categories) -> Categories:
+        meaning: dict[object, str | None] = {GAP: None}
+        meaning.update(texts.get(part.column, {}).items())
+        return replace(part, levels=tuple(meaning.get(key, key) for key in part.levels))
+
+    return list(map(spelled, parts))
