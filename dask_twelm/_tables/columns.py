@@ -44,6 +44,10 @@ class Field:
         return [f"{self.label}[{index}]" for index in range(self.width)]
 
     @property
+    def n_features(self) -> int:
+        return 1 if self.width is None else self.width
+
+    @property
     def where(self) -> str:
         return f"Column {self.label!r} of {self.name}"
 
@@ -110,6 +114,13 @@ class Field:
             if types and all(issubclass(t, datetime) for t in types):
                 refuse_kind(self.label, self.name, HOLDS["time"], self.kind)
             return values.tolist()
+        if float in types and any(
+            isinstance(v, float) and 2**53 <= abs(v) < np.inf for v in values
+        ):
+            raise ValueError(
+                f"{self.where} holds long codes as floats, which have lost their last digits. "
+                "Read it as text."
+            )
         found = list(map(matcher.level, values))
         new = [v for v, at in zip(values, found, strict=True) if v is not None and at is None]
         if new and self.kind == "text" and len(new) == sum(v is not None for v in values):

@@ -59,6 +59,8 @@ class Wishes:
 
 def is_frame(data: object) -> bool:
     """Whether `data` is a table or a single column of one of the four libraries."""
+    if dependencies.is_pandas_dataframe(data):
+        return True
     if dependencies.is_polars_lazyframe(data):
         raise TypeError(
             "A Polars LazyFrame cannot be read in parts. Call collect() on it, or open its "
@@ -73,8 +75,9 @@ def is_series(frame: Input) -> bool:
 
 def _is_table(data: object) -> bool:
     arrow = sys.modules.get("pyarrow")
-    return dependencies.is_into_dataframe(data) or bool(
-        arrow and isinstance(data, arrow.RecordBatch)
+    is_batch = bool(arrow and isinstance(data, arrow.RecordBatch))
+    return (
+        is_batch or dependencies.is_pandas_dataframe(data) or dependencies.is_into_dataframe(data)
     )
 
 
@@ -102,7 +105,9 @@ def _series_at(frame: Input, position: int) -> nw.Series:
 def _cells(frame: Input) -> np.ndarray:
     """The whole frame as Python objects."""
     if dependencies.is_pandas_dataframe(frame):
-        return frame.to_numpy(object)
+        # pandas gives one row several times as fast, but makes one type of a row of numbers.
+        row = frame.iloc[0].to_numpy() if len(frame) == 1 else None
+        return row[None] if row is not None and row.dtype == object else frame.to_numpy(object)
     rows = nw.from_native(frame, eager_only=True).rows()
     return np.fromiter(chain.from_iterable(rows), object).reshape(frame.shape)
 
@@ -309,27 +314,27 @@ class _Reader:
 
     @property
     def width(self) -> int:
-        return sum(len(field.features) + field.seen.word_columns for field in self.fields)
+        return sum(field.n_features + field.seen.word_columns for field in self.fields)
 
     def __call__(self, frame: Input) -> np.ndarray:
-        positions = self._positions(frame)
-        if len(frame) <= _FEW_ROWS:
+        positions, n_rows = self._positions(frame), len(frame)
+        if n_rows <= _FEW_ROWS:
             cells = none_for_gaps(_cells(frame)[:, positions])
             columns = map(Field.read_objects, self.fields, cells.T)
         else:
             columns = map(Field.read, self.fields, (_series_at(frame, p) for p in positions))
-        widths = [len(field.features) for field in self.fields]
-        matrix, start, words = np.empty((len(frame), self.width), self.dtype), 0, sum(widths)
+        widths = [field.n_features for field in self.fields]
+        matrix, start, words = np.empty((n_rows, self.width), self.dtype), 0, sum(widths)
         for field, width, column in zip(self.fields, widths, columns, strict=True):
             if n := field.seen.word_columns:
                 matrix[:, words : words + n], column, words = column[:, 1:], column[:, 0], words + n
-            matrix[:, start : start + width] = column.reshape(len(frame), width)
+            matrix[:, start : start + width] = column.reshape(n_rows, width)
             start += width
         return matrix
 
     def find_text(self, keys: Mapping[int, np.ndarray], frame: Input) -> dict[int, dict]:
         """`Table.find_text`, for the keys that are in this frame."""
-        widths = [len(field.features) for field in self.fields]
+        widths = [field.n_features for field in self.fields]
         positions = np.repeat(self._positions(frame), widths).tolist()
         found = {}
         for column, wanted in ((c, keys[c]) for c in keys if len(keys[c])):

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._core.block import Block
 from .._core.folds import Folds
-from .._core.labels import encode, factorize
+from .._core.labels import factorize
 from .._core.sample import distinct
 from .._passes.rows import Rows
 from .._passes.survey import Survey
@@ -21,12 +21,10 @@ from . import levels, words
 from .containers import read_table
 from .encoding import CYCLES, GAP, Categories, Encoding, TableFolds, Timestamp
 from .frames import Wishes, is_frame, list_of, read_frame
-from .levels import CLEARLY, Counts, Tally, count_in, values_of
+from .levels import CLEARLY, ClassTargets, Counts, Tally, ValueTargets, count_in, values_of
 from .table import FEW_LEVELS, Seen, Table, named_columns
 from .words import Words
 
-_MOST_MEANS = 8
-_WILD_SHARE = 0.005
 # Words cost time and the export to ONNX, so they must explain this much of what else is left.
 _WORTH_WORDS = 0.005
 _FEWEST_IDS = 50
@@ -318,7 +316,7 @@ class _Learner:
         return counts
 
     def _is_code(self, column: int) -> bool | None:
-        """None if a column's values recur too seldom in the sample for it to tell."""
+        """None if the sample has only a hint of it, since a column's values seldom recur there."""
         assert self.tally.targets is not None
         values = values_of(self.different.X, column)
         present = ~np.isnan(values)
@@ -327,11 +325,11 @@ class _Learner:
         keys, level = np.unique(values[present], return_inverse=True)
         if len(keys) <= FEW_LEVELS:
             return False
-        recurs = len(keys) < len(values) / 3
         targets = self.tally.targets(self.different.y[present])
         if levels.is_code(_sums_by(level, targets), targets.var(axis=0).sum()):
             return True
-        return False if recurs or len(self.sample) == self.n_rows else None
+        is_thin = len(self.sample) < self.n_rows and 3 * len(keys) > len(level)
+        return None if is_thin and levels.may_be_code(level, targets) else False
 
     def categories(
         self, table: Table, counts: dict[int, Counts], categorical: list[int], digits: list[int]
@@ -400,66 +398,3 @@ class _Learner:
 def _targets(spec: EncodingSpec, found: Survey, seed: int) -> ClassTargets | ValueTargets:
     """Labels as a few centred numbers with a variance of one, whose means become features."""
     return (ClassTargets if spec.targets == "classes" else ValueTargets).learn(found, seed)
-
-
-@dataclass(frozen=True)
-class ClassTargets:
-    """Each class stands for a row of `vectors`."""
-
-    codes: dict[object, int]
-    vectors: np.ndarray
-
-    @classmethod
-    def learn(cls, found: Survey, seed: int) -> ClassTargets:
-        # The survey lists labels in the order in which the parts showed them.
-        labels = sorted(found.labels, key=_label_order)
-        totals = np.array([found.labels[label][1] for label in labels])
-        vectors = _few_columns(np.eye(len(labels))[:, int(len(labels) == 2) :], seed)
-        vectors = vectors - np.average(vectors, axis=0, weights=totals)
-        spread = np.sqrt(np.average(vectors**2, axis=0, weights=totals).mean())
-        return cls({label: k for k, label in enumerate(labels)}, vectors / (spread or 1))
-
-    def __call__(self, y: np.ndarray) -> np.ndarray:
-        return self.vectors[encode(y, self.codes)]
-
-
-@dataclass(frozen=True)
-class ValueTargets:
-    """Regression targets, clipped so that a wild one cannot carry its level's mean away."""
-
-    low: np.ndarray
-    high: np.ndarray
-    centre: np.ndarray
-    mixing: np.ndarray
-
-    @classmethod
-    def learn(cls, found: Survey, seed: int) -> ValueTargets:
-        y, weight = _columns(found.sample.y), found.sample.weight
-        shares = [_WILD_SHARE, 1 - _WILD_SHARE]
-        low, high = np.quantile(y, shares, axis=0, weights=weight, method="inverted_cdf")
-        # A target that is nearly always the same has all of its news in the tails.
-        low, high = np.where(low < high, [low, high], [y.min(axis=0), y.max(axis=0)])
-        y = y.clip(low, high)
-        centre = np.average(y, axis=0, weights=weight)
-        spread = np.sqrt(np.average((y - centre) ** 2, axis=0, weights=weight))
-        scale = np.divide(1, spread, out=np.zeros_like(spread), where=(low < high) & (spread > 0))
-        return cls(low, high, centre, _few_columns(np.diag(scale), seed))
-
-    def __call__(self, y: np.ndarray) -> np.ndarray:
-        return (_columns(y).clip(self.low, self.high) - self.centre) @ self.mixing
-
-
-def _columns(y: np.ndarray) -> np.ndarray:
-    return np.asarray(y[:, None] if y.ndim == 1 else y, float)
-
-
-def _label_order(label: object) -> tuple[float, str]:
-    return (float(label), "") if isinstance(label, int | float) else (np.inf, str(label))
-
-
-def _few_columns(matrix: np.ndarray, seed: int) -> np.ndarray:
-    """With many classes or outputs, random mixtures of them, which still tell all apart."""
-    if matrix.shape[1] <= _MOST_MEANS:
-        return matrix
-    mixtures = np.random.default_rng(seed).normal(size=(matrix.shape[1], _MOST_MEANS))
-    return matrix @ mixtures / np.sqrt(matrix.shape[1])

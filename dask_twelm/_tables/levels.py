@@ -11,7 +11,9 @@ import numpy as np
 from .._core.block import Block, dense
 from .._core.folds import Folds
 from .._core.hashing import mix
+from .._core.labels import encode
 from .._passes.rows import Rows
+from .._passes.survey import Survey
 from .._types import Matrix
 from .encoding import GAP, Categories, as_keys, find_keys
 from .table import FEW_LEVELS, Table
@@ -24,6 +26,8 @@ CLEARLY = 3.5
 _MOST_COUNTED, _MOST_SUMS, _FEWEST_KEPT = 2**22, 2**23, 50_000
 # A level's mean is drawn towards the overall mean as if it had at most this many more rows.
 _PRIOR_ROWS = 10
+_MOST_MEANS = 8
+_WILD_SHARE = 0.005
 
 Counts = tuple[np.ndarray, np.ndarray]
 """Sorted keys, and the number of rows of each."""
@@ -165,6 +169,15 @@ def is_code(sums: np.ndarray, variance: float, *, order_may_tell: bool = False) 
     return bool(steps.mean() > max(CLEARLY * error, 0 if order_may_tell else spreads.mean() / 2))
 
 
+def may_be_code(values: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether the few pairs of rows with equal values seem more alike than those with the next."""
+    order = np.argsort(values, kind="stable")
+    steps, is_pair = (np.diff(targets[order], axis=0) ** 2).sum(axis=1), np.diff(values[order]) == 0
+    if not is_pair.any():
+        return False
+    return bool(steps.mean() - steps[is_pair].mean() > 2 * steps.std() / np.sqrt(is_pair.sum()))
+
+
 def categories(column: int, keys: np.ndarray, sums: np.ndarray, n_indicators: int) -> Categories:
     """The part whose levels are still keys, from `Tally.sums`."""
     # Rounded, so that the order in which the parts were added up cannot break a tie.
@@ -232,3 +245,66 @@ def with_text(tables: Sequence[Table], parts: list[Categories]) -> list[Categori
         return replace(part, levels=tuple(meaning.get(key, key) for key in part.levels))
 
     return list(map(spelled, parts))
+
+
+@dataclass(frozen=True)
+class ClassTargets:
+    """Each class stands for a row of `vectors`."""
+
+    codes: dict[object, int]
+    vectors: np.ndarray
+
+    @classmethod
+    def learn(cls, found: Survey, seed: int) -> ClassTargets:
+        # The survey lists labels in the order in which the parts showed them.
+        labels = sorted(found.labels, key=_label_order)
+        totals = np.array([found.labels[label][1] for label in labels])
+        vectors = _few_columns(np.eye(len(labels))[:, int(len(labels) == 2) :], seed)
+        vectors = vectors - np.average(vectors, axis=0, weights=totals)
+        spread = np.sqrt(np.average(vectors**2, axis=0, weights=totals).mean())
+        return cls({label: k for k, label in enumerate(labels)}, vectors / (spread or 1))
+
+    def __call__(self, y: np.ndarray) -> np.ndarray:
+        return self.vectors[encode(y, self.codes)]
+
+
+@dataclass(frozen=True)
+class ValueTargets:
+    """Regression targets, clipped so that a wild one cannot carry its level's mean away."""
+
+    low: np.ndarray
+    high: np.ndarray
+    centre: np.ndarray
+    mixing: np.ndarray
+
+    @classmethod
+    def learn(cls, found: Survey, seed: int) -> ValueTargets:
+        y, weight = _columns(found.sample.y), found.sample.weight
+        shares = [_WILD_SHARE, 1 - _WILD_SHARE]
+        low, high = np.quantile(y, shares, axis=0, weights=weight, method="inverted_cdf")
+        # A target that is nearly always the same has all of its news in the tails.
+        low, high = np.where(low < high, [low, high], [y.min(axis=0), y.max(axis=0)])
+        y = y.clip(low, high)
+        centre = np.average(y, axis=0, weights=weight)
+        spread = np.sqrt(np.average((y - centre) ** 2, axis=0, weights=weight))
+        scale = np.divide(1, spread, out=np.zeros_like(spread), where=(low < high) & (spread > 0))
+        return cls(low, high, centre, _few_columns(np.diag(scale), seed))
+
+    def __call__(self, y: np.ndarray) -> np.ndarray:
+        return (_columns(y).clip(self.low, self.high) - self.centre) @ self.mixing
+
+
+def _columns(y: np.ndarray) -> np.ndarray:
+    return np.asarray(y[:, None] if y.ndim == 1 else y, float)
+
+
+def _label_order(label: object) -> tuple[float, str]:
+    return (float(label), "") if isinstance(label, int | float) else (np.inf, str(label))
+
+
+def _few_columns(matrix: np.ndarray, seed: int) -> np.ndarray:
+    """With many classes or outputs, random mixtures of them, which still tell all apart."""
+    if matrix.shape[1] <= _MOST_MEANS:
+        return matrix
+    mixtures = np.random.default_rng(seed).normal(size=(matrix.shape[1], _MOST_MEANS))
+    return matrix @ mixtures / np.sqrt(matrix.shape[1])

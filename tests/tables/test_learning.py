@@ -46,6 +46,14 @@ def test_levels_that_the_sample_misses_are_used(spelling):
     assert model.score(X[24_000:], y[24_000:]) > 0.75
 
 
+@pytest.mark.usefixtures("small_sample")
+def test_whole_numbers_that_tell_nothing_or_only_by_their_order_cost_no_pass():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(5000, size=(20_000, 3)))
+    y = X[0] / 1000 + rng.normal(size=len(X))
+    assert linear().fit(X, y).n_passes_ == linear().fit(X.to_numpy(), y).n_passes_
+
+
 @pytest.mark.filterwarnings("ignore:.*row id")
 @pytest.mark.usefixtures("small_sample")
 def test_of_too_many_levels_the_commonest_are_counted_exactly_for_any_partitions(monkeypatch):

@@ -97,7 +97,7 @@ FEATURES = {
     "fortran": lambda _: np.asfortranarray(X),
     "list": lambda _: X.tolist(),
     "memmap": memory_map,
-    "pandas": lambda _: FRAME.astype({"a": "Int32", "b": "category"}),
+    "pandas": lambda _: FRAME.astype({"a": "Int32", "b": "Float32"}),
     "dask frame": lambda _: dd.from_pandas(FRAME, npartitions=7),
     "embeddings": lambda folder: parquet(folder, pd.DataFrame({"e": list(X)}))["e"],
     "xarray": lambda _: xr.DataArray(X).chunk(dim_0=700, dim_1=2),

@@ -62,6 +62,13 @@ def test_a_known_value_in_another_form_predicts_as_itself(case):
         assert_allclose(predicted(model, other, repeats, wrap), expected, atol=1e-9)
 
 
+def test_long_codes_that_became_floats_are_refused():
+    model, X = fitted([2**60, 2**60 + 1])
+    assert_allclose(model.predict(X[1:].assign(x=0.5)), model.predict(X)[1:])
+    with pytest.raises(ValueError, match="'c' of X holds long codes as floats"):
+        model.predict(X.astype(float))
+
+
 def test_only_one_known_value_may_fit():
     assert list(map(Matcher(["ab", " AB", "c"]), ["ab", "AB", "Ab", "C", "d"])) == [
         0,
