@@ -58,4 +58,4 @@ lowest-check: install
 ONNXRUNTIME = $(firstword $(shell grep -o 'onnxruntime>=[0-9.]*' pyproject.toml))
 LOWEST_TESTS ?= tests/cli tests/tables tests/onnx tests/passes tests/layers tests/solvers tests/fit \
 	tests/graph tests/test_plot.py tests/storage/test_store.py tests/estimators/test_lrtelm.py \
-	tests/estimators/test_saving.py -k "not bucket"
+	tests/estimators/test_saving.py -k "not bucket and not s3"

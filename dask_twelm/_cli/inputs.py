@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -14,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 from sklearn.base import BaseEstimator
 
-from .._core.identity import identity
 from .._passes.parts import reader_of
 from .._passes.runner import map_in_order
 from .._progress import Progress
@@ -24,11 +24,13 @@ from .._storage.zarr_writing import write_arrays
 from .._tables.containers import as_table, as_vector, read_table, table_like
 from .._tables.frames import list_of
 from .._tables.learning import EncodingSpec
-from .._tables.table import Kind, Table, all_numbers
+from .._tables.table import Kind, Table, all_numbers, named_columns
 from .._types import Column, Input
 from .files.reading import Columns, TableFiles
 from .files.spellings import Spelling, Use
 from .options import Names
+
+_NAMED_USES: dict[str, Use] = {"categorical_features": "category", "text_features": "text"}
 
 
 @dataclass(frozen=True)
@@ -155,13 +157,13 @@ class TableInput:
         self, selection: Selection, spec: EncodingSpec, labels: Use
     ) -> tuple[Table, dict[str, Column]]:
         """The rows are staged, for the many passes of a fit."""
-        names, asked = self._load(selection), spec.categorical_features
-        asked = [] if isinstance(asked, str) else list(asked)
-        categories = {identity(name) for name in asked if isinstance(name, str)}
-        uses: dict[str, Use] = {
-            name: "category" if identity(name) in categories or position in asked else "feature"
-            for position, name in enumerate(names)
-        }
+        names = self._load(selection)
+        uses: dict[str, Use] = dict.fromkeys(names, "feature")
+        for setting, use in _NAMED_USES.items():
+            with suppress(ValueError):  # It may mean an element of a list; `read` will tell.
+                uses |= {
+                    names[at]: use for at in named_columns(setting, getattr(spec, setting), names)
+                }
         frame, columns = self._read(uses, selection, labels)
         return self._staged(self._sized(spec.read(frame, sized=False)), columns)
 

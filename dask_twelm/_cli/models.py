@@ -99,6 +99,7 @@ def _value(text: str) -> Any:
     multiple=True,
     help="A column of categories that look like numbers or dates, repeatable.",
 )
+@click.option("--text", metavar="NAME", multiple=True, help="A column of free text, repeatable.")
 @click.option(
     "--time-column",
     metavar="NAME",
@@ -121,7 +122,6 @@ def fit(
     settings: Names,
     features: Names,
     drop: Names,
-    categorical: Names,
     labels: str,
     weights: str | None,
     groups: str | None,
@@ -143,8 +143,6 @@ def fit(
     from .job import Job
 
     parameters = _parameters(settings, rest)
-    if categorical:
-        parameters["categorical_features"] = list(categorical)
     job = Job(model, **rest)
     learner = _learner(estimator or "local-lrtelm", parameters)
     if unlabeled and not has_fit_parameter(learner, "X_unlabeled"):
@@ -158,7 +156,8 @@ def fit(
     selection = Selection(features, drop, columns={k: name for k, name in named.items() if name})
     source = job.open(data, selection)
     pool = job.open(unlabeled, selection) if unlabeled else None
-    spec = EncodingSpec(learner.categorical_features)
+    text = getattr(learner, "text_features", ())
+    spec = EncodingSpec(learner.categorical_features, targets="classes", text_features=text)
     with job.running():
         started = time.perf_counter()
         X, columns = source.to_fit(selection, spec, "number" if is_regressor(learner) else "label")
@@ -227,6 +226,9 @@ def _parameters(settings: Names, given: dict[str, Any]) -> dict[str, Any]:
         for name in names
         if (value := given.pop(name)) is not None
     }
+    for option in ("categorical", "text"):
+        if columns := given.pop(option):
+            parameters[f"{option}_features"] = list(columns)
     for setting in settings:
         name, equals, text = setting.partition("=")
         if not equals:

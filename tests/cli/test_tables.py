@@ -117,6 +117,21 @@ def test_the_options_of_a_fit_reach_the_estimator(command):
     assert_allclose(load("new").predict_proba(table), expected.predict_proba(table), atol=1e-5)
 
 
+def test_free_text_is_learnt_from_a_file_and_applied_to_one(command):
+    rng, y = np.random.default_rng(0), np.arange(240) % 2
+    words = rng.choice([f"w{k}" for k in range(40)], (240, 2))
+    notes = [
+        f"{a} {'fine' if good else 'poor'}, {b}" for (a, b), good in zip(words, y, strict=True)
+    ]
+    table = pd.DataFrame({"note": notes, "y": y})
+    table[:160].to_csv("fit.csv", index=False)
+    table[160:].to_csv("test.csv", index=False)
+    assert command(f"fit fit.csv m --text Note {FLAGS}")["parameters"]["text_features"] == ["Note"]
+    assert command("score m test.csv")["accuracy"] > 0.95
+    command("predict m test.csv out.csv")
+    assert (pd.read_csv("out.csv")["prediction"] == y[160:]).mean() > 0.95
+
+
 def test_unlabeled_rows_may_be_a_table(run):
     flags = "--estimator lap-lrtelm --C3 .01 --unlabeled in.csv --groups id --labels late"
     run(f"fit in.parquet new {FLAGS} {flags}")
