@@ -27,7 +27,7 @@ from .._fit.model import FitResult, Scorer, plane_scales
 from .._fit.plan import PiecewiseQuadratic, Plan, warn_if_short
 from .._fit.spec import FitSpec, TrainingSet
 from .._fit.surveying import opened, require_room, take_survey
-from .._fit.targets import Surveyed, Targets, set_apart
+from .._fit.targets import Surveyed, Targets
 from .._fit.trials import SEARCHED_RIDGES, inverse_temperature, ridge_unit
 from .._layers.hidden import HiddenLayer
 from .._passes.cluster import usable_memory
@@ -43,7 +43,7 @@ from . import scoring
 from .folds import Splitter, splitter_roles
 from .paths import Candidate, Search, training_part
 from .scoring import Scoring
-from .splits import Splits, splits_to_score
+from .splits import Splits, labeled_targets, splits_to_score
 
 # For C3="auto": C3 times the mean eigenvalue of the graph term, over C1.
 _GRAPH_STRENGTHS = (30.0, 1.0, 1_000.0, 0.0)
@@ -104,7 +104,7 @@ def fit(
     with opened(spec, training_set) as unencoded:
         data = take_survey(spec, *unencoded)
         data = unlabeled.marked(spec, data) if unlabeled else data
-        targets = _targets_without_roles(spec, data)
+        targets = labeled_targets(spec, data)
         with data.progress.phase("choice"):
             layer = (unlabeled.layer if unlabeled else choose_layer)(spec, data, targets)
         require_room(spec, data.rows, 2 * targets.count, layer)
@@ -143,13 +143,6 @@ def _roles(
             warnings.simplefilter("ignore")
             markers = unlabeled.markers(factorize(y)[0])
     return splitter_roles(cv, y, groups, ~is_among(y, markers))
-
-
-def _targets_without_roles(spec: FitSpec, data: Surveyed) -> Targets:
-    """The targets as the plain fit has them, so that it would choose the same layer."""
-    sample = replace(data.survey.sample, folds=None)
-    targets = spec.task.targets(replace(data, survey=replace(data.survey, sample=sample)))
-    return replace(targets, labeled=set_apart(targets.labeled, data.survey.n_rows))
 
 
 @dataclass

@@ -67,7 +67,7 @@ def splits_to_score(
         rows = rows.map(
             with_roles if sample.groups is not None else partial(with_roles_of, _bare(sample))
         )
-    targets = _targets(spec, data)
+    targets = labeled_targets(spec, data)
     roles = targets.labeled.sample.folds
     if not ((roles == TEST).any(axis=0) & (roles == TRAIN).any(axis=0)).all():
         raise ValueError("A split of cv has no training row or no test row. Use fewer folds.")
@@ -80,7 +80,7 @@ def splits_to_score(
     for split in range(roles.shape[1]):
         if encoding_read:
             data = _encoded_anew(spec, rows, tables, data, split)
-            targets = _targets(spec, data)
+            targets = labeled_targets(spec, data)
         fitted = replace(targets, labeled=training_part(targets.labeled, split))
         own = for_this_fit(spec, data, choose_layer(spec, data, fitted), targets.labeled.n_rows)
         yield Splits([split], data, targets, own)
@@ -103,7 +103,7 @@ def _bare(sample: Block) -> Block:
     return Block(np.empty((len(sample), 0)), sample.index, folds=sample.folds)
 
 
-def _targets(spec: FitSpec, data: Surveyed) -> Targets:
+def labeled_targets(spec: FitSpec, data: Surveyed) -> Targets:
     targets = spec.task.targets(data)
     return replace(targets, labeled=set_apart(targets.labeled, data.survey.n_rows))
 

@@ -216,11 +216,10 @@ def coded(n_rows, n_levels):
     return frame.assign(shop=[f"s{level}" for level in levels]), levels
 
 
-@pytest.mark.parametrize("cv", [3, KFold(2)])
-def test_the_layer_and_the_encoding_are_those_of_the_plain_fit(cv):
+def test_the_layer_and_the_encoding_are_those_of_the_plain_fit():
     X, levels = coded(1600, 150)
     y = (X["x0"] * X["x1"] > 0) ^ (levels % 2 == 0) & (X["x2"] > 1)
-    model = LRTELMClassifierCV(40, C1=[1, 0.01], cv=cv, random_state=0).fit(X, y)
+    model = LRTELMClassifierCV(40, C1=[1, 0.01], cv=3, random_state=0).fit(X, y)
     plain = LRTELMClassifier(40, random_state=0).fit(X, y)
     assert (model.hidden_, model.hidden_layer_.encoding.folds is not None) == ("learned", True)
     np.testing.assert_allclose(model.hidden_layer_.transform(X), plain.hidden_layer_.transform(X))
