@@ -206,3 +206,51 @@ def k_means(points: Matrix, start: Matrix, n_steps: int, dtype: type = np.float6
 
 def _best(ranker: np.ndarray, tile: Matrix) -> np.ndarray:
     return (tile @ ranker).argmax(axis=1)
+
+
+def near_groups(points: Matrix, size: int, batch_rows: int | None = None) -> np.ndarray:
+    """Disjoint groups of `size` near points, as positions of shape (groups, size).
+
+    Their means can be stored in the place of rows. Groups that overlapped could be solved for their
+    rows, so a few points are left over. Groups are sought within the leaves of a tree, or else
+    among `batch_rows` consecutive points; they come in the order of their first point.
+    """
+    everyone = np.arange(points.shape[0])
+    if size == 1:
+        return everyone[:, None]
+    if batch_rows:
+        batches = [everyone[span] for span in spans(len(everyone), batch_rows)]
+    else:
+        leaf_rows = max(_SAMPLE_ROWS, 4 * size)
+        leaves = Tree.grow(np.asarray(points), leaf_rows, 0).members(np.asarray(points))
+        batches = [at[span] for at in leaves for span in spans(len(at), leaf_rows)]
+    groups = [np.empty((0, size), np.intp)]
+    for at in (at for at in batches if len(at) >= size):
+        some = points[at].astype(float)
+        products = dense(some @ some.T)
+        apart = np.diag(products)[:, None] + np.diag(products) - 2 * products
+        # Rounded, so that the last bits of a product do not decide a tie.
+        apart = (apart * (2**20 / (apart.max() or 1))).astype(np.int32)
+        # The loneliest choose first, while their few neighbours are free.
+        order = np.argsort(-np.partition(apart, size - 1)[:, size - 1], kind="stable")
+        groups.append(at[_take_nearest(apart, order, size)])
+    found = np.vstack(groups)
+    return found[np.argsort(found.min(axis=1))]
+
+
+@compiled()
+def _take_nearest(apart: np.ndarray, order: np.ndarray, size: int) -> np.ndarray:
+    groups, taken = np.empty((len(order) // size, size), np.intp), np.zeros(len(order), np.bool_)
+    count = 0
+    for point in order:
+        if count < len(groups) and not taken[point]:
+            for member in range(size):
+                best = point
+                for other in range(len(order) if member else 0):
+                    if not taken[other] and (
+                        taken[best] or apart[point, other] < apart[point, best]
+                    ):
+                        best = other
+                groups[count, member], taken[best] = best, True
+            count += 1
+    return groups

@@ -47,7 +47,6 @@ class FitResult:
         layer, by_class = self.layer, self.classes is not None
         optional = {
             "feature_names_in_": layer.feature_names,
-            "feature_importances_": layer.feature_importances,
             "classes_": self.classes,
             "history_": self.history,
             "n_iter_": None if self.history is None else len(self.history),

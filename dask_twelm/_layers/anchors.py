@@ -11,9 +11,10 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
+from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils.extmath import randomized_svd
 
-from .._core.block import spans
+from .._core.block import positions_by_value, spans
 from .._core.spatial import k_means
 from .._types import Matrix
 from .affine import AffineLayer
@@ -46,10 +47,22 @@ def _sharp(data: LearningSet, scaling: Scaling, n_hidden: int) -> AffineLayer:
     points = project(sample[:wanted]) if points is None else points
     count = min(n_hidden, max(len(points) // _FEWEST_PER_ANCHOR, min(len(points), 2)))
     anchors = k_means(points, points[:count], _LLOYD_STEPS, np.float32)
+    if data.min_support > 1:
+        anchors = _supported(points, anchors, data.min_support)
     sharpness = 1 / (_TEMPERATURE * _typical_lead(points[:2_000], anchors))
     biases = -sharpness * np.square(anchors).sum(axis=1)
     weights = 2 * sharpness * (anchors if basis is None else anchors @ basis.T)
     return AffineLayer(weights.T.copy(), biases, "softmax")
+
+
+def _supported(points: np.ndarray, anchors: np.ndarray, min_support: int) -> np.ndarray:
+    """The means of the anchors' points, once those of too small a cluster have joined others."""
+    nearest = pairwise_distances_argmin(points, anchors)
+    sizes = np.bincount(nearest)
+    kept = np.flatnonzero(sizes >= min(min_support, sizes.max()))
+    if (strays := ~np.isin(nearest, kept)).any():
+        nearest[strays] = kept[pairwise_distances_argmin(points[strays], anchors[kept])]
+    return np.array([points[at].mean(axis=0) for _, at in positions_by_value(nearest)])
 
 
 def _warmer(units: Layer) -> AffineLayer:

@@ -20,7 +20,6 @@ from .._tables.table import Table, all_numbers
 from .._threads import local_cores, map_threads
 from .._types import Column, Input, Matrix
 from .layer import Layer
-from .learned import LearnedLayer
 from .products import products
 from .scaling import Scaling
 
@@ -57,14 +56,6 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
     def n_features_in_(self) -> int:
         return len(self.encoding.kinds if self.encoding else self.scaling.scale)
 
-    @property
-    def feature_importances(self) -> np.ndarray | None:
-        """Each input column's share in what the units have learnt, if they have read labels."""
-        if not isinstance(self.units, LearnedLayer):
-            return None
-        if self.encoding is None:
-            return self.units.importances
-        return np.bincount(self.encoding.sources, self.units.importances, self.n_features_in_)
 
     def check(self) -> None:
         require(self.dtype in ("float32", "float64"))

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import cholesky, lapack
 
-from .._core.block import spans
+from .._core.block import dense, spans
 from .._core.codec import stored
 from .._jit import compiled
 from .._threads import one_core
@@ -202,7 +202,8 @@ class LaplaceLayer(Layer):
 def _learn(data: LearningSet, scaling: Scaling, n_hidden: int) -> LaplaceLayer:
     # Both are rounded, so that the last bits of the moments do not decide how float32 rounds.
     factor = float(f"{_DECAY / np.sqrt(2 * scaling.spread(data.moments)):.3g}")
-    centers = factor * rounded(scaling(data.rows.X[:n_hidden]))
+    means = data.centers(n_hidden, lambda X: scaling.unshifted(X)[0])
+    centers = factor * rounded(dense(means) - scaling.unshifted(data.rows.X[:1])[1])
     with one_core():
         return LaplaceLayer(factor, LaplaceUnits.around(centers))
 

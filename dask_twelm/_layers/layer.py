@@ -5,13 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import TypeAlias
 
 import numpy as np
 
 from .._core.block import Block
 from .._core.moments import Moments
+from .._core.spatial import near_groups
 from .._types import Matrix
 from .activations import Activation
 from .scaling import RobustScaling, Scaling, robust_scaling
@@ -23,6 +25,9 @@ Projection: TypeAlias = Callable[[Matrix], np.ndarray]
 MoreRows: TypeAlias = Callable[[Projection, int], np.ndarray | None]
 """Projects about so many distinct rows of the whole data set, in random order, if that is worth a
 pass."""
+
+
+_GROUPS_AT_ONCE = 256
 
 
 class Layer(ABC):
@@ -91,7 +96,14 @@ class LearningSet:
 
     @cached_property
     def robust_scaling(self) -> RobustScaling:
-        return robust_scaling(self.moments, self.rows, self.unit_length)
+        return robust_scaling(self.moments, self.rows, self.unit_length, self.min_support)
+
+    def centers(self, count: int, to_points: Callable[[Matrix], Matrix]) -> Matrix:
+        """At most `count` centres in random order, each the mean of `min_support` near points."""
+        size = min(self.min_support, len(self.rows))
+        points = to_points(self.rows.X[: size * count])
+        groups = near_groups(points, size, _GROUPS_AT_ONCE * size)
+        return reduce(add, (points[members] for members in groups.T)) / size
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from .._core.block import dense
 from .._core.codec import stored
 from .._threads import map_threads, one_core
 from .._types import Matrix
@@ -15,8 +18,7 @@ from .examples import examples, rounded, scaled_columns
 from .laplace import LaplaceUnits
 from .layer import Layer, LayerLearner, LearningSet, TileWriter
 from .metric import Metric, learn_metric
-from .ramp_search import search_ramps
-from .ramps import Ramps
+from .ramps import Ramps, search_ramps
 from .scaling import Scaling
 
 _RAMP_SHARE = 0.5
@@ -24,19 +26,15 @@ _RAMP_SHARE = 0.5
 _ROWS_A_RAMP = 10
 
 
-@stored("learned")
+@stored("learned_units")
 @dataclass(frozen=True, eq=False)
 class LearnedLayer(Layer):
-    """The `laplace` units, a one, and the `ramps`. All of them read only these `columns` of z.
-
-    `importances` has a share for each column of z, and sums to one unless no column varies.
-    """
+    """The `laplace` units, a one, and the `ramps`. All of them read only these `columns` of z."""
 
     columns: np.ndarray
     metric: Metric
     laplace: LaplaceUnits
     ramps: Ramps
-    importances: np.ndarray
 
     @property
     def n_hidden(self) -> int:
@@ -83,29 +81,25 @@ def _learn(data: LearningSet, scaling: Scaling, n_hidden: int) -> LearnedLayer:
     assert data.labeled is not None
     with one_core():
         columns, rows = examples(data.labeled, scaling, data.seed)
-    jobs: list[partial[tuple]] = [
+    n_ramps = min(int(_RAMP_SHARE * (n_hidden - 1)), len(rows) // _ROWS_A_RAMP)
+    jobs: list[Callable[[], Any]] = [
         partial(learn_metric, rows, data.seed),
-        partial(
-            search_ramps, rows, min(int(_RAMP_SHARE * (n_hidden - 1)), len(rows) // _ROWS_A_RAMP)
-        ),
+        partial(search_ramps, rows, n_ramps),
     ]
-    (metric, relevance), (ramps, gains) = map_threads(_on_one_core, jobs)
-    centers = scaled_columns(scaling, data.rows.X[: max(n_hidden - 1 - len(ramps), 1)], columns)
+    metric, ramps = map_threads(_on_one_core, jobs)
+    n_centers = n_hidden - 1 - len(ramps)
     with one_core():
-        laplace = LaplaceUnits.around(metric(rounded(centers))).first(n_hidden - 1 - len(ramps))
-    importances = np.zeros(len(data.moments.mean))
-    importances[columns] = _shares(_shares(relevance) + _shares(gains))
-    return LearnedLayer(columns, metric, laplace, ramps, importances)
+        centers = data.centers(
+            max(n_centers, 1), lambda X: metric(rounded(scaled_columns(scaling, X, columns)))
+        )
+        laplace = LaplaceUnits.around(dense(centers)).first(n_centers)
+    return LearnedLayer(columns, metric, laplace, ramps)
 
 
-def _on_one_core(job: partial[tuple]) -> tuple:
+def _on_one_core(job: Callable[[], Any]) -> Any:
     """The number of BLAS threads changes the rounding, which the learning would magnify."""
     with one_core():
         return job()
-
-
-def _shares(values: np.ndarray) -> np.ndarray:
-    return values / (values.sum() or 1.0)
 
 
 LEARNED = LayerLearner(_learn, reads_labels=True)

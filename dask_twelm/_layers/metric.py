@@ -16,15 +16,19 @@ from numpy.typing import DTypeLike
 from scipy.linalg import lapack
 from sklearn.utils.extmath import randomized_svd
 
+from .._core.block import spans
 from .._core.codec import stored
 from .._core.spatial import Tree
+from .._types import Matrix
 from .activations import activate
-from .examples import Examples
+from .examples import Examples, scaled_columns
 from .laplace import distances, typical_distance
+from .scaling import Scaling
 
 _MOST_DIRECTIONS, _ROWS_FOR_DIRECTIONS = 128, 2_000
 # A column with so few values may be a code, whose order means nothing.
 _MOST_LEVELS = 16
+_TILE_ROWS = 2_048
 _MOST_INPUTS_WITH_LEVELS = 256
 
 
@@ -48,8 +52,34 @@ class Metric:
         return inputs @ self.matrix - self.origin
 
 
-def learn_metric(rows: Examples, seed: int) -> tuple[Metric, np.ndarray]:
-    """The metric in which the targets are best predicted, and each column's part in its distances.
+@stored("space")
+@dataclass(frozen=True, eq=False)
+class Space:
+    """The `metric` of these `columns` of the scaled rows."""
+
+    scaling: Scaling
+    columns: np.ndarray
+    metric: Metric
+
+    @property
+    def width(self) -> int:
+        return len(self.metric.origin)
+
+    @property
+    def nbytes(self) -> int:
+        parts = (self, self.scaling, self.metric)
+        return sum(getattr(value, "nbytes", 0) for part in parts for value in vars(part).values())
+
+    def points(self, X: Matrix) -> np.ndarray:
+        """In float32, but rounded only at the end, so that a row's place in a block has no say."""
+        points = np.empty((X.shape[0], self.width), np.float32)
+        for span in spans(len(points), _TILE_ROWS):
+            points[span] = self.metric(scaled_columns(self.scaling, X[span], self.columns), float)
+        return points
+
+
+def learn_metric(rows: Examples, seed: int) -> Metric:
+    """The metric in which the targets are best predicted.
 
     Where there are groups, a row is predicted from the rows of other groups only.
     """
@@ -59,9 +89,7 @@ def learn_metric(rows: Examples, seed: int) -> tuple[Metric, np.ndarray]:
     centered = replace(rows, z=inputs - center)
     some = centered.z[:_ROWS_FOR_DIRECTIONS]
     matrix, ridge = descend(centered, _start(some, seed), np.random.default_rng(seed))
-    parts = np.einsum("ij,ij->j", centered.z, centered.z) * np.square(matrix).sum(axis=1)
-    relevance = np.bincount(np.concatenate([np.arange(rows.z.shape[1]), columns]), parts)
-    return Metric(columns, bounds, matrix, center @ matrix, ridge), relevance
+    return Metric(columns, bounds, matrix, center @ matrix, ridge)
 
 
 def _inputs(z: np.ndarray, columns: np.ndarray, bounds: np.ndarray) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""Ramps, which catch thresholds in a column, and their products, which catch interactions."""
+"""Ramps, which catch thresholds in a column, and their products, which catch interactions.
+
+They lie where small boosted trees split. Their coefficients are fitted later, with all other units.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,20 @@ import numpy as np
 
 from .._core.codec import require_array, require_indices, stored
 from .._jit import compiled
+from .boosting import REPEATABLE, read_trees
+from .examples import Examples
 from .products import read_only
+from .scaling import coarse
 
 # The regions of so many rows stay in cache, and the loops over them vectorise.
 _BATCH_ROWS = 32
+_SPLITS_A_TREE = 16
+_TREES = {"learning_rate": 0.4, "lambda_l2": 10, "min_data_in_leaf": 5}
+# A ramp rises over this share of its column's interquartile range. In a column that is mostly one
+# value, such as zero, that makes it a step.
+_SOFTNESS = 0.5
+# Beside the Laplace units, whose squares sum to about one. Lower units feel the ridge more.
+_HEIGHT = 0.1
 
 
 @stored("ramps")
@@ -90,3 +103,58 @@ def _write(
             row = tile[first + i, tile.shape[1] - count :]
             for u in range(count):
                 row[u] = units[u, i]
+
+
+def search_ramps(rows: Examples, count: int) -> Ramps:
+    """At most `count` units. The first span a column each, unless columns are many."""
+    n_linear = rows.z.shape[1] if rows.z.shape[1] <= count // 2 else 0
+    splits = _distinct_splits(rows, n_linear, count)
+    parents, columns = np.array([split[:2] for split in splits], np.intp).reshape(-1, 2).T
+    values, (lower, upper) = np.sort(rows.z, axis=0), np.quantile(rows.z[:2_000], [0.25, 0.75], 0)
+    places = np.array([values[:, j].searchsorted(at, "right") for _, j, at in splits], np.intp)
+    places = places.clip(1, len(values) - 1)
+    low = np.r_[values[0, :n_linear], values[places - 1, columns]]
+    high = np.r_[values[-1, :n_linear], values[places, columns]]
+    # A few digits place a ramp well enough. With all, it would begin and end on rows' values.
+    middles, widths = np.round(8 * (low + high)) / 16, high - low
+    middles = np.where((low < middles) & (middles < high), middles, (low + high) / 2)
+    widths[n_linear:] = np.maximum(widths[n_linear:], _SOFTNESS * (upper - lower)[columns])
+    widths = coarse(np.where(widths > 0, widths, 1), np.ceil)
+    heights = np.repeat([2 * _HEIGHT, _HEIGHT], [n_linear, len(splits)])
+    return Ramps(
+        np.r_[np.zeros(n_linear, np.intp), parents],
+        np.r_[np.arange(n_linear), columns],
+        *(a.astype(np.float32) for a in (middles - widths / 2, 1 / widths, heights)),
+    )
+
+
+def _distinct_splits(rows: Examples, first: int, stop: int) -> list[tuple[int, int, float]]:
+    """The region, the column and the threshold of the units from `first` to at most `stop`."""
+    import lightgbm
+
+    if first == stop or not np.ptp(rows.z, axis=0).any():
+        return []
+    settings = _TREES | REPEATABLE | {"objective": "none", "feature_pre_filter": False}
+    n_targets, limits = rows.targets.shape[1], (rows.targets.min(0), rows.targets.max(0))
+    # Each round grows a tree for each target, so many targets get smaller trees.
+    n_splits = int(_SPLITS_A_TREE / n_targets**0.5)
+    settings |= {"num_class": n_targets, "num_leaves": n_splits + 1}
+    booster = lightgbm.Booster(settings, lightgbm.Dataset(rows.z, params=settings))
+    weight = np.repeat(rows.weight[:, None], n_targets, axis=1)
+
+    def slopes(fitted: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
+        # A prediction beyond the targets' range is no error, as under a hinge.
+        errors = fitted.reshape(weight.shape).clip(*limits) - rows.targets
+        return (weight * errors).squeeze(), weight.squeeze()
+
+    # A tree may repeat earlier splits, so some more are grown than there is room for.
+    for _ in range(int(1.3 * (stop - first) / n_targets / n_splits) + 1):
+        booster.update(fobj=slopes)
+    units: dict[tuple[int, int, float], int] = {}
+    for tree in read_trees(booster):
+        regions = {0: 0}
+        for node, (below, above) in enumerate(tree.children.tolist()):
+            split = regions[node], int(tree.columns[node]), float(tree.thresholds[node])
+            unit = units.setdefault(split, first + len(units))
+            regions |= {above: 2 * unit + 1, below: 2 * unit + 2}
+    return list(units)[: stop - first]

@@ -1,4 +1,4 @@
-"""The layers of a plain ELM: random weights, bumps on random rows, or the scaled X itself."""
+"""The layers of a plain ELM: random weights, bumps on random centres, or the scaled X itself."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.block import spans
+from .._core.block import dense, spans
 from .._core.codec import stored
 from .affine import AffineLayer
 from .layer import Layer, LayerLearner, LearningSet
@@ -39,9 +39,13 @@ def _gaussian(data: LearningSet, scaling: Scaling, n_hidden: int) -> AffineLayer
 def _rbf(data: LearningSet, scaling: Scaling, n_hidden: int) -> AffineLayer:
     """h = exp(−γ‖z − c‖²), multiplied out."""
     gamma = _RBF_DECAY / (2 * scaling.spread(data.moments))
-    weights, biases = _empty(scaling, min(n_hidden, len(data.rows)))
+    means = data.centers(n_hidden, lambda X: scaling.unshifted(X)[0])
+    (weights, biases), shift = (
+        _empty(scaling, means.shape[0]),
+        scaling.unshifted(data.rows.X[:1])[1],
+    )
     for some in _few_units_at_a_time(weights):
-        centers = scaling(data.rows.X[some])
+        centers = dense(means[some]) - shift
         weights[:, some], biases[some] = 2 * gamma * centers.T, -gamma * (centers**2).sum(axis=1)
     return AffineLayer(weights, biases, "exp", gamma)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -58,6 +59,10 @@ class Scaling:
         direct = isinstance(X, np.ndarray) and X.dtype in _COMPILED_FOR and X.flags.c_contiguous
         for span, tile in [(slice(None), np.asarray(X))] if direct else dense_tiles(X):
             _scale(read_only(tile), self.offset, self.scale, fill, out[span])
+
+    def unshifted(self, X: Matrix) -> tuple[Matrix, np.ndarray | float]:
+        """As `split`, for rows that are dense or sparse."""
+        return self.split(X) if sparse.issparse(X) else (self(X), 0.0)
 
     def split(self, X: Matrix) -> tuple[sparse.csr_array, np.ndarray]:
         """For sparse rows, a sparse S and a vector t such that z = S − t."""
@@ -147,7 +152,9 @@ class RobustScaling(Scaling):
         return np.where(self.curved[columns], np.arcsinh(z), z)
 
 
-def robust_scaling(moments: Moments, sample: Block, unit_length: bool) -> RobustScaling:
+def robust_scaling(
+    moments: Moments, sample: Block, unit_length: bool, min_support: int = 1
+) -> RobustScaling:
     """From the moments of all rows, and distinct rows in random order."""
     rows = sample.take(slice(_SAMPLE_ROWS))
     X, varies = unit_rows(rows.X) if unit_length else rows.X, moments.high > moments.low
@@ -157,6 +164,13 @@ def robust_scaling(moments: Moments, sample: Block, unit_length: bool) -> Robust
         for span in spans(X.shape[1], _COLUMNS_AT_ONCE)
     ]
     center, spread, curved, variances = map(np.concatenate, zip(*found, strict=True))
+    if min_support > 1:
+        # Quantiles and extremes are single rows' values, so only their first digit or so is kept.
+        spread = np.where(curved, coarse(spread), spread)
+        step = np.where(curved & (spread > 0), spread / 4, 1.0)
+        center = np.where(curved, np.round(center / step) * step, center)
+        low = np.where(curved, center - coarse(center - low, np.ceil), low)
+        high = np.where(curved, center + coarse(high - center, np.ceil), high)
     scale = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
     return RobustScaling(
         "robust",
@@ -169,6 +183,12 @@ def robust_scaling(moments: Moments, sample: Block, unit_length: bool) -> Robust
         curved=curved & varies,
         variance=float(variances[varies].sum()) or 1.0,
     )
+
+
+def coarse(lengths: np.ndarray, rounding: Callable = np.round) -> np.ndarray:
+    """Lengths as powers of 2^(1/8), which are 9% apart."""
+    powers = rounding(8 * np.log2(np.where(lengths > 0, lengths, 1)))
+    return np.where(lengths > 0, 2 ** (powers / 8), 0.0)
 
 
 def _describe(
@@ -201,8 +221,3 @@ def weighted_quantiles(
     below = np.cumsum(np.where(np.isnan(ordered), 0, weight[order]), axis=0)
     columns = np.arange(X.shape[1])
     return [ordered[(below >= level * below[-1]).argmax(axis=0), columns] for level in levels]
-
-
-def tail_weight(scaling: RobustScaling, moments: Moments) -> float:
-    """The largest ratio of a column's standard deviation to its robust spread; 1 if normal."""
-    return float((np.sqrt(moments.variance) * scaling.scale)[scaling.curved].max(initial=0))

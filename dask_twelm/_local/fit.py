@@ -28,7 +28,7 @@ from .._layers.learned import LearnedLayer
 from .._solvers.losses import EpsilonTwin
 from .._solvers.solve import Labeled
 from .branch import Recipe
-from .corrector import Corrector, Space
+from .corrector import Corrector
 from .growth import grow_cells
 
 _GLOBAL_ROWS, _ROWS_PER_UNIT = 100_000, 100

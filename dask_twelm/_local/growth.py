@@ -16,7 +16,6 @@ from .._solvers.solve import Labeled
 from .._types import Matrix
 from .branch import Recipe, fit_branch
 from .cells import Cells, cell_bytes
-from .corrector import Space
 
 Margins = Callable[[Matrix], np.ndarray]
 """Gives the global planes' scores for some rows."""

@@ -65,4 +65,5 @@ def upgrade_layer(state: Values) -> Values:
     return {name: state[name] for name in kept} | {"units": units, "encoding": None}
 
 
+read_old("learned", lambda importances, **fields: restore("learned_units", fields))
 read_old("hidden_layer", lambda **state: restore("layer", upgrade_layer(state)))
