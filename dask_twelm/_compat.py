@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
+import sys
 import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -127,3 +128,8 @@ async def drop_lost_workers(client: Client) -> None:
 async def has_running_worker(client: Client) -> bool:
     """Whether any worker takes tasks: one that is paused or retiring does not."""
     return bool(await client.scheduler.ncores_running())
+
+
+def is_asked_by_a_feature_selector() -> bool:
+    """Whether the attribute that calls this is being read by scikit-learn's feature selectors."""
+    return sys._getframe(2).f_globals.get("__name__") == "sklearn.feature_selection._base"

@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED = {
-    "_cells.corrector": "dask_twelm._local.corrector",
+    "_cells.corrector": "dask_twelm._local.cells",
     "_cells.model": "dask_twelm._local.cells",
     "_encoding.encoding": "dask_twelm._tables.encoding",
     "_encoding.folds": "dask_twelm._core.folds",

@@ -85,7 +85,11 @@ def learning_share(block: Block) -> np.ndarray:
     The others are left to judge it. No seed has a say, so that they can also judge a layer that
     comes from another fit to the same rows.
     """
-    read = draw(row_hashes(block.X), 0) < 0.75
+    keys = row_hashes(block.X)
+    _, point, copies = np.unique(keys, return_inverse=True, return_counts=True)
+    if (recurs := copies[point] >= RECURRING).any():
+        keys = np.where(recurs, mix(keys) + value_hashes(block.y), keys)
+    read = draw(keys, 0) < 0.75
     classes = classes_of(block)
     counts = np.bincount(classes, minlength=1)
     # A few rows of a rare class can teach a layer little, and its calibration needs them all.

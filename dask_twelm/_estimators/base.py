@@ -15,10 +15,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from .._compat import is_asked_by_a_feature_selector
 from .._fit.batches import fit_batch
 from .._fit.checkpoint import Checkpoint
 from .._fit.fit import fit
-from .._fit.model import FitResult
+from .._fit.model import FitResult, Part, Scorer
 from .._fit.reading import matched, open_rows, runner_for
 from .._fit.spec import FitSpec, TrainingSet, WarmStart
 from .._layers.hidden import HiddenLayer
@@ -41,7 +42,18 @@ class Model(BaseEstimator):
     _rules: ClassVar[dict[str, Rule]] = RULES
 
     hidden_layer_: HiddenLayer
-    coef_: np.ndarray
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """The planes. Feature selectors would take them for the columns' weights, so they are shown
+        none, and go by `feature_importances_`."""
+        if "coef_" not in vars(self) or is_asked_by_a_feature_selector():
+            raise AttributeError(f"This {type(self).__name__} has no attribute 'coef_'.")
+        return vars(self)["coef_"]
+
+    @coef_.setter
+    def coef_(self, planes: np.ndarray) -> None:
+        self.__dict__["coef_"] = planes
 
     def save(self, path: Place, *, storage_options: StorageOptions = None) -> None:
         """Write the model to one file at a path or an fsspec URL, for `dask_twelm.load`.
@@ -80,6 +92,8 @@ class Model(BaseEstimator):
                 vars(self).get("spread_labels_", False),
                 vars(self).get("_fitted_n_hidden"),
             )
+        if isinstance(vars(self)["n_hidden"], str):
+            given = {"n_hidden": 1_000, "may_narrow": True} | given
         identity = {"estimator": type(self).__name__, "parameters": self.get_params(deep=False)}
         return self._make(FitSpec, warm=warm, **identity, **given)
 
@@ -102,7 +116,7 @@ class Model(BaseEstimator):
     def _keep(self, fitted: dict[str, object]) -> Self:
         """Nothing changes before this, so a failed fit leaves the model as it was."""
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
-            delattr(self, name)
+            self.__dict__.pop(name)
         set_fitted(self, fitted)
         return self
 
@@ -145,7 +159,21 @@ class Model(BaseEstimator):
 
     def _nbytes(self) -> int:
         """About how much travels to a worker that predicts."""
-        return self.hidden_layer_.__sizeof__() + vars(self).get("corrector_").__sizeof__()
+        parts = self.hidden_layer_, vars(self).get("novelty_"), *self._others()
+        return sum(part.__sizeof__() for part in parts)
+
+    def _others(self) -> tuple[Part, ...]:
+        """The parts that a local model has beside its planes."""
+        return tuple(part for name in ("corrector_", "forest_") if (part := vars(self).get(name)))
+
+    def _blended(self, planes: Scorer) -> Scorer:
+        blend, novelty = vars(self).get("blending_"), vars(self).get("novelty_")
+        return replace(planes, others=self._others(), blend=blend, novelty=novelty)
+
+    @property
+    def _planes(self) -> Model:
+        """The model that has `coef_`."""
+        return vars(self).get("global_model_", self)
 
     @contextmanager
     def _rows_to_score(self, X: Input, y: Input, sample_weight: Input) -> Iterator[Rows]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Self
 
@@ -79,8 +80,11 @@ class Classifier(ClassifierMixin, Model):
         return getattr(self, "decision", "raw")
 
     def _scorer(self) -> Scorer:
+        """The paper's rules go by the planes alone."""
+        scorer = Scorer.of(self.hidden_layer_, self._planes.coef_, self._decision)
         offsets = getattr(self, "class_offsets_", {}).get(self._decision, 0.0)
-        return Scorer.of(self.hidden_layer_, self.coef_, self._decision, offsets)
+        scorer = self._blended(scorer) if self._decision == "raw" else scorer
+        return replace(scorer, class_offsets=offsets)
 
     def _labels_from(self, decisions: Column) -> Column:
         """What `predict` gives, from what `decision_function` gave."""

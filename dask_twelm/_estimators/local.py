@@ -7,14 +7,13 @@ from typing import Literal
 
 from numpy.typing import DTypeLike
 
-from .._fit.model import Predictor, Scorer
 from .._fit.spec import FitSpec, TrainingSet, Weight
 from .._fit.targets import ClassWeight
 from .._layers.activations import Activation
 from .._layers.hidden import HiddenLayer
 from .._layers.registry import Hidden
-from .._local.corrector import Corrector
-from .._local.fit import CellSpec
+from .._local.cells import Corrector
+from .._local.fit import LocalSpec
 from .._local.fit import fit as fit_locally
 from .._types import CategoricalFeatures, Label, Place, Seed, TextFeatures
 from .base import Model
@@ -46,7 +45,7 @@ class LocalLRTELMClassifier(Classifier):
 
     Parameters
     ----------
-    n_hidden : int, default=1000
+    n_hidden : int or "auto", default="auto"
         The number of the global model's units.
     cell_rows : int or "auto", default="auto"
         The most distinct rows in a cell, from 2 to 4,096. "auto" takes 128 or 256, and more
@@ -88,10 +87,11 @@ class LocalLRTELMClassifier(Classifier):
 
     def __init__(
         self,
-        n_hidden: int = 1000,
+        n_hidden: int | Literal["auto"] = "auto",
         *,
         cell_rows: int | Literal["auto"] = "auto",
         n_partitions: int | Literal["auto"] = "auto",
+        trees: bool | Literal["auto"] = "auto",
         max_model_size: int | str = "256MB",
         hidden: Hidden = "auto",
         activation: Activation = "sigmoid",
@@ -126,32 +126,21 @@ class LocalLRTELMClassifier(Classifier):
     def _fitted_to(self, training_set: TrainingSet) -> dict[str, object]:
         return _fit_local(self, LRTELMClassifier, training_set)
 
-    def _scorer(self) -> Scorer:
-        offsets = getattr(self, "class_offsets_", {}).get("raw", 0.0)
-        return replace(self.global_model_._scorer(), offsets=offsets, corrector=self.corrector_)
-
 
 _ONLY_GLOBAL = ("hidden_layer_", "hidden_", "scaling_", "coef_", "intercept_", "C1_", "history_")
 
 
 def _local_spec(model: Model, global_class: type[Model]) -> FitSpec:
     identity = {"estimator": type(model).__name__, "parameters": model.get_params(deep=False)}
-    return replace(_global(model, global_class)._spec(), **identity)
+    return replace(_global(model, global_class)._spec(), for_trees=bool(model.trees), **identity)
 
 
 def _fit_local(model: Model, global_class: type[Model], given: TrainingSet) -> dict[str, object]:
-    whole, local = fit_locally(model._spec(), model._make(CellSpec), given)
+    planes, whole = fit_locally(model._spec(), model._make(LocalSpec), given)
     # A checkpoint's URL may hold credentials, and belongs to the local model's fit.
-    inner = _global(model, global_class).set_params(checkpoint=None)._keep(whole.attributes())
-    shared = replace(whole, calibration=local.calibration or whole.calibration).attributes()
-    return {name: value for name, value in shared.items() if name not in _ONLY_GLOBAL} | {
-        "global_model_": inner,
-        "cell_rows_": local.cell_rows,
-        "n_partitions_": local.n_partitions,
-        "corrector_": local.corrector,
-        "shrinkage_": local.corrector.shrinkage if local.corrector else 0.0,
-        "n_cells_": local.corrector.cells.count if local.corrector else 0,
-    }
+    inner = _global(model, global_class).set_params(checkpoint=None)._keep(planes.attributes())
+    own = {name: value for name, value in whole.attributes().items() if name not in _ONLY_GLOBAL}
+    return own | {"global_model_": inner}
 
 
 def _global(model: Model, global_class: type[Model]) -> Model:
@@ -193,10 +182,11 @@ class LocalLRTELMRegressor(Regressor):
 
     def __init__(
         self,
-        n_hidden: int = 1000,
+        n_hidden: int | Literal["auto"] = "auto",
         *,
         cell_rows: int | Literal["auto"] = "auto",
         n_partitions: int | Literal["auto"] = "auto",
+        trees: bool | Literal["auto"] = "auto",
         max_model_size: int | str = "256MB",
         hidden: Hidden = "auto",
         activation: Activation = "sigmoid",
@@ -229,6 +219,3 @@ class LocalLRTELMRegressor(Regressor):
 
     def _fitted_to(self, training_set: TrainingSet) -> dict[str, object]:
         return _fit_local(self, LRTELMRegressor, training_set)
-
-    def _predictor(self) -> Predictor:
-        return replace(self.global_model_._predictor(), corrector=self.corrector_)

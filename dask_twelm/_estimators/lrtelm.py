@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from numpy.typing import DTypeLike
 
 from .._fit.plan import TwinPlanes
@@ -25,8 +27,9 @@ class LRTELMClassifier(Classifier):
 
     Parameters
     ----------
-    n_hidden : int, default=1000
-        The number of hidden units, L. Layers built on rows have fewer when the rows run out.
+    n_hidden : int or "auto", default="auto"
+        The number of hidden units, L. Layers built on rows have fewer when the rows run out. "auto"
+        is 1,000, or for a "learned" layer down to a third of that if the labels are few and noisy.
     hidden : str or transformer, default="auto"
         "uniform" (the paper's), "gaussian" (weights scaled to the data), "rbf" (bumps on sampled
         rows), "anchor" (a softmax over k-means centres), "soft-anchor" (the same, with more
@@ -128,7 +131,7 @@ class LRTELMClassifier(Classifier):
 
     def __init__(
         self,
-        n_hidden: int = 1000,
+        n_hidden: int | Literal["auto"] = "auto",
         *,
         hidden: Hidden = "auto",
         activation: Activation = "sigmoid",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -12,7 +13,7 @@ from numpy.typing import DTypeLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from .._fit.model import Predictor
+from .._fit.model import Predictor, Scorer
 from .._fit.plan import LeastSquares
 from .._fit.spec import FitSpec, TrainingSet, Weight
 from .._fit.targets import Regression, n_outputs, require_outputs
@@ -48,20 +49,36 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
     def predict_interval(self, X: Input, coverage: float = 0.9) -> Column:
         """Lower and upper bounds that hold about this share of new targets; lazy for lazy X.
 
-        The shape is (n_rows, 2), or (n_rows, n_outputs, 2). The share holds on average, for rows
-        that are like those held out in the fit: at random, or by `groups` or `time_column`.
+        The shape is (n_rows, 2), or (n_rows, n_outputs, 2). They are two of `predict_quantiles`.
         """
-        table, predictor = self._table(X), self._predictor()
         if not (isinstance(coverage, Real) and 0 < coverage < 1):
             raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}.")
-        function = partial(predictor.bounds, self.intervals_, self.intervals_.quantiles(coverage))
-        bounds = self._map("interval", table, function, float, 2 * (predictor.width or 1))
+        return self.predict_quantiles(X, [(1 - coverage) / 2, (1 + coverage) / 2])
+
+    @available_if(lambda self: self._has_intervals)
+    def predict_quantiles(self, X: Input, quantiles: Sequence[float]) -> Column:
+        """For each row, the values that these shares of its targets stay below; lazy for lazy X.
+
+        The shape is (n_rows, n_quantiles), or (n_rows, n_outputs, n_quantiles). They never cross,
+        follow the skew of the errors, and lie further apart for rows that are new to the model.
+        """
+        table, predictor = self._table(X), self._predictor()
+        levels = np.atleast_1d(quantiles)
+        is_vector = levels.ndim == 1 and len(levels) and levels.dtype.kind == "f"
+        if not (is_vector and ((levels > 0) & (levels < 1)).all()):
+            raise ValueError(
+                f"quantiles must lie between 0 and 1, such as [0.1, 0.9], not {quantiles!r}."
+            )
+        ratios = self.intervals_.ratios_at(levels)
+        function = partial(predictor.quantiles, self.intervals_, ratios)
+        found = self._map("quantiles", table, function, float, ratios.size)
         if predictor.width is None:
-            return bounds
-        if isinstance(bounds, np.ndarray):
-            return _paired(bounds)
-        chunks = bounds.chunks[0], predictor.width, 2
-        return bounds.map_blocks(_paired, new_axis=2, chunks=chunks, meta=np.empty((0, 0, 0)))
+            return found
+        if isinstance(found, np.ndarray):
+            return _by_output(ratios.shape, found)
+        chunks, meta = (found.chunks[0], *ratios.shape), np.empty((0, 0, 0))
+        by_output = partial(_by_output, ratios.shape)
+        return found.map_blocks(by_output, new_axis=2, chunks=chunks, meta=meta)
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """R², averaged over the outputs, from one pass. Rows with NaN in y are skipped."""
@@ -72,7 +89,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
         return replace(super()._scoring_spec(), task=Regression(allows_nan=True))
 
     def _predictor(self) -> Predictor:
-        return Predictor(self.hidden_layer_, self.coef_, self.intercept_)
+        coef, intercept = self._planes.coef_, self._planes.intercept_
+        scorer = self._blended(Scorer(self.hidden_layer_, np.atleast_2d(coef), intercept))
+        width = None if coef.ndim == 1 else len(coef)
+        return Predictor(scorer, width, vars(self).get("floor_", -np.inf))
 
     def _errors(self, rows: Rows) -> Errors:
         predictor = self._predictor()
@@ -148,5 +168,5 @@ class ELMRegressor(Regressor):
         return self._make_spec(task=Regression(intercept), method=method)
 
 
-def _paired(bounds: np.ndarray) -> np.ndarray:
-    return bounds.reshape(len(bounds), bounds.shape[1] // 2, 2)
+def _by_output(shape: tuple[int, ...], values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), *shape)

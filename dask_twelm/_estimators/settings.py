@@ -68,7 +68,7 @@ _FLOATS = np.float32, np.float64
 AUTO, NONE = one_of("auto"), one_of(None)
 
 RULES: dict[str, Rule] = {
-    "n_hidden": COUNT,
+    "n_hidden": either(COUNT, AUTO),
     "hidden": either(
         (one_of("auto", *LEARNERS)[0], lambda v: isinstance(v, str) and v in ("auto", *LEARNERS)),
         ("a transformer", lambda v: hasattr(v, "transform")),
@@ -109,6 +109,7 @@ RULES: dict[str, Rule] = {
     "warm_start": FLAG,
     "checkpoint": either(("a path", lambda v: isinstance(v, str | os.PathLike)), NONE),
     "verbose": ("a flag", lambda v: isinstance(v, Integral | np.bool_)),
+    "trees": either(AUTO, FLAG),
     "cell_rows": either(AUTO, _within(2, 4_096)),
     "n_partitions": either(AUTO, _within(1, 64)),
     "max_model_size": ('a positive number of bytes, or a size such as "256MB"', _is_size),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -68,7 +68,7 @@ class LRTELMRegressor(Regressor):
 
     def __init__(
         self,
-        n_hidden: int = 1000,
+        n_hidden: int | Literal["auto"] = "auto",
         *,
         hidden: Hidden = "auto",
         activation: Activation = "sigmoid",

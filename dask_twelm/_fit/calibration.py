@@ -1,102 +1,162 @@
-"""Turn scores into probabilities, and errors into intervals, on rows held out from the planes."""
+"""Weigh a model's parts on held-out rows, so that scores give probabilities, and errors intervals.
+
+A global model has one part, its planes, whose weight is the inverse temperature of a softmax.
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 
-from .._core.block import Block
+from .._core.block import Block, dense, spans
 from .._core.hashing import value_hashes
-from .._core.sample import standing_for, thin
-from .._progress import Progress
+from .._core.sample import held_out_share, standing_for, thin
 from .._solvers import newton
 from .._solvers.held_out import held_out_margins
 from .._solvers.many_planes import solve_classes
 from .._solvers.monitor import Monitor
 from .._solvers.solve import Labeled, Problem, Solution, solve
-from .intervals import Intervals, fit_intervals
-from .model import Calibration, class_scores, mean_planes, plane_scales
+from .intervals import fit_intervals
+from .model import Part, Scorer, class_scores, mean_planes, plane_scales
+from .novelty import LATER, N_SITUATIONS, Blend, Novelty, Situation
 from .plan import Solved
-from .targets import NumberTargets, Targets, unread
-from .trials import inverse_temperature
+from .rehearsal import Rehearsal, planes_stand_in, rehearse, space_of
+from .targets import NumberTargets, Surveyed, Targets, unread
+from .trials import inverse_temperature, is_better, plain_losses
 
+HELD_OUT_ROWS = 2_500
+_MOST_WORK = 8e10  # planes × rows × n_hidden²
+_MOST_MARGINS = 2**22
 # With this many rows for each unit, a row of a common class has next to no pull on its own score.
 _ROWS_PER_UNIT = 20
-_MOST_SCORES = 2**19
+# As a share of the mean weight of a class.
+_RARE = 0.03
+# The errors of rows that were held out together are alike, so all of them count as only so many.
+_REHEARSED_WORTH = 200
+_PROBED_ROWS = 128
 
 
-def calibrate(
-    targets: Targets, solved: Solved, progress: Progress
-) -> Calibration | Intervals | None:
+@dataclass(frozen=True)
+class HeldOut:
+    """Some `rows`, weighted to stand for all, and each part's `scores` of them, made without them.
+
+    `far` holds each part's scores of a rehearsal's rows, if there was one.
+    """
+
+    rows: Block
+    scores: Sequence[np.ndarray]
+    far: Sequence[np.ndarray] = ()
+
+
+def calibrate(data: Surveyed, targets: Targets, solved: Solved) -> dict[str, object]:
+    """The fitted attributes that held-out rows give a global model."""
     if solved.to_calibrate is None:
-        return None
-    factors, offsets = {}, {}
-    with progress.phase("calibration"):
-        if (rows := targets.reference) is None:
-            data, rows, margins = held_out_rows(solved, solved.layer.units.reads_labels)
-        else:
-            margins = solved.layer.product(rows.X, solved.coef)
-        if isinstance(targets, NumberTargets):
-            return fit_intervals(solved.layer, rows, mean_planes(margins), targets.center)
-        rules = {rule: plane_scales(solved.coef, rule) for rule in ("raw", "normalized")}
-        for rule, scales in rules.items():
-            factors[rule] = inverse_temperature(class_scores(margins * scales), rows)[0]
-        if targets.reference is not None:
-            return Calibration(factors)
-        rows, margins = with_more_common_rows(solved, data, rows, margins)
-        # Offsets change what is predicted, so the paper's rule gets none.
-        if found := with_offsets(class_scores(margins), rows, data, factors["raw"]):
-            factors["raw"], offsets["raw"] = found
-    return Calibration(factors, offsets or None)
+        return {"feature_importances_": importances(data, planes_scorer(targets, solved))}
+    with data.progress.phase("calibration"):
+        held, rehearsal = held_out_planes(targets, solved, solved.layer.units.reads_labels), None
+        if targets.reference is None:
+            rehearsal = rehearse(data, targets, solved, space_of(data, solved.layer))
+        if rehearsal:
+            held = replace(held, far=[rehearsal.run(partial(planes_stand_in, solved))])
+        return calibrated(data, targets, solved, held, rehearsal)
 
 
-def held_out_rows(solved: Solved, only_unread: bool) -> tuple[Labeled, Block, np.ndarray]:
-    """The data that may judge the planes, some of its rows, and their cross-fitted margins."""
+def calibrated(
+    data: Surveyed,
+    targets: Targets,
+    solved: Solved,
+    held: HeldOut,
+    rehearsal: Rehearsal | None,
+    others: tuple[Part, ...] = (),
+) -> dict[str, object]:
+    """The fitted attributes of a model of the planes and some `others`, in the order of `held`."""
+    weights, offsets = near_weights(held.scores, held.rows, targets.reference is None)
+    blend = Blend(
+        np.tile(weights, (N_SITUATIONS, 1)), np.zeros((N_SITUATIONS, targets.count)), 0 * offsets
+    )
+    novelty, near = None, np.tensordot(weights, held.scores, 1) + offsets
+    if rehearsal:
+        blend, novelty = _by_situation(blend, held, near, offsets, rehearsal), rehearsal.novelty
+    found: dict[str, object] = {}
+    if isinstance(targets, NumberTargets):
+        bias = weights[0] * _bias(targets, solved, held.rows)
+        far = None
+        if rehearsal:
+            situation = Situation(rehearsal.shares, *np.ones((2, len(rehearsal.rows))))
+            outputs = replace(blend, slope=0 * offsets)(list(held.far), situation) + bias
+            share = np.divide(blend.slope, rehearsal.slope, 0 * offsets, where=blend.slope != 0)
+            far = rehearsal.rows, outputs + share * rehearsal.trend, rehearsal.shares
+        near += bias
+        found["intervals_"] = fit_intervals(
+            solved.layer, held.rows, near, targets.center, data.min_support, far
+        )
+        found["floor_"] = _floor(targets, held.rows, near)
+        # The planes' scores include the targets' centre, which the blend must not scale.
+        moved = (1 - blend.weights[:, :1]) * targets.center + bias
+        blend, factor = replace(blend, offsets=blend.offsets + moved), 1.0
+        noise = np.average(np.square(near - held.rows.y).sum(axis=1), weights=held.rows.weight)
+    else:
+        factor, noise = float(weights.sum()) or 1.0, 8 / np.pi
+        center = (_prior_scores(held.rows, targets.count) - offsets) / factor
+        blend = Blend(
+            blend.weights / factor, blend.offsets / factor, 0 * offsets, center if novelty else None
+        )
+        found["calibration_"] = {"raw": factor}
+        if not others:
+            normalized = held.scores[0] * plane_scales(solved.coef, "normalized")
+            found["calibration_"] = {
+                "raw": factor,
+                "normalized": inverse_temperature(normalized, held.rows)[0],
+            }
+        if offsets.any():
+            found["class_offsets_"] = {"raw": offsets / factor}
+    scorer = replace(planes_scorer(targets, solved), others=others, blend=blend)
+    if novelty:
+        novelty = _with_unknown_levels(novelty, data, scorer, noise / factor**2)
+    found["feature_importances_"] = importances(data, scorer)
+    return found | {"blending_": blend, "novelty_": novelty}
+
+
+def planes_scorer(targets: Targets, solved: Solved) -> Scorer:
+    coef, intercept = targets.coefficients(solved.coef, solved.layer.n_hidden)
+    if targets.classes is not None:
+        return Scorer.of(solved.layer, coef, "raw")
+    return Scorer(solved.layer, np.atleast_2d(coef), 0.0 if intercept is None else intercept)
+
+
+def held_out_planes(
+    targets: Targets, solved: Solved, only_unread: bool, size: int = HELD_OUT_ROWS
+) -> HeldOut:
+    """The planes' scores of rows that they were not fitted to, and that no layer has read."""
     assert solved.to_calibrate is not None
+    if targets.reference is not None:
+        return HeldOut(targets.reference, [_scores(solved.margins(targets.reference.X), targets)])
     problem, solution = solved.to_calibrate
     data, read = problem.data, None
     if only_unread:
         data = unread(problem.data)
         read = problem.data.sample.take(~np.isin(problem.data.sample.index, data.sample.index))
     problem = replace(problem, data=data, layer=solved.layer)
-    return data, *cross_fitted_margins(problem, solution, read)
-
-
-def with_offsets(
-    scores: np.ndarray, rows: Block, data: Labeled, factor: float
-) -> tuple[float, np.ndarray] | None:
-    """Another factor, and offsets, if some classes need them."""
-    if not (free := classes_to_offset(scores, rows, factor)).any():
-        return None
-    n_distinct = len(data.sample) * data.class_totals.sum() / data.sample.weight.sum()
-    return fit_offsets(scores, rows, n_distinct, factor, free)
-
-
-def with_more_common_rows(
-    solved: Solved, data: Labeled, rows: Block, margins: np.ndarray
-) -> tuple[Block, np.ndarray]:
-    """A rare class competes with the tails of the common ones, which only many rows can show."""
-    totals, common = data.class_totals, ~rare_classes(data.class_totals)
-    if common.all() or data.n_rows < _ROWS_PER_UNIT * solved.layer.n_hidden:
-        return rows, margins
-    more = data.sample.take(common[data.sample.y] & ~np.isin(data.sample.index, rows.index))
-    more = more.take(slice(_MOST_SCORES // len(totals)))
-    own = data.sample.take(np.isin(data.sample.index, rows.index))
-    joined = standing_for(Block.join([own, more]), totals)
-    return joined, np.vstack([margins, solved.layer.product(more.X, solved.coef)])
-
-
-HELD_OUT_ROWS = 2_500
-_MOST_WORK = 8e10  # planes × rows × n_hidden²
-_MOST_MARGINS = 2**22
-_REFIT_TOL = 1e-4
+    rows, margins = cross_fitted_margins(problem, solution, read, size)
+    totals, common = data.class_totals, data.class_totals >= _RARE * data.class_totals.mean()
+    if not common.all() and data.n_rows >= _ROWS_PER_UNIT * solved.layer.n_hidden:
+        # A rare class competes with the tails of the common ones, which only many rows can show.
+        is_held = np.isin(data.sample.index, rows.index)
+        more = data.sample.take(common[data.sample.y] & ~is_held)
+        more = more.take(slice(_MOST_MARGINS // (8 * len(totals))))
+        rows = standing_for(Block.join([data.sample.take(is_held), more]), totals)
+        margins = np.vstack([margins, solved.margins(more.X)])
+    return HeldOut(rows, [_scores(margins, targets)])
 
 
 def cross_fitted_margins(
-    problem: Problem, solution: Solution, read: Block | None = None
+    problem: Problem, solution: Solution, read: Block | None = None, size: int = HELD_OUT_ROWS
 ) -> tuple[Block, np.ndarray]:
     """Sample rows, weighted to stand for all, and their margins under planes fitted without.
 
@@ -104,7 +164,7 @@ def cross_fitted_margins(
     """
     data = problem.data
     affordable = _MOST_WORK / (len(solution.planes) * problem.layer.n_hidden**2)
-    rows = thin(data.sample, int(np.clip(affordable, HELD_OUT_ROWS / 2, HELD_OUT_ROWS)))
+    rows = thin(data.sample, int(np.clip(affordable, HELD_OUT_ROWS / 2, size)))
     rows = rows.take(slice(max(_MOST_MARGINS // len(solution.planes), HELD_OUT_ROWS // 2)))
     groups_are_whole = rows.groups is None or (data.complete and len(rows) == len(data.sample))
     if not groups_are_whole or solution.planes[0].active_gram is None:
@@ -115,54 +175,201 @@ def cross_fitted_margins(
                 read = read.take(~np.isin(value_hashes(read.groups), value_hashes(rows.groups)))
             fitted = Block.join([rows, thin(read, 3 * len(rows))])
         smaller = replace(problem, data=Labeled.of(fitted, len(data.class_totals)))
-        solution = solve(smaller, solve_classes, Monitor(_REFIT_TOL, newton.MAX_ITER))
+        solution = solve(smaller, solve_classes, Monitor(1e-4, newton.MAX_ITER))
     return standing_for(rows, data.class_totals), held_out_margins(solution, rows)
 
 
-# In standard errors, before the allowance for testing many classes.
-_CLEAR = 2.5
-# As a share of the mean weight of a class.
-_RARE = 0.03
+def _scores(margins: np.ndarray, targets: Targets) -> np.ndarray:
+    return mean_planes(margins) if targets.classes is None else class_scores(margins)
 
 
-def rare_classes(totals: np.ndarray) -> np.ndarray:
-    return totals < _RARE * totals.mean()
+def near_weights(
+    scores: Sequence[np.ndarray], rows: Block, may_offset: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each part's weight for rows like the training rows, and each class's offset.
 
-
-def classes_to_offset(scores: np.ndarray, rows: Block, factor: float) -> np.ndarray:
-    """Which classes are rare, or get clearly too much or too little of softmax(factor·scores)."""
-    n_classes = scores.shape[1]
-    is_own = rows.y[:, None] == np.arange(n_classes)
-    probabilities = softmax(factor * scores, axis=1)
-    excess = rows.weight @ (probabilities - is_own)
-    # The variance as observed, or as the probabilities promise it in the class's own rows.
-    own_weight = (rows.weight @ is_own) / np.maximum(is_own.sum(axis=0), 1)
-    promised = own_weight * (rows.weight @ (probabilities * (1 - probabilities)))
-    observed = rows.weight**2 @ np.square(probabilities - is_own)
-    limit = (_CLEAR + np.sqrt(np.log(n_classes))) * np.sqrt(np.maximum(observed, promised))
-    return is_own.any(axis=0) & (rare_classes(rows.weight @ is_own) | (abs(excess) > limit))
-
-
-def fit_offsets(
-    scores: np.ndarray, rows: Block, n_rows: float, factor: float, free: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """The factor and the `free` offsets that give softmax(factor·(scores + offsets)) least loss.
-
-    The `rows` stand for `n_rows`. A weak prior keeps the factor finite where they are separable.
+    Offsets are kept only where they are clearly better, as for a rare class, whose plane ranks
+    rows well but seldom comes out on top. On few rows they would be mostly noise.
     """
-    n_classes, weight = scores.shape[1], rows.weight * (n_rows / rows.weight.sum())
-    is_own = rows.y[:, None] == np.arange(n_classes)
-    logits = factor * (scores - scores.mean(axis=1, keepdims=True))
+    count, by_class = scores[0].shape[1], rows.y.ndim == 1
+    weights, zeros = np.ones(1), np.zeros(count)
+    if len(scores) > 1:
+        weights = _fit_weights(0 * scores[0], scores, rows, np.zeros(len(scores)))[0]
+    elif by_class:
+        weights = np.array([inverse_temperature(scores[0], rows)[0]])
+    if not (by_class and may_offset):
+        return weights, zeros
+    plain = np.tensordot(weights, scores, 1)
+    changes, offsets = _fit_weights(plain, scores, rows, -weights, with_offsets=True)
+    moved = plain + np.tensordot(changes, scores, 1) + offsets
+    # As in Akaike's criterion, each offset costs one nat over all the rows.
+    losses = plain_losses(moved, rows) + (count - 1) / _worth(rows)
+    if is_better(losses, plain_losses(plain, rows), rows, count):
+        return weights + changes, offsets
+    return weights, zeros
+
+
+def _by_situation(
+    blend: Blend, held: HeldOut, near: np.ndarray, offsets: np.ndarray, rehearsal: Rehearsal
+) -> Blend:
+    """The blend with other weights for far rows, and for later ones, where those are better."""
+    weights, moves, slope = blend.weights.copy(), blend.offsets.copy(), blend.slope
+    # A part whose weight falls is drawn to its mean. With no weight left, the prior must remain.
+    means, sizes = (
+        np.average(held.scores, axis=1, weights=held.rows.weight),
+        np.std(held.scores, axis=1).mean(axis=1),
+    )
+    excess = weights[0] @ means + offsets - _prior_scores(held.rows, len(offsets))
+    means -= np.outer(sizes / (weights[0] @ sizes or 1), excess)
+    base = np.tensordot(weights[0], held.far, 1) + offsets
+    for situations in ([1, 2], [LATER]):
+        at = rehearsal.shares[:, situations].sum(axis=1) > 0
+        if not at.any():
+            continue
+        rows, shares = rehearsal.rows.take(at), rehearsal.shares[at]
+        parts = [scores[at] - mean for scores, mean in zip(held.far, means, strict=True)]
+        features = [shares[:, [s]] * part for s in situations for part in parts]
+        lowest = np.tile(-weights[0], len(situations))
+        if has_trend := situations == [LATER] and rehearsal.slope.any():
+            features, lowest = [*features, rehearsal.trend[at]], np.append(lowest, 0)
+        # In units of the whole blend's size, a weight is expected to change by about a third.
+        reach = float(np.std(near - near.mean(axis=0))) / 3
+        changes = _fit_weights(base[at], features, rows, lowest, reach=reach)[0]
+        if has_trend:
+            changes[-1] = min(changes[-1], 1)
+        moved = base[at] + np.tensordot(changes, features, 1)
+        if is_better(plain_losses(moved, rows), plain_losses(base[at], rows), rows):
+            if has_trend:
+                changes, slope = changes[:-1], changes[-1] * rehearsal.slope
+            weights[situations] += changes.reshape(len(situations), -1)
+            moves[situations] -= changes.reshape(len(situations), -1) @ means
+    return Blend(weights, moves, slope)
+
+
+def _fit_weights(
+    base: np.ndarray,
+    features: Sequence[np.ndarray],
+    rows: Block,
+    lowest: np.ndarray,
+    reach: float | None = None,
+    with_offsets: bool = False,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights, from `lowest` up, and the offsets that give base + weights·features least loss.
+
+    A weak prior keeps them finite where classes are separable. With `reach`, the rows are those of
+    a rehearsal, and each weighted feature is expected to be about that large.
+    """
+    by_class, count = rows.y.ndim == 1, base.shape[1]
+    F = np.array(features, float)
+    F = F - F.mean(axis=2, keepdims=True) if by_class else F
+    worth = min(_worth(rows), _REHEARSED_WORTH) if reach else _worth(rows)
+    weight = (rows.weight * worth / rows.weight.sum())[:, None]
+    truth = (rows.y[:, None] == np.arange(count)) if by_class else rows.y
+    if not by_class:
+        # Each output counts in units of its noise, which the best single part shows.
+        tried = [base, *(base + F[: 0 if reach else None])]
+        noise = np.min([(weight * np.square(truth - t)).sum(axis=0) for t in tried], axis=0)
+        weight = weight * worth / np.maximum(noise, 1e-12 * noise.max() or 1)
+    sizes = np.sqrt(np.square(F).mean(axis=(1, 2)))
+    sizes = np.where(sizes > 0, sizes, 1) / (reach or (10 if by_class else 10 * sizes.max() or 1))
+    F, free = F / sizes[:, None, None], 10.0 * (truth.any(axis=0) & with_offsets)
 
     def loss(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
-        gain = unknowns[0]
-        logs = log_softmax(gain * logits + free * unknowns[1:], axis=1)
-        excess = weight[:, None] * (np.exp(logs) - is_own)
-        gradient = np.r_[(excess * logits).sum() + np.log(gain) / gain, free * excess.sum(axis=0)]
-        return np.log(gain) ** 2 / 2 - weight @ logs[is_own], gradient
+        scores = base + np.tensordot(unknowns[: len(F)], F, 1) + free * unknowns[len(F) :]
+        if by_class:
+            logs = log_softmax(scores, axis=1)
+            value, excess = -(weight * truth * logs).sum(), weight * (np.exp(logs) - truth)
+        else:
+            value, excess = (
+                (weight * np.square(scores - truth)).sum() / 2,
+                weight * (scores - truth),
+            )
+        slopes = np.r_[np.tensordot(F, excess, 2), free * excess.sum(axis=0)]
+        return value + unknowns @ unknowns / 2, slopes + unknowns
 
-    start, bounds = np.r_[1.0, np.zeros(n_classes)], [(1e-3, None)] + [(None, None)] * n_classes
+    bounds = [(low, None) for low in lowest * sizes] + [(None, None)] * count
+    start = np.zeros(len(bounds))
     best = minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-12}).x
-    # Rounded, so that rounding elsewhere does not reach the probabilities.
-    factor *= float(np.exp(np.log(best[0]).round(2)))
-    return factor, best[1:].round(2) / factor
+    # Rounded, so that rounding elsewhere does not reach the scores.
+    weights = np.array([float(f"{w:.3g}") for w in best[: len(F)] / sizes])
+    return np.maximum(weights, lowest), (free * best[len(F) :]).round(2)
+
+
+def _prior_scores(rows: Block, count: int) -> np.ndarray:
+    """The scores of a row that nothing is known of: the classes' log shares, or the mean target."""
+    if rows.y.ndim == 2:
+        return np.zeros(count)
+    totals = np.bincount(rows.y, rows.weight, count)
+    return np.log(np.maximum(totals, totals[totals > 0].min()) / totals.sum())
+
+
+def _worth(rows: Block) -> float:
+    """How many rows the distinct `rows` are, if one that recurs counts each time."""
+    return float((1 / held_out_share(rows)).sum())
+
+
+def _bias(targets: NumberTargets, solved: Solved, rows: Block) -> np.ndarray:
+    """What takes the twin planes' total to that of targets that are never negative.
+
+    Their tube pulls them towards the longer tail. At the optimum the errors sum to minus that pull,
+    which is far less noisy than the errors themselves.
+    """
+    assert solved.to_calibrate is not None
+    loss = solved.to_calibrate[0].loss
+
+    def pull(some: Block) -> np.ndarray:
+        terms = loss.terms(some.y, np.arange(2 * targets.count))
+        forces = terms.sign * terms.cost * terms.clip(terms.slack(solved.margins(some.X).T))
+        return mean_planes(np.average(forces[1], axis=1, weights=some.weight)[None])[0]
+
+    matters = targets.never_negative & (abs(pull(rows)) > 0.01 * targets.center)
+    if loss.is_robust or not matters.any():
+        return np.zeros(targets.count)
+    return matters * pull(targets.labeled.sample)
+
+
+def _floor(targets: NumberTargets, rows: Block, outputs: np.ndarray) -> np.ndarray:
+    """The least prediction. No amount is surely zero, so it is the mean of the lowest rows."""
+    lowest = np.argsort(outputs, axis=0)[: max(len(rows) // 50, 10)]
+    amounts = np.take_along_axis(rows.y, lowest, axis=0) + targets.center
+    mean = (amounts.sum(axis=0) + targets.center) / (len(lowest) + 1)
+    return np.where(targets.never_negative, np.minimum(mean, targets.center / 10), -np.inf)
+
+
+def _with_unknown_levels(novelty: Novelty, data: Surveyed, scorer: Scorer, noise: float) -> Novelty:
+    """Add what an unknown level costs, for the categories in which no held-out row had one.
+
+    That is how far the scores move when the level is taken away, beside the `noise`.
+    """
+    levels, X = data.known_levels, data.label_free_sample().X[:_PROBED_ROWS]
+    if not len(levels) or sparse.issparse(X):
+        return novelty
+    blanked = np.tile(X, (len(levels) + 1, 1, 1))
+    for rows, (start, stop) in zip(blanked, levels, strict=False):
+        rows[:, start:stop] = 0
+    *moved, scores = scorer.scores(blanked.reshape(-1, X.shape[1])).reshape(
+        len(blanked), len(X), -1
+    )
+    changes = np.square(np.array(moved) - scores).sum(axis=2).mean(axis=1)
+    return replace(novelty, levels=levels, unknown=(changes / (noise or 1)).round(3))
+
+
+def importances(data: Surveyed, scorer: Scorer) -> np.ndarray:
+    """Each input column's share in how far the scores move when it is taken from another row."""
+    X = data.label_free_sample().X[: 8 * _PROBED_ROWS]
+    sources = data.encoding.sources if data.encoding else np.arange(X.shape[1])
+    # Of very many columns, only those that vary most often are tried, each on fewer rows.
+    varies = np.bincount(sources, np.asarray((X[1:] != X[:-1]).sum(axis=0)).ravel())
+    tried = np.argsort(-varies, kind="stable")[: min(np.count_nonzero(varies), 1_024)]
+    each = int(np.clip(16 * _PROBED_ROWS // max(len(tried), 1), 4, _PROBED_ROWS // 2))
+    found, own = np.zeros(scorer.layer.n_features_in_), X[:each]
+    own, donors = (
+        dense(own).astype(float),
+        dense(X[np.arange(1, own.shape[0] + 1) * -1]).astype(float),
+    )
+    scores = scorer.scores(own)
+    for some in spans(len(tried), max(2**22 // own.size, 1)):
+        swapped = np.vstack([np.where(sources == column, donors, own) for column in tried[some]])
+        moved = scorer.scores(swapped).reshape(-1, *scores.shape)
+        found[tried[some]] = np.square(moved - scores).sum(axis=(1, 2))
+    return found / (found.sum() or 1.0)

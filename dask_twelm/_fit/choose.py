@@ -171,6 +171,7 @@ def learning_set(spec: FitSpec, data: Surveyed, targets: Targets | None = None) 
         spec.unit_length,
         data.encoded_names,
         min_support=spec.min_support,
+        n_labels=targets.labeled.n_rows if targets and spec.may_narrow else None,
     )
 
 

@@ -20,10 +20,13 @@ def fit(spec: FitSpec, training_set: TrainingSet) -> FitResult:
 
 def carry_out(plan: Plan, data: Surveyed, targets: Targets) -> FitResult:
     """Solve for the planes on all rows, then calibrate them on held-out rows of the sample."""
-    return calibrated(plan, data, targets, plan.method.solve(plan, data, targets))
+    solved = plan.method.solve(plan, data, targets)
+    return result_of(plan, data, targets, solved, calibrate(data, targets, solved))
 
 
-def calibrated(plan: Plan, data: Surveyed, targets: Targets, solved: Solved) -> FitResult:
+def result_of(
+    plan: Plan, data: Surveyed, targets: Targets, solved: Solved, calibration: dict[str, object]
+) -> FitResult:
     coef, intercept = targets.coefficients(solved.coef, solved.layer.n_hidden)
     return FitResult(
         layer=solved.layer,
@@ -31,7 +34,7 @@ def calibrated(plan: Plan, data: Surveyed, targets: Targets, solved: Solved) -> 
         intercept=intercept,
         loss=solved.to_calibrate[0].loss if solved.to_calibrate else None,
         C1=plan.penalty.C1,
-        calibration=calibrate(targets, solved, data.progress),
+        calibration=calibration,
         n_passes=data.rows.source.passes,
         classes=targets.classes,
         history=solved.history,

@@ -1,28 +1,34 @@
-"""Conformal prediction intervals, as wide as a model of the errors' local spread says.
+"""Conformal quantiles and intervals, as wide as a model of the errors' local spread says.
 
 The spread at x is exp(h(x)·γ) times a factor that depends on the prediction. γ is a ridge
 regression on the logarithms of held-out errors, and each row's error is then measured against a
-spread fitted without it. An interval is the prediction, give or take a quantile of those ratios.
+spread fitted without it. A quantile of the target is the prediction, plus the spread times that
+quantile of those ratios.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from sklearn.linear_model import Ridge
 
 from .._core.block import Block
 from .._core.codec import stored
+from .._core.sample import held_out_share
 from .._layers.hidden import HiddenLayer
 from .._layers.scaling import weighted_quantiles
-from .trials import RIDGES, held_out_ridge, ridge_unit
+from .._types import Matrix
+from .novelty import LATER
+from .trials import RIDGES, TRIAL_WIDTH, held_out_ridge, ridge_unit
 
 # The errors are noisy targets, which only strong ridges suit. The first flattens the spread.
 _RIDGES = np.r_[1e4, 100, 30, RIDGES[:7]]
 # Added to each error as a share of their mean, or the logarithm would chase the smallest ones.
 _FLOOR = 0.05
-_ROWS_PER_KNOT, _MOST_KNOTS = 250, 10
+# Fewer rows can show neither a factor of their own, nor skew.
+_ROWS_PER_KNOT = 250
 
 
 @stored("intervals")
@@ -31,7 +37,11 @@ class Intervals:
     """Each array has a row for each output; the last column of `coef` is an intercept.
 
     The factor is `factors` where the prediction is `knots`, and linear in between. `ratios` are the
-    held-out errors over their spread, sorted, and `shares` how much of the weight they reach.
+    held-out errors over their spread, sorted, and `shares` how much of the weight they reach. They
+    are worth `n_rows` rows of equal weight. γ is for the layer as narrowed to `width`.
+
+    Errors that show skew keep their sign, are measured from their `medians`, and below these have
+    `low_factors`. In each situation, they are so many times as large as `widening` says.
     """
 
     coef: np.ndarray
@@ -39,44 +49,92 @@ class Intervals:
     factors: np.ndarray
     ratios: np.ndarray
     shares: np.ndarray
+    n_rows: float | None = None
+    width: int | None = None
+    medians: np.ndarray | None = None
+    low_factors: np.ndarray | None = None
+    widening: np.ndarray | None = None
 
-    def quantiles(self, coverage: float) -> np.ndarray:
-        """For each output, the multiple of the spread that this share of errors stays within."""
-        n_rows = self.ratios.shape[1]
+    def ratios_at(self, levels: np.ndarray) -> np.ndarray:
+        """For each output and level, the ratio that this share of errors stays below."""
+        n_rows, count = self.n_rows or self.ratios.shape[1], self.ratios.shape[1]
         # The new row counts as one more, whose error may be the largest.
-        ranks = (self.shares < coverage * (n_rows + 1) / n_rows - 1e-9).sum(axis=1)
-        if ranks.max() == n_rows:
+        reached = self.shares[:, None] * n_rows / (n_rows + 1)
+        if self.medians is None:
+            ranks = (reached < abs(2 * levels - 1)[:, None] - 1e-9).sum(axis=2)
+        else:
+            ranks = (reached < levels[:, None] - 1e-9).sum(axis=2)
+        tails = np.minimum(levels, 1 - levels) * (1 + (self.medians is None))
+        if ranks.max() == count or tails.min() < 1 / (n_rows + 1) - 1e-9:
             raise ValueError(
-                f"coverage={coverage:g} needs more than the {n_rows} rows that this model could "
-                "hold out. Lower it, or fit to more labelled rows."
+                f"So wide a coverage needs more held-out rows than this model had: with their "
+                f"weights, they were worth {n_rows:.0f}. Lower it, or fit to more labelled rows."
             )
-        return self.ratios[np.arange(len(ranks)), ranks]
+        ratios = np.take_along_axis(self.ratios, ranks, axis=1)
+        return ratios * np.sign(levels - 0.5) if self.medians is None else ratios
 
-    def spread(self, outputs: np.ndarray, products: np.ndarray) -> np.ndarray:
-        """For rows with these predictions, and these products of H with `coef` less its last."""
-        factors = np.column_stack(list(map(np.interp, outputs.T, self.knots, self.factors)))
-        return factors * _bounded_exp(products + self.coef[:, -1])
+    def errors(
+        self, layer: HiddenLayer, X: Matrix, outputs: np.ndarray, ratios: np.ndarray
+    ) -> np.ndarray:
+        """For each row, output and one of its `ratios`, what is added to the prediction."""
+        products = layer.narrowed(self.width or layer.n_hidden).product(X, self.coef[:, :-1])
+        spread = _bounded_exp(products + self.coef[:, -1])[:, :, None]
+        if self.medians is None or self.low_factors is None:
+            return spread * self._at(outputs, self.factors) * ratios
+        low, high = (self._at(outputs, side) for side in (self.low_factors, self.factors))
+        return spread * (self._at(outputs, self.medians) + np.where(ratios < 0, low, high) * ratios)
+
+    def _at(self, outputs: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.column_stack(list(map(np.interp, outputs.T, self.knots, values)))[:, :, None]
 
 
 def fit_intervals(
-    layer: HiddenLayer, rows: Block, outputs: np.ndarray, center: np.ndarray
+    layer: HiddenLayer,
+    rows: Block,
+    outputs: np.ndarray,
+    center: np.ndarray,
+    min_support: int,
+    far: tuple[Block, np.ndarray, np.ndarray] | None = None,
 ) -> Intervals:
-    """From rows, and their `outputs` under models without them; both are less `center`."""
-    errors, weight = abs(rows.y - outputs), rows.weight
-    floor = _FLOOR * np.minimum(errors.mean(axis=0), 3 * np.quantile(errors, 0.8, axis=0))
-    logs = np.log(errors + np.where(floor > 0, floor, np.finfo(float).tiny))
-    coef, held_out = _log_spread(layer, rows, logs - np.average(logs, axis=0, weights=weight))
-    ratios = errors / _bounded_exp(held_out)
+    """From rows, and their `outputs` under models without them; both are less `center`.
+
+    `far` holds the same for the rows of a rehearsal, and their shares in the situations.
+    """
+    errors, weight = rows.y - outputs, rows.weight
+    n_rows = weight.sum() ** 2 / (weight**2 @ held_out_share(rows))
+    floor = _FLOOR * np.minimum(abs(errors).mean(axis=0), 3 * np.quantile(abs(errors), 0.8, axis=0))
+    logs = np.log(abs(errors) + np.where(floor > 0, floor, np.finfo(float).tiny))
+    logs -= np.average(logs, axis=0, weights=weight)
+    coef, held_out = _log_spread(layer.narrowed(TRIAL_WIDTH), rows, logs)
+    is_skewed, ratios = min(n_rows, len(rows)) >= _ROWS_PER_KNOT, errors / _bounded_exp(held_out)
     # Among rows with equal X, the held-out prediction falls as the row's own target rises. Without
     # a blur, the bins would sort those rows by their errors.
     blurred = outputs + 2 * floor * np.random.default_rng(0).normal(size=(len(rows), 1))
-    knots, factors = map(
-        np.array, zip(*map(_factors, blurred.T, ratios.T, [weight] * len(center)), strict=True)
+    count = int(np.clip(min(n_rows, len(rows)) // _ROWS_PER_KNOT, 1, 10))
+    found = [
+        _by_prediction(at, ratio if is_skewed else abs(ratio), weight, count)
+        for at, ratio in zip(blurred.T, ratios.T, strict=True)
+    ]
+    knots, lows, medians, highs = np.stack(found, axis=1)
+    least = 1e-3 * np.where(highs.any(axis=1), abs(highs).max(axis=1), 1)[:, None]
+    intervals = Intervals(
+        coef, knots + center[:, None], highs.clip(least), ratios, ratios, n_rows, TRIAL_WIDTH
     )
-    ratios = ratios.T / np.array(list(map(np.interp, outputs.T, knots, factors)))
-    order = np.argsort(ratios, axis=1)
-    shares = np.cumsum(weight[order], axis=1) / weight.sum()
-    return Intervals(coef, knots + center[:, None], factors, np.sort(ratios, axis=1), shares)
+    at = partial(intervals._at, outputs + center)
+    if is_skewed:
+        above, below = (highs - medians).clip(least), (medians - lows).clip(least)
+        intervals = replace(intervals, factors=above, medians=medians, low_factors=below)
+        ratios = ratios - at(medians)[..., 0]
+        ratios /= np.where(ratios < 0, at(below)[..., 0], at(above)[..., 0])
+    else:
+        ratios = abs(ratios) / at(intervals.factors)[..., 0]
+    tables = [_table(ratio, rows, min_support) for ratio in ratios.T]
+    longest = max(table.shape[1] for table in tables)
+    ratios, shares = np.stack(
+        [np.pad(t, ((0, 0), (0, longest - t.shape[1])), "edge") for t in tables], 1
+    )
+    intervals = replace(intervals, ratios=ratios, shares=shares)
+    return _widened(intervals, layer, center, *far) if far else intervals
 
 
 def _log_spread(layer: HiddenLayer, rows: Block, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -94,16 +152,57 @@ def _log_spread(layer: HiddenLayer, rows: Block, logs: np.ndarray) -> tuple[np.n
     return np.column_stack([coef, -coef @ mean]), fits[best]
 
 
-def _factors(outputs: np.ndarray, ratios: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The median prediction of each of some equal bins, and a high quantile of the ratios in it."""
-    count = int(np.clip(len(outputs) // _ROWS_PER_KNOT, 1, _MOST_KNOTS))
-    bins = np.array_split(np.argsort(outputs, kind="stable"), count)
-    factors = np.array(
-        [weighted_quantiles(ratios[at, None], weight[at], (0.9,))[0][0] for at in bins]
+def _by_prediction(
+    outputs: np.ndarray, ratios: np.ndarray, weight: np.ndarray, count: int
+) -> np.ndarray:
+    """The mean prediction in each of some equal bins, and three quantiles of the ratios in it."""
+    found = [
+        [
+            outputs[at].mean(),
+            *np.ravel(weighted_quantiles(ratios[at, None], weight[at], (0.07, 0.5, 0.93))),
+        ]
+        for at in np.array_split(np.argsort(outputs, kind="stable"), count)
+    ]
+    return np.transpose(found)
+
+
+def _table(ratios: np.ndarray, rows: Block, min_support: int) -> np.ndarray:
+    """The sorted ratios over the share of the weight that they reach, as means of a few rows."""
+    order = np.argsort(ratios, kind="stable")
+    shares = np.cumsum(rows.weight[order]) / rows.weight.sum()
+    sizes = np.minimum(1 / held_out_share(rows)[order], min_support)
+    # Counted from the top, where the rows that are left over would matter most.
+    group = ((sizes.sum() - np.cumsum(sizes)) // min_support).astype(int)
+    group = group.clip(max=max(int(sizes.sum()) // min_support - 1, 0))
+    group = np.unique(-group, return_inverse=True)[1]
+    return np.array([np.bincount(group, v) for v in (ratios[order], shares)]) / np.bincount(group)
+
+
+def _widened(
+    intervals: Intervals,
+    layer: HiddenLayer,
+    center: np.ndarray,
+    rows: Block,
+    outputs: np.ndarray,
+    shares: np.ndarray,
+) -> Intervals:
+    """The intervals, so much wider in each situation that they hold nine in ten of its rows."""
+    if (intervals.n_rows or 0) < _ROWS_PER_KNOT / 5:
+        return intervals
+    ratios = intervals.ratios_at(np.array([0.05, 0.95]))
+    bounds = intervals.errors(layer, rows.X, outputs + center, ratios)
+    reach = np.diff(bounds)[..., 0] / 2
+    misses = abs(rows.y - outputs - bounds.mean(axis=2)) / np.maximum(
+        reach, np.finfo(float).tiny ** 0.5
     )
-    return np.array([np.median(outputs[at]) for at in bins]), factors.clip(
-        1e-3 * factors.max() or 1
-    )
+    widening = np.ones((shares.shape[1], len(center)))
+    for k in range(1, len(widening)):
+        # With too few rows of its own, a situation is taken for the one before.
+        widening[k] = widening[k - 1]
+        if shares[:, k].sum() >= 30:
+            found = weighted_quantiles(misses, shares[:, k] * rows.weight, (0.9,))[0].round(2)
+            widening[k] = np.maximum(found, 1 if k == LATER else widening[k])
+    return replace(intervals, widening=widening)
 
 
 def _bounded_exp(logs: np.ndarray) -> np.ndarray:

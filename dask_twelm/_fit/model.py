@@ -4,26 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 from scipy.special import softmax
 
 from .._core.block import spans
-from .._core.codec import stored
 from .._layers.hidden import HiddenLayer
 from .._solvers.losses import Loss
 from .._solvers.ridge import NormalEquations
 from .._types import Matrix
 from .intervals import Intervals
-
-
-@stored("calibration")
-@dataclass(frozen=True)
-class Calibration:
-    """Probabilities are softmax(factor·(scores + offsets)). Both are given by decision rule."""
-
-    factors: dict[str, float]
-    offsets: dict[str, np.ndarray] | None = None
+from .novelty import Blend, Novelty, Situation
 
 
 @dataclass(frozen=True)
@@ -39,7 +31,7 @@ class FitResult:
     equations: NormalEquations | None = None
     intercept: np.ndarray | None = None
     loss: Loss | None = None
-    calibration: Calibration | Intervals | None = None
+    calibration: Mapping[str, object] = field(default_factory=dict)
     more: Mapping[str, object] = field(default_factory=dict)
 
     def attributes(self) -> dict[str, object]:
@@ -53,9 +45,6 @@ class FitResult:
             "intercept_": 0.0 if self.intercept is None and not by_class else self.intercept,
             "epsilon_": getattr(self.loss, "epsilon", None),
             "huber_threshold_": getattr(self.loss, "threshold", None),
-            "calibration_": getattr(self.calibration, "factors", None),
-            "class_offsets_": getattr(self.calibration, "offsets", None),
-            "intervals_": None if by_class else self.calibration,
             "gram_": self.equations and self.equations.gram,
             "cross_": self.equations and self.equations.cross,
         }
@@ -68,6 +57,7 @@ class FitResult:
             "C1_": self.C1,
             "n_passes_": self.n_passes,
             **{name: value for name, value in optional.items() if value is not None},
+            **self.calibration,
             **self.more,
         }
 
@@ -75,28 +65,42 @@ class FitResult:
 _SCORES_AT_ONCE = 2**23
 
 
+Part: TypeAlias = Callable[[Matrix], np.ndarray]
+"""Gives a score for each row and each class or output."""
+
+
 @dataclass(frozen=True)
 class Scorer:
-    """With `nearest`, scores fall with the distance from a plane, on either side of it."""
+    """A score for each class or output: that of the planes, or their `blend` with some `others`.
+
+    `offsets` are added to the planes' scores, and `class_offsets` to the result. With `nearest`,
+    scores fall with the distance from a plane, on either side of it.
+    """
 
     layer: HiddenLayer
     planes: np.ndarray
-    nearest: bool = False
     offsets: np.ndarray | float = 0.0
-    corrector: Callable[[Matrix], np.ndarray] | None = None
+    nearest: bool = False
+    others: tuple[Part, ...] = ()
+    blend: Blend | None = None
+    novelty: Novelty | None = None
+    class_offsets: np.ndarray | float = 0.0
 
     @classmethod
-    def of(
-        cls, layer: HiddenLayer, coef: np.ndarray, decision: str, offsets: np.ndarray | float = 0.0
-    ) -> Scorer:
-        planes = plane_scales(coef, decision)[:, None] * coef
-        return cls(layer, planes, decision == "nearest", offsets)
+    def of(cls, layer: HiddenLayer, coef: np.ndarray, decision: str) -> Scorer:
+        """For a classifier's planes, under one of its rules."""
+        planes = class_scores(plane_scales(coef, decision) * coef.T).T
+        return cls(layer, planes, nearest=decision == "nearest")
 
-    def scores(self, X: Matrix) -> np.ndarray:
-        scores = class_scores(self.layer.product(X, self.planes)) + self.offsets
-        if self.corrector:
-            scores += self.corrector(X)
-        return -abs(scores) if self.nearest else scores
+    def scores(self, X: Matrix, situation: Situation | None = None) -> np.ndarray:
+        parts = [self.layer.product(X, self.planes) + self.offsets, *(p(X) for p in self.others)]
+        if self.blend is None:
+            scores = np.sum(parts, axis=0)
+        elif self.novelty is None or self.blend.is_fixed:
+            scores = self.blend(parts, None)
+        else:
+            scores = self.blend(parts, situation or self.novelty(X))
+        return -abs(scores) if self.nearest else scores + self.class_offsets
 
     def codes(self, X: Matrix) -> np.ndarray:
         pieces = list(spans(X.shape[0], _SCORES_AT_ONCE // len(self.planes)))
@@ -116,7 +120,7 @@ class Scorer:
         return softmax(factor * scores, axis=1) if len(scores) else scores
 
     def __sizeof__(self) -> int:
-        return self.layer.__sizeof__() + (self.corrector.__sizeof__() if self.corrector else 0)
+        return sum(part.__sizeof__() for part in (self.layer, self.novelty, *self.others))
 
 
 def class_scores(margins: np.ndarray) -> np.ndarray:
@@ -134,36 +138,32 @@ def plane_scales(coef: np.ndarray, decision: str) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Predictor:
-    """`coef` and `intercept` are shaped as the model's, and so are the results."""
+    """A regressor's scores, no lower than `floor`. `width` is None where y was a vector."""
 
-    layer: HiddenLayer
-    coef: np.ndarray
-    intercept: np.ndarray | float
-    corrector: Callable[[Matrix], np.ndarray] | None = None
-
-    @property
-    def width(self) -> int | None:
-        """The number of outputs, or None where y was a vector."""
-        return None if self.coef.ndim == 1 else len(self.coef)
+    scorer: Scorer
+    width: int | None
+    floor: np.ndarray | float = -np.inf
 
     def __call__(self, X: Matrix) -> np.ndarray:
-        outputs = self._completed(X, self.layer.product(X, np.atleast_2d(self.coef)))
+        outputs = np.maximum(self.scorer.scores(X), self.floor)
         return outputs[:, 0] if self.width is None else outputs
 
-    def bounds(self, intervals: Intervals, quantiles: np.ndarray, X: Matrix) -> np.ndarray:
-        """The first output's lower and upper bound, then the second's, and so on."""
-        planes = np.vstack([self.coef, intervals.coef[:, :-1]])
-        outputs, logs = np.hsplit(self.layer.product(X, planes), 2)
-        outputs = self._completed(X, outputs)
-        half = quantiles * intervals.spread(outputs, logs)
-        return np.stack([outputs - half, outputs + half], axis=2).reshape(len(half), len(planes))
-
-    def _completed(self, X: Matrix, products: np.ndarray) -> np.ndarray:
-        corrections = mean_planes(self.corrector(X)) if self.corrector else 0.0
-        return products + self.intercept + corrections
+    def quantiles(self, intervals: Intervals, ratios: np.ndarray, X: Matrix) -> np.ndarray:
+        """The first output's quantiles at these `ratios`, then the second's, and so on."""
+        situation = self.scorer.novelty(X) if self.scorer.novelty else None
+        outputs, layer = self.scorer.scores(X, situation), self.scorer.layer
+        errors = intervals.errors(layer, X, outputs, ratios)
+        if situation and intervals.widening is not None:
+            # About the middle of the usual interval, which skew moves away from the prediction.
+            usual = intervals.ratios_at(np.array([0.05, 0.95]))
+            middle = intervals.errors(layer, X, outputs, usual).mean(axis=2, keepdims=True)
+            widening = situation.shares @ intervals.widening * situation.caution[:, None]
+            errors = middle + (errors - middle) * widening[:, :, None]
+        least = np.where(np.isfinite(self.floor), 0, -np.inf)[..., None]
+        return np.maximum(outputs[:, :, None] + errors, least).reshape(len(outputs), ratios.size)
 
     def __sizeof__(self) -> int:
-        return self.layer.__sizeof__() + self.corrector.__sizeof__()
+        return self.scorer.__sizeof__()
 
 
 def mean_planes(margins: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ from .._solvers.monitor import Monitor
 from .._solvers.objective import Penalty, Plane
 from .._solvers.ridge import NormalEquations
 from .._solvers.solve import Problem, Solution, Solver, Start, solve, start_from_sample
+from .._types import Matrix
 from .._warnings import warn
 from .targets import NumberTargets, Surveyed, Targets
 
@@ -60,6 +61,11 @@ class Solved:
     history: list[dict[str, float]] | None = None
     equations: NormalEquations | None = None
     to_calibrate: tuple[Problem, Solution] | None = None
+
+    def margins(self, X: Matrix) -> np.ndarray:
+        """Each plane's h·β for some rows, with its intercept if it has one."""
+        planes, intercepts = np.hsplit(self.coef, [self.layer.n_hidden])
+        return self.layer.product(X, planes) + intercepts.sum(axis=1)
 
 
 class Method(Protocol):

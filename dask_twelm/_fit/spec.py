@@ -60,6 +60,7 @@ class FitSpec:
 
     `task` says what y means, and `method` what is minimised and how. `estimator` is a name for
     messages. It and the `parameters` are also how a checkpoint recognises its own fit.
+    With `may_narrow`, a learned layer has fewer than `n_hidden` units if the labels are noisy.
     Without `mean_targets`, the encoding reads no label. With `unit_length`, only the direction of
     a row matters.
     """
@@ -83,6 +84,7 @@ class FitSpec:
     min_support: int = 1
     text_features: TextFeatures = ()
     mean_targets: bool = True
+    may_narrow: bool = False
     for_trees: bool = False
     unit_length: bool = False
     warm: WarmStart | None = None

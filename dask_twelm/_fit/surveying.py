@@ -18,7 +18,7 @@ from .._layers.registry import LEARNERS, Hidden, own_layer
 from .._passes.memory import require_memory
 from .._passes.rows import Rows
 from .._passes.survey import survey
-from .._tables.encoding import encoded_rows
+from .._tables.encoding import Encoding, Timestamp, encoded_rows
 from .._tables.learning import for_training, learn_encoding
 from .._tables.table import Table
 from .._warnings import warn
@@ -75,34 +75,51 @@ def take_survey(spec: FitSpec, rows: Rows, tables: Sequence[Table]) -> Surveyed:
         rows = encoded_rows(rows, encoding)
         require_room(spec, rows)
         found = take(rows)
-    return Surveyed(
+    data = Surveyed(
         rows, found, seed, checkpoint, tables[0].names, encoding and encoding.for_model()
     )
+    time = _encoded_time(spec, tables[0], encoding)
+    return replace(data, time=time, min_support=spec.min_support)
 
 
 _STRETCHES, _SAMPLED_TIMES = 20, 4_000
 
 
 def group_by_time(spec: FitSpec, rows: Rows, table: Table) -> Rows:
-    """The rows with their stretch of time as `groups`, at the price of a pass.
+    """The rows with their stretch of time as `groups`, unless they have groups. It takes a pass.
 
     A model that is judged on rows whose neighbours in time it has seen learns to look those up.
     That flatters it, and fails on the future.
     """
     if spec.time_column is None:
         return rows
-    if "groups" in rows.source.arrays:
-        raise ValueError("time_column and groups both say what to hold out together. Give one.")
     column = _position(spec.time_column, table)
     if table.column_kinds[column] == "text":
         raise ValueError(
             f"time_column={spec.time_column!r} holds text. Convert it to timestamps or numbers."
         )
+    if "groups" in rows.source.arrays:
+        return rows
     times = np.sort(rows.reduce("time", _times, column, combine=_sampled))
     if len(times) < 2:
         raise ValueError(f"time_column={spec.time_column!r} has a single value. Omit it.")
     edges = np.unique(times[np.arange(1, _STRETCHES) * len(times) // _STRETCHES])
     return rows.map(partial(_in_stretches, column, edges))
+
+
+def _encoded_time(spec: FitSpec, table: Table, encoding: Encoding | None) -> int | None:
+    """The encoded column of `time_column`; or else of the latest timestamp, if there is one."""
+    stamps = [part for part in (encoding.parts if encoding else ()) if isinstance(part, Timestamp)]
+    if spec.time_column is not None:
+        column = _position(spec.time_column, table)
+    elif stamps:
+        column = max(stamps, key=lambda part: part.centre).column
+    else:
+        return None
+    if encoding is None:
+        return column
+    is_plain = column in encoding.numbers or any(part.column == column for part in stamps)
+    return int(np.argmax(encoding.sources == column)) if is_plain else None
 
 
 def _position(column: str | int, table: Table) -> int:
@@ -171,7 +188,7 @@ def require_agreement(spec: FitSpec, table: Table) -> None:
         agrees["hidden"] = spec.hidden in ("auto", layer.kind)
         agrees["n_hidden"] = spec.n_hidden == layer.n_hidden or ran_out or has_own_width
         agrees["activation"] &= not is_random or spec.activation == activation
-        if ran_out and spec.n_hidden != spec.warm.n_hidden:
+        if ran_out and not spec.may_narrow and spec.n_hidden != spec.warm.n_hidden:
             warn(
                 f"warm_start keeps the layer of {layer.n_hidden} units, fewer than n_hidden. "
                 f"Set n_hidden={layer.n_hidden}, or fit a new layer."

@@ -16,7 +16,7 @@ from .._core.folds import Folds
 from .._core.hashing import mix, row_hashes
 from .._core.labels import UNLABELED, classes_among, encode
 from .._core.moments import Moments
-from .._core.sample import distinct, learning_share
+from .._core.sample import distinct, held_out_share, learning_share
 from .._layers.scaling import weighted_quantiles
 from .._passes.parts import table_bytes
 from .._passes.rows import Rows, Source
@@ -24,10 +24,11 @@ from .._passes.survey import Survey, survey
 from .._progress import Progress
 from .._solvers.solve import Labeled
 from .._tables.containers import as_targets, as_vector, check_amounts
-from .._tables.encoding import Encoding
+from .._tables.encoding import Categories, Encoding
 from .._types import Column, Input, Label
 from .._warnings import warn
 from .checkpoint import Checkpoint
+from .novelty import are_unknown
 
 ClassWeight: TypeAlias = Mapping[Label, float] | Literal["balanced"] | None
 
@@ -47,7 +48,8 @@ class Absent(enum.Enum):
 class Surveyed:
     """`rows` are cleaned and encoded. They have the user's labels; `markers` mean no label.
 
-    `feature_names` are those of the input, before any `encoding`.
+    `feature_names` are those of the input, before any `encoding`. `time` is the encoded column
+    that orders the rows, if one does.
     """
 
     rows: Rows
@@ -58,6 +60,8 @@ class Surveyed:
     encoding: Encoding | None = None
     markers: list[Label] = field(default_factory=list)
     n_unlabeled: int = 0
+    time: int | None = None
+    min_support: int = 1
 
     @property
     def progress(self) -> Progress:
@@ -71,6 +75,16 @@ class Surveyed:
     def with_rows(self, rows: Rows, unit_length: bool) -> Surveyed:
         """Other labelled rows in the place of these, at the price of a pass."""
         return replace(self, rows=rows, survey=survey(rows, self.seed, unit_length=unit_length))
+
+    @property
+    def known_levels(self) -> np.ndarray:
+        """Where the encoded columns start and stop, of each category that is seldom unknown."""
+        parts = self.encoding.parts if self.encoding else ()
+        first = len(self.encoding.numbers) if self.encoding else 0
+        ends = first + np.cumsum([0, *(part.width for part in parts)], dtype=np.intp)
+        is_category = [isinstance(part, Categories) and part.width > 0 for part in parts]
+        levels = np.column_stack([ends[:-1], ends[1:]])[np.array(is_category, bool)]
+        return levels[are_unknown(self.survey.sample.X, levels).mean(axis=0) < 0.02]
 
     @property
     def folds(self) -> Folds:
@@ -100,6 +114,11 @@ class Targets:
     def count(self) -> int:
         """The number of classes or outputs."""
         return self.labeled.n_targets
+
+    @property
+    def tame_sample(self) -> Block:
+        """The sample, without any wild targets that the loss does not heed."""
+        return self.labeled.sample
 
     def for_choices(self) -> Targets:
         """The targets as the automatic choices should see them."""
@@ -176,7 +195,10 @@ def with_codes(classes: np.ndarray, class_weights: np.ndarray, block: Block) -> 
 
 def unread(labeled: Labeled) -> Labeled:
     """The same rows, with the part of their sample whose labels no layer may read."""
-    rest = labeled.sample.take(~learning_share(labeled.sample))
+    # A row that recurs is held out one copy at a time, so it does no harm that others were read.
+    rest = labeled.sample.take(
+        ~learning_share(labeled.sample) | (held_out_share(labeled.sample) < 1)
+    )
     return replace(labeled, sample=rest, complete=False) if len(rest) else labeled
 
 
@@ -202,6 +224,11 @@ class NumberTargets(Targets):
     spread: np.ndarray
     tame: Block
     flat: bool
+    never_negative: np.ndarray
+
+    @property
+    def tame_sample(self) -> Block:
+        return self.tame
 
     def for_choices(self) -> Targets:
         """Only tame rows, with all outputs in like units."""
@@ -254,12 +281,16 @@ class Regression:
         spread = np.sqrt(moments.variance)
         center = moments.mean * self.has_intercept
         centered = partial(_centered, center)
-        rows = data.rows.map(_labeled_rows).map(centered)
+        rows = data.rows.map(_labeled_rows)
+        if not self.robust:
+            rows = rows.map(partial(_refuse_wild, *_wild_bounds(sample, n_rows)))
+        rows = rows.map(centered)
         return NumberTargets(
             Labeled(rows, n_rows, np.array([total]), centered(sample), complete),
             center=center,
             spread=np.where(spread > 0, spread, 1.0),
             tame=centered(tame),
+            never_negative=sample.y.min(axis=0) >= 0,
             flat=data.rows.source.arrays["y"].ndim == 1,
         )
 
@@ -335,3 +366,32 @@ def can_hold(rows: Rows, n_rows: int) -> bool:
     return bool(rows.runner.client) or rows.runner.has_room_for(
         table_bytes(X) * (n_rows / X.shape[0]) * (rows.n_features / X.shape[1])
     )
+
+
+def _wild_bounds(sample: Block, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each output's median, and how far from it a target would ruin a fit by least squares.
+
+    Such a target stands alone, ten times as far out as all but a few like it, and its square
+    outweighs those of all other rows. A heavy tail has no such gap.
+    """
+    median = np.median(sample.y, axis=0)
+    apart = np.sort(abs(sample.y - median), axis=0)[::-1]
+    few = len(apart) // 200 + 1
+    if len(apart) < 100:
+        return median, np.full(len(median), np.inf)
+    is_gap = (apart[:few] > 10 * apart[1 : few + 1]) & (apart[1 : few + 1] > 0)
+    first = np.where(is_gap.any(axis=0), few - is_gap[::-1].argmax(axis=0), 0)
+    tame = [column[k:] for column, k in zip(apart.T, first, strict=True)]
+    reach = [max(10 * rest[0], np.sqrt(n_rows * np.mean(rest**2))) or np.inf for rest in tame]
+    _refuse_wild(median, np.array(reach), sample)
+    return median, np.array(reach)
+
+
+def _refuse_wild(median: np.ndarray, reach: np.ndarray, block: Block) -> Block:
+    if (wild := abs(block.y - median) > reach).any():
+        row, output = np.argwhere(wild)[0]
+        raise ValueError(
+            f"y is {block.y[row, output]:g} at row {block.index[row]}, a wild value that would "
+            'outweigh all other rows. Correct or drop it, or use loss="huber".'
+        )
+    return block

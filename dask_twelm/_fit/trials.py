@@ -103,25 +103,35 @@ def plane_targets(rows: Block, count: int) -> np.ndarray:
 def is_better(losses: np.ndarray, incumbent: np.ndarray, rows: Block, comparisons: int = 1) -> bool:
     """The one test of "better": whether the rows' held-out `losses` are clearly the lower.
 
-    The mean gain must pass its standard error, in which a group counts as one row, and more than
-    that if this challenger is the best of several `comparisons`.
+    The mean gain must pass its standard error, and more than that if this challenger is the best
+    of several `comparisons`.
     """
+    return bool(standard_gain(losses, incumbent, rows) > np.sqrt(1 + 2 * np.log(comparisons)))
+
+
+def standard_gain(losses: np.ndarray, incumbent: np.ndarray, rows: Block) -> float:
+    """The mean gain over the `incumbent`, in standard errors. A group counts as one row."""
     share, gains = rows.weight / rows.weight.sum(), incumbent - losses
     deviations = share * (gains - share @ gains)
     if rows.groups is not None:
         deviations = np.bincount(factorize(rows.groups)[1], deviations)
     else:
         deviations = deviations * np.sqrt(held_out_share(rows))
-    margin = np.sqrt(1 + 2 * np.log(comparisons)) * np.linalg.norm(deviations)
-    return bool(share @ gains > margin + 1e-6 * share @ incumbent)
+    # Rounding must not pass for a gain.
+    return float(share @ gains / (np.linalg.norm(deviations) + 1e-6 * share @ incumbent or 1))
 
 
 def row_losses(scores: np.ndarray, rows: Block) -> np.ndarray:
     """Each row's squared error, or its log loss at the temperature that suits the scores."""
+    factor = 1 if rows.y.ndim == 2 else inverse_temperature(scores, rows)[0]
+    return plain_losses(factor * scores, rows)
+
+
+def plain_losses(scores: np.ndarray, rows: Block) -> np.ndarray:
+    """Each row's squared error, or the log loss of a softmax of the scores as they are."""
     if rows.y.ndim == 2:
         return np.square(scores - rows.y).sum(axis=1)
-    logs = log_softmax(inverse_temperature(scores, rows)[0] * scores, axis=1)
-    return -logs[np.arange(len(rows)), rows.y]
+    return -log_softmax(scores, axis=1)[np.arange(len(rows)), rows.y]
 
 
 def mean_loss(scores: np.ndarray, rows: Block) -> float:

@@ -56,6 +56,11 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
     def n_features_in_(self) -> int:
         return len(self.encoding.kinds if self.encoding else self.scaling.scale)
 
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if self.feature_names is None:
+            raise AttributeError("The layer was learnt from columns without names.")
+        return self.feature_names
 
     def check(self) -> None:
         require(self.dtype in ("float32", "float64"))

@@ -82,6 +82,7 @@ class LearningSet:
 
     `rows` were drawn without a look at the labels. `labeled` are rows that will not be used to
     judge the layer, with class codes or numbers as y; it is None where no label may be read.
+    Given `n_labels`, the count in all rows, a layer may have fewer units where those are noisy.
     """
 
     moments: Moments
@@ -93,6 +94,7 @@ class LearningSet:
     feature_names: np.ndarray | None = None
     more_rows: MoreRows | None = None
     min_support: int = 1
+    n_labels: int | None = None
 
     @cached_property
     def robust_scaling(self) -> RobustScaling:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .._core.block import dense
 from .._core.codec import stored
-from .._threads import map_threads, one_core
+from .._threads import one_core
 from .._types import Matrix
 from .examples import examples, rounded, scaled_columns
 from .laplace import LaplaceUnits
@@ -23,7 +20,7 @@ from .scaling import Scaling
 
 _RAMP_SHARE = 0.5
 # More ramps than the rows can place would only fit their noise.
-_ROWS_A_RAMP = 10
+_ROWS_A_RAMP, _ROWS_A_UNIT = 10, 150
 
 
 @stored("learned_units")
@@ -79,27 +76,24 @@ class LearnedLayer(Layer):
 
 def _learn(data: LearningSet, scaling: Scaling, n_hidden: int) -> LearnedLayer:
     assert data.labeled is not None
+    # The number of BLAS threads changes the rounding, which the learning would magnify.
     with one_core():
         columns, rows = examples(data.labeled, scaling, data.seed)
-    n_ramps = min(int(_RAMP_SHARE * (n_hidden - 1)), len(rows) // _ROWS_A_RAMP)
-    jobs: list[Callable[[], Any]] = [
-        partial(learn_metric, rows, data.seed),
-        partial(search_ramps, rows, n_ramps),
-    ]
-    metric, ramps = map_threads(_on_one_core, jobs)
-    n_centers = n_hidden - 1 - len(ramps)
-    with one_core():
+        metric = learn_metric(rows, data.seed)
+        if data.n_labels is not None:
+            # The metric's ridge is the ratio of noise to signal. More units would only fit noise.
+            n_hidden = int(
+                np.clip(data.n_labels / (_ROWS_A_UNIT * metric.ridge), n_hidden // 3, n_hidden)
+            )
+        ramps = search_ramps(
+            rows, min(int(_RAMP_SHARE * (n_hidden - 1)), len(rows) // _ROWS_A_RAMP)
+        )
+        n_centers = n_hidden - 1 - len(ramps)
         centers = data.centers(
             max(n_centers, 1), lambda X: metric(rounded(scaled_columns(scaling, X, columns)))
         )
         laplace = LaplaceUnits.around(dense(centers)).first(n_centers)
     return LearnedLayer(columns, metric, laplace, ramps)
-
-
-def _on_one_core(job: Callable[[], Any]) -> Any:
-    """The number of BLAS threads changes the rounding, which the learning would magnify."""
-    with one_core():
-        return job()
 
 
 LEARNED = LayerLearner(_learn, reads_labels=True)

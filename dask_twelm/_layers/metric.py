@@ -164,7 +164,9 @@ def descend(
 
     a_round = int(np.clip(len(rows) // _ROWS_A_STEP, _FEWEST_STEPS, _MOST_STEPS))
     for first in range(0, _ROUNDS * a_round, a_round):
-        cells = _cells(rows.z @ current()[1], a_round, rng)
+        if current()[2] > 1 and first < (_ROUNDS - 1) * a_round:
+            continue  # There is more noise than signal, so only the last, slow round is of use.
+        cells = _cells(rows.z[: a_round * _CELL_ROWS] @ current()[1], a_round, rng)
         for step, at in enumerate(cells, first):
             scaled, matrix, ridge = current()
             in_matrix, in_ridge = gradients(_cell(rows, at), matrix, ridge)

@@ -19,7 +19,7 @@ from .scaling import coarse
 # The regions of so many rows stay in cache, and the loops over them vectorise.
 _BATCH_ROWS = 32
 _SPLITS_A_TREE = 16
-_TREES = {"learning_rate": 0.4, "lambda_l2": 10, "min_data_in_leaf": 5}
+_TREES = {"learning_rate": 0.4, "lambda_l2": 10, "min_data_in_leaf": 5, "min_data_in_bin": 1}
 # A ramp rises over this share of its column's interquartile range. In a column that is mostly one
 # value, such as zero, that makes it a step.
 _SOFTNESS = 0.5
@@ -116,10 +116,14 @@ def search_ramps(rows: Examples, count: int) -> Ramps:
     low = np.r_[values[0, :n_linear], values[places - 1, columns]]
     high = np.r_[values[-1, :n_linear], values[places, columns]]
     # A few digits place a ramp well enough. With all, it would begin and end on rows' values.
-    middles, widths = np.round(8 * (low + high)) / 16, high - low
+    middles = np.round(8 * (low + high)) / 16
     middles = np.where((low < middles) & (middles < high), middles, (low + high) / 2)
-    widths[n_linear:] = np.maximum(widths[n_linear:], _SOFTNESS * (upper - lower)[columns])
-    widths = coarse(np.where(widths > 0, widths, 1), np.ceil)
+    gaps = 2 * np.minimum(middles - low, high - middles)[n_linear:]
+    widths = np.r_[
+        coarse((high - low)[:n_linear], np.ceil),
+        coarse(np.maximum(gaps, _SOFTNESS * (upper - lower)[columns]), np.floor),
+    ]
+    widths[widths == 0] = 1
     heights = np.repeat([2 * _HEIGHT, _HEIGHT], [n_linear, len(splits)])
     return Ramps(
         np.r_[np.zeros(n_linear, np.intp), parents],

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.block import Block, positions_by_value
 from .._core.hashing import draw, mix, row_hashes
-from .._core.spatial import Tree
+from .._core.spatial import Tree, near_groups
 from .._layers.laplace import laplace
 from .._solvers.losses import Loss
 from .cell_solver import row_losses, solve_cell, term_table
@@ -31,6 +31,7 @@ class Recipe:
     n_partitions: int
     bytes_per_row: float
     seed: int
+    min_support: int = 1
 
 
 def fit_branch(rows: Block, held_out: Block, recipe: Recipe) -> tuple[Cells, np.ndarray]:
@@ -62,7 +63,8 @@ class _Cell:
 class _Branch:
     """Rows as distinct points on a grid, cut into cells in several ways.
 
-    `units` are the points that carry a unit, which all partitions share.
+    `units` are the points that carry a unit, which all partitions share. Under `min_support` they
+    are further points, without rows: the means of small groups of the others.
     """
 
     def __init__(self, rows: Block, held_out: Block, recipe: Recipe) -> None:
@@ -70,16 +72,24 @@ class _Branch:
         hashes = mix(row_hashes(self.grid.codes), recipe.seed)
         keys, first, self.point_of_row = np.unique(hashes, return_index=True, return_inverse=True)
         self.codes = self.grid.codes[first]
+        self.n_plain = len(keys)
+        self.members = near_groups(self.codes * self.grid.steps, recipe.min_support)
+        if recipe.min_support > 1:
+            means = np.rint(self.codes[self.members].mean(axis=1)).astype(self.codes.dtype)
+            self.codes = np.vstack([self.codes, means])
         self.points = self.codes * self.grid.steps
         assert rows.offset is not None
         self.table = term_table(recipe.loss.terms(rows.y, recipe.labels), rows.weight, rows.offset)
         losses = row_losses(self.table)
         self.layouts = [self._cut(keys, losses, p) for p in range(recipe.n_partitions)]
         self.units = self._choose_units(keys, losses, recipe.bytes_per_row * len(rows))
-        self.unit_of_point = np.full(len(keys), -1, np.int32)
+        self.unit_of_point = np.full(len(self.points), -1, np.int32)
         self.unit_of_point[self.units] = np.arange(len(self.units))
         self.stays = {
-            fold: np.bincount(self.point_of_row, np.isin(rows.groups, held_out.groups[at])) == 0
+            fold: np.bincount(
+                self.point_of_row, np.isin(rows.groups, held_out.groups[at]), len(self.points)
+            )
+            == 0
             for fold, at in positions_by_value(held_out.folds)
         }
 
@@ -101,7 +111,9 @@ class _Branch:
         return partition, corrections
 
     def _cut(self, keys: np.ndarray, losses: np.ndarray, number: int) -> tuple[Tree, list[_Cell]]:
-        tree = Tree.grow(self.points, self.recipe.cell_rows, self.recipe.seed + 1 + number, keys)
+        tree = Tree.grow(
+            self.points[: self.n_plain], self.recipe.cell_rows, self.recipe.seed + 1 + number, keys
+        )
         leaves, cells = tree.leaves(self.points), []
         for (_, points), (_, rows) in zip(
             positions_by_value(leaves), positions_by_value(leaves[self.point_of_row]), strict=True
@@ -114,14 +126,16 @@ class _Branch:
 
     def _choose_units(self, keys: np.ndarray, losses: np.ndarray, n_bytes: float) -> np.ndarray:
         """As many points as the bytes pay for, drawn in proportion to their loss."""
-        cost = np.full(len(keys), self.codes[0].nbytes)
+        cost = np.full(len(self.points), self.codes[0].nbytes)
         for _, cells in self.layouts:
             for cell in cells:
                 cost[cell.points] += 4 * (1 + len(cell.planes))
                 n_bytes -= cell_bytes(self.codes.shape[1]) + 4 * len(cell.planes)
         need = np.bincount(self.point_of_row, losses.sum(axis=0))
-        order = np.argsort(draw(keys, 0) / (need + (_LEAST_NEED * need.mean() or 1.0)))
-        chosen = np.zeros(len(keys), bool)
+        need = need[self.members].sum(axis=1) + (_LEAST_NEED * need.mean() or 1.0)
+        order = np.argsort(draw(keys[self.members[:, 0]], 0) / need)
+        order += len(self.points) - len(self.members)
+        chosen = np.zeros(len(self.points), bool)
         chosen[order[cost[order].cumsum() <= n_bytes]] = True
         # Cell by cell, so that a prediction finds its units close together in memory.
         return np.concatenate([cell.points[chosen[cell.points]] for cell in self.layouts[0][1]])
@@ -130,7 +144,7 @@ class _Branch:
         """The points of a cell that carry units, and its planes' coefficients for them."""
         is_unit = self.unit_of_point[cell.points] >= 0
         units = cell.points[is_unit]
-        if not (len(units) and len(cell.planes)):
+        if not (len(units) and len(cell.planes) and len(cell.rows)):
             return units, np.zeros((len(cell.planes), len(units)), np.float32)
         order = np.argsort(~is_unit, kind="stable")
         point_of_row = np.argsort(order)[np.searchsorted(cell.points, self.point_of_row[cell.rows])]

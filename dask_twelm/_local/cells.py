@@ -10,9 +10,12 @@ import numpy as np
 
 from .._core.codec import require, require_array, require_indices, stored
 from .._core.spatial import Tree
+from .._fit.model import mean_planes
 from .._jit import compiled
 from .._layers.activations import exp32
+from .._layers.metric import Space
 from .._layers.products import read_only
+from .._types import Matrix
 
 _LEVELS = 2**15 - 1
 # In units of the kernel's width. Points that would need a coarser grid are clipped to its edge.
@@ -39,9 +42,11 @@ class Grid:
         # Unlike a median, the extremes are the same whether a row is weighted or repeated.
         low, high = points.min(axis=0), points.max(axis=0)
         center, reach = low / 2 + high / 2, max((high / 2 - low / 2).max(), 1e-3)
-        step = np.float32(2.0 ** np.ceil(np.log2(reach / _LEVELS)))
+        step = np.float32(2.0 ** np.ceil(np.log2(reach / (_LEVELS - 256))))
         if step > _COARSEST_STEP:
             center, step = np.median(points, axis=0), np.float32(_COARSEST_STEP)
+        # Coarsely rounded, as it comes from the coordinates of single rows.
+        center = (np.round(center / (256 * step)) * (256 * step)).astype(np.float32)
         codes = np.rint((points - center) / step).clip(-_LEVELS, _LEVELS).astype(np.int16)
         return cls(codes, center[None], np.array([step]))
 
@@ -189,3 +194,35 @@ def _correct(
                 total += weights[u] * values[u]
             out[i, plane] = total
     return out
+
+
+@stored("corrector")
+@dataclass(frozen=True, eq=False)
+class Corrector:
+    """Gives what is added to the global planes' scores: `shrinkage` times what the cells say.
+
+    Cells correct a regression's targets in units of their spread, which `scales` undoes. Each
+    output then gets the mean for its two planes.
+    """
+
+    space: Space
+    cells: Cells
+    shrinkage: float
+    n_planes: int
+    scales: np.ndarray | float = 1.0
+
+    def check(self) -> None:
+        for partition in self.cells.partitions:
+            require_indices(partition.planes, self.n_planes)
+
+    def __call__(self, X: Matrix) -> np.ndarray:
+        corrections = self.cells.corrections(self.space.points(X), self.n_planes)
+        corrections = self.shrinkage * self.scales * corrections
+        return mean_planes(corrections) if self.is_for_numbers else corrections
+
+    @property
+    def is_for_numbers(self) -> bool:
+        return np.ndim(self.scales) > 0
+
+    def __sizeof__(self) -> int:
+        return self.space.nbytes + self.cells.nbytes

@@ -1,85 +1,205 @@
-"""Correct the global planes in cells, as far as held-out rows bear the corrections out."""
+"""The fit of a local model: global planes, then cells and trees where they help, then one blend.
+
+    score = a·planes + b·cells + c·trees + offsets
+
+The planes and the trees are each fitted to the targets, and the cells to what the planes miss.
+The weights come from held-out scores.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from dask.utils import format_bytes, parse_bytes
 
 from .._core.block import Block
-from .._core.codec import stored
 from .._core.hashing import draw
 from .._core.sample import classes_of, n_points
-from .._fit.calibration import HELD_OUT_ROWS, held_out_rows, with_more_common_rows, with_offsets
+from .._fit.calibration import HELD_OUT_ROWS, HeldOut, calibrated, held_out_planes, near_weights
 from .._fit.choose import choose, choose_layer
-from .._fit.fit import calibrated
-from .._fit.intervals import Intervals, fit_intervals
-from .._fit.model import Calibration, FitResult, Predictor, mean_planes
+from .._fit.fit import result_of
+from .._fit.model import FitResult
 from .._fit.plan import Solved
+from .._fit.rehearsal import REHEARSED_ROWS, StandIn, planes_stand_in, rehearse, space_of
 from .._fit.spec import FitSpec, TrainingSet
 from .._fit.surveying import surveyed
 from .._fit.targets import NumberTargets, Surveyed, Targets
-from .._fit.trials import inverse_temperature
+from .._fit.trials import plain_losses, standard_gain
 from .._layers.hidden import HiddenLayer
-from .._layers.learned import LearnedLayer
-from .._solvers.losses import EpsilonTwin
-from .._solvers.solve import Labeled
-from .branch import Recipe
-from .corrector import Corrector
-from .growth import grow_cells
+from .._layers.metric import Space
+from .growth import CellGrower
+from .trees import Booster
 
 _GLOBAL_ROWS, _ROWS_PER_UNIT = 100_000, 100
-# Units a cell, and partitions. On few rows, more of both are worth their few seconds.
-_FEW_ROWS, _FOR_FEW, _FOR_MANY = 150_000, (256, 3), (128, 2)
-_MOST_AUTO_ROWS = 2_000
-_SHRINKAGES = np.arange(21) / 20
+# A part's trial reads a fifth of the rows, within these bounds.
+_TRIAL_ROWS = 4_000, 24_000
 # A model file's settings, history, and the headers of its arrays.
 _FILE_BYTES = 2**16
 
 
+Grower: TypeAlias = Booster | CellGrower
+
+
 @dataclass(frozen=True)
-class CellSpec:
-    """The cells in which the planes are corrected."""
+class LocalSpec:
+    """The parameters that a local model has beside those of its global one."""
 
     cell_rows: int | Literal["auto"]
     n_partitions: int | Literal["auto"]
+    trees: bool | Literal["auto"]
     max_model_size: int | str
 
 
-@stored("local")
-@dataclass(frozen=True)
-class LocalResult:
-    """Where cells do not help there is no `corrector`, and the global calibration holds."""
-
-    cell_rows: int
-    n_partitions: int
-    corrector: Corrector | None = None
-    calibration: Calibration | Intervals | None = None
-
-
-def fit(spec: FitSpec, cells: CellSpec, training_set: TrainingSet) -> tuple[FitResult, LocalResult]:
-    """The global model, and what corrects it."""
+def fit(spec: FitSpec, local: LocalSpec, training_set: TrainingSet) -> tuple[FitResult, FitResult]:
+    """The model of the planes alone, and the whole one."""
     with surveyed(spec, training_set) as data:
         targets = spec.task.targets(data)
         plan = choose(spec, data, targets)
-        solved = plan.method.solve(plan, data, _for_global_planes(cells, data, targets, plan.layer))
-        whole = calibrated(plan, data, targets, solved)
-        local = data.checkpoint.phase("cells", partial(_fit, spec, cells, data, targets, solved))
-        return replace(whole, n_passes=data.rows.source.passes), local
+        room = _room(local, plan.layer, targets)
+        solved = plan.method.solve(plan, data, _for_global_planes(data, targets, plan.layer))
+        with data.progress.phase("calibration"):
+            space = _learned_space(spec, data, targets, solved.layer)
+            planes = _judges(targets, solved)
+            rehearsal = rehearse(data, targets, solved, space, REHEARSED_ROWS, room / 8)
+        room -= 2 * rehearsal.novelty.__sizeof__() if rehearsal else 0
+
+        # A part that would get no weight is not fitted in full.
+        trees = Booster.of(data, targets, space, room / 2, local.trees is True)
+        has_trees = trees.is_required or (
+            local.trees and trees.is_affordable(targets.labeled.n_rows)
+        )
+        room -= trees.most_bytes if has_trees else 0
+        cells = CellGrower.of(
+            data, targets, solved, space, room, local.cell_rows, local.n_partitions
+        )
+        growers: dict[str, Grower] = {"trees": trees} if has_trees else {}
+        # A single cell would be a second global model.
+        if (
+            n_points(targets.labeled.sample) > cells.recipe.cell_rows
+            or not targets.labeled.complete
+        ):
+            growers["cells"] = cells
+        found = _grow_parts(data, targets, solved, planes, growers) if growers else {}
+
+        with data.progress.phase("calibration"):
+            held = replace(planes, scores=[*planes.scores, *(s for _, s in found.values())])
+            if rehearsal:
+                far: list[StandIn] = [partial(planes_stand_in, solved)]
+                far += [growers[name].stand_in for name in found]
+                held = replace(held, far=list(map(rehearsal.run, far)))
+            alone = HeldOut(held.rows, held.scores[:1], held.far[:1])
+            whole = calibration = calibrated(data, targets, solved, alone, rehearsal)
+            if found:
+                others = tuple(part for part, _ in found.values())
+                whole = calibrated(data, targets, solved, held, rehearsal, others)
+        result = result_of(plan, data, targets, solved, calibration)
+    return result, replace(result, calibration=whole, more=_attributes(data, cells, found, held))
 
 
-def _for_global_planes(
-    cells: CellSpec, data: Surveyed, targets: Targets, layer: HiddenLayer
-) -> Targets:
+def _grow_parts(
+    data: Surveyed, targets: Targets, solved: Solved, planes: HeldOut, growers: dict[str, Grower]
+) -> dict[str, tuple[Any, np.ndarray]]:
+    """The parts that help, each with its held-out scores of the planes' judges."""
+    judges, labeled = planes.rows, targets.labeled
+    with data.progress.phase("trial"):
+        rows = _trial_rows(data, targets, solved, judges)
+        tried = {name: grower.stand_in(rows, judges) for name, grower in growers.items()}
+        # Small trees meet small planes, but cells correct the real ones.
+        rivals = {
+            "cells": planes,
+            "trees": replace(planes, scores=[planes_stand_in(solved, rows, judges)]),
+        }
+        gains = {name: _gain(rivals[name], tried, name) for name in tried}
+    data.progress.say(f"gains in a trial, in standard errors: {gains}")
+    parts: dict[str, Any] = {}
+    scores: dict[str, np.ndarray] = {}
+    is_thin = labeled.n_rows > 8 * len(rows)
+    for name in sorted(gains, key=gains.__getitem__, reverse=True):
+        grower, gain = growers[name], gains[name]
+        if is_thin and isinstance(grower, CellGrower):
+            # Cells may need more rows than a trial has, so a few regions are tried with all theirs.
+            inside, piloted = grower.pilot(labeled, judges)
+            some = HeldOut(judges.take(inside), [planes.scores[0][inside]])
+            gain = _gain(some, {k: v[inside] for k, v in (scores | {name: piloted}).items()}, name)
+        elif is_thin and scores:
+            gain = _gain(planes, scores | {name: tried[name]}, name)
+        if gain > 1 or grower.is_required:
+            grow: Callable[[], Any] = partial(grower.grow, labeled, judges)
+            parts[name], scores[name] = data.checkpoint.phase(f"local-{name}", grow)
+    gains = {name: _gain(planes, scores, name) for name in scores}
+    data.progress.say(f"gains when fitted in full: {gains}")
+    return {
+        name: (parts[name], scores[name])
+        for name in sorted(parts)
+        if gains[name] > 0.5 or growers[name].is_required
+    }
+
+
+def _trial_rows(data: Surveyed, targets: Targets, solved: Solved, judges: Block) -> Block:
+    """Rows of the sample that are held out apart from the judges, with the planes' margins."""
+    sample, keys = targets.tame_sample, data.folds.keys
+    is_free = ~np.isin(keys(sample), keys(judges))
+    labeled = replace(targets.labeled, sample=sample.take(is_free) if is_free.any() else sample)
+    rows = labeled.representative(int(np.clip(labeled.n_rows // 5, *_TRIAL_ROWS)))
+    return replace(rows, offset=solved.margins(rows.X))
+
+
+def _gain(planes: HeldOut, others: dict[str, np.ndarray], name: str) -> float:
+    """How much the blend gains from one of the `others`, in standard errors."""
+    losses = []
+    for names in (list(others), [other for other in others if other != name]):
+        scores = [*planes.scores, *(others[other] for other in names)]
+        weights, offsets = near_weights(scores, planes.rows)
+        losses.append(plain_losses(np.tensordot(weights, scores, 1) + offsets, planes.rows))
+        if name in names and not weights[1 + names.index(name)]:
+            return 0.0
+    return round(standard_gain(losses[0], losses[1], planes.rows), 2)
+
+
+def _attributes(
+    data: Surveyed, cells: CellGrower, found: dict[str, tuple[Any, np.ndarray]], held: HeldOut
+) -> dict[str, object]:
+    names, weights = ["planes", *found], near_weights(held.scores, held.rows)[0]
+    sizes = weights * np.std(held.scores, axis=1).mean(axis=1)
+    shares = dict(zip(names, (sizes / (sizes.sum() or 1)).round(3).tolist(), strict=True))
+    blend = {name: shares.get(name, 0.0) for name in ("trees", "planes", "cells")}
+    data.progress.say(f"blend: {blend}")
+    corrector, forest = (found.get(name, [None])[0] for name in ("cells", "trees"))
+    return {
+        "blend_": blend,
+        "forest_": forest,
+        "corrector_": corrector,
+        "cell_rows_": cells.recipe.cell_rows,
+        "n_partitions_": cells.recipe.n_partitions,
+        "n_cells_": corrector.cells.count if corrector else 0,
+        "shrinkage_": float(weights[1] / weights[:2].max()) if corrector else 0.0,
+    }
+
+
+def _judges(targets: Targets, solved: Solved) -> HeldOut:
+    """Rows that judge all parts: none that the metric has read, and none with a wild target."""
+    held = held_out_planes(targets, solved, True, 2 * HELD_OUT_ROWS)
+    is_tame = np.isin(held.rows.index, targets.tame_sample.index)
+    return HeldOut(held.rows.take(is_tame), [held.scores[0][is_tame]]) if is_tame.any() else held
+
+
+def _learned_space(spec: FitSpec, data: Surveyed, targets: Targets, layer: HiddenLayer) -> Space:
+    """The layer's metric, or else that of a learned layer with next to no units."""
+    if layer.kind != "learned":
+        only_metric = replace(spec, hidden="learned", activation="sigmoid", n_hidden=2)
+        layer = choose_layer(only_metric, data, targets)
+    return space_of(data, layer)
+
+
+def _for_global_planes(data: Surveyed, targets: Targets, layer: HiddenLayer) -> Targets:
     """The rows that the global planes are fitted to: of very many, a weighted sample.
 
     Planes of a fixed width gain little from more rows, which would cost more than all the cells.
     """
-    # A bound that is too small is refused now, not after the fit.
-    _room(cells, layer, targets)
     labeled, size = targets.labeled, max(_GLOBAL_ROWS, _ROWS_PER_UNIT * layer.n_hidden)
     if labeled.n_rows <= size:
         return targets
@@ -95,122 +215,20 @@ def _for_global_planes(
     return replace(targets, labeled=fewer)
 
 
-def _fit(
-    spec: FitSpec, cells: CellSpec, data: Surveyed, targets: Targets, solved: Solved
-) -> LocalResult:
-    labeled = targets.labeled
-    nothing = LocalResult(*_shape(cells, labeled.n_rows))
-    if n_points(labeled.sample) <= nothing.cell_rows and labeled.complete:
-        # The one cell would be a second global model.
-        return nothing
-    with data.progress.phase("metric"):
-        layer = solved.layer
-        if layer.kind != "learned":
-            only_metric = replace(spec, hidden="learned", activation="sigmoid", n_hidden=2)
-            layer = choose_layer(only_metric, data, targets)
-    assert isinstance(layer.units, LearnedLayer)
-    space = Space(layer.scaling, layer.units.columns, layer.units.metric)
-    recipe = _recipe(cells, targets, solved, space, data.seed)
-
-    correct = _correct_numbers if isinstance(targets, NumberTargets) else _correct_classes
-    corrector, calibration = correct(targets, solved, space, recipe)
-    data.progress.say(f"{corrector.cells.count} cells, shrinkage = {corrector.shrinkage:g}")
-    shape = recipe.cell_rows, recipe.n_partitions
-    return (
-        LocalResult(*shape, corrector, calibration) if corrector.shrinkage else LocalResult(*shape)
-    )
+def _subsample(shares: np.ndarray, seed: int, block: Block) -> Block:
+    block = block.take(draw(block.index, seed) < shares[classes_of(block)])
+    return replace(block, weight=block.weight / shares[classes_of(block)])
 
 
-def _correct_classes(
-    targets: Targets, solved: Solved, space: Space, recipe: Recipe
-) -> tuple[Corrector, Calibration | Intervals]:
-    # The metric has read the sample's other rows, so they cannot judge the cells.
-    unread, rows, margins = held_out_rows(solved, only_unread=True)
-    rows, margins = with_more_common_rows(solved, unread, rows, margins)
-    scores = partial(solved.layer.product, coef=solved.coef)
-    grown, corrections = grow_cells(targets.labeled, rows, space, scores, recipe)
-    shrinkage, calibration = _judge(margins, corrections, rows, unread)
-    return Corrector(space, grown, shrinkage, len(solved.coef)), calibration
-
-
-def _correct_numbers(
-    targets: Targets, solved: Solved, space: Space, recipe: Recipe
-) -> tuple[Corrector, Calibration | Intervals]:
-    """Cells share their units between outputs, so they see all outputs in units of their spread."""
-    assert isinstance(targets, NumberTargets)
-    assert isinstance(recipe.loss, EpsilonTwin)
-    spread, scales = targets.spread, targets.spread.repeat(2)
-    _, rows, margins = held_out_rows(solved, only_unread=True)
-    labeled = replace(targets.labeled, rows=targets.labeled.rows.map(partial(_divided, spread)))
-    planes = solved.coef / scales[:, None]
-    scores = Predictor(solved.layer, planes[:, :-1], planes[:, -1])
-    recipe = replace(recipe, loss=recipe.loss.in_units_of(spread))
-    grown, corrections = grow_cells(labeled, rows, space, scores, recipe)
-
-    outputs, corrections = mean_planes(margins), mean_planes(corrections)
-    # With Huber's loss, wild targets have no say in the shrinkage either.
-    weight = rows.weight * np.isin(rows.index, targets.tame.index)
-    errors = (rows.y - outputs) / spread
-    losses = [weight @ np.square(errors - s * corrections).sum(axis=1) for s in _SHRINKAGES]
-    shrinkage = float(_SHRINKAGES[np.argmin(losses)])
-    outputs = outputs + shrinkage * spread * corrections
-    intervals = fit_intervals(solved.layer, rows, outputs, targets.center)
-    return Corrector(space, grown, shrinkage, len(scales), scales), intervals
-
-
-def _divided(spread: np.ndarray, block: Block) -> Block:
-    return replace(block, y=block.y / spread)
-
-
-def _judge(
-    margins: np.ndarray, corrections: np.ndarray, rows: Block, data: Labeled
-) -> tuple[float, Calibration]:
-    """The shrinkage that gives the held-out rows the least log loss, and its calibration."""
-    trials = [inverse_temperature(margins + share * corrections, rows) for share in _SHRINKAGES]
-    # As in Akaike's criterion, the cells must win one nat over all the rows to be kept at all.
-    losses = np.array([loss for _, loss in trials]) + (_SHRINKAGES > 0) / len(rows)
-    best = int(losses.round(6).argmin())
-    shrinkage, factor = float(_SHRINKAGES[best]), trials[best][0]
-    if found := with_offsets(margins + shrinkage * corrections, rows, data, factor):
-        return shrinkage, Calibration({"raw": found[0]}, {"raw": found[1]})
-    return shrinkage, Calibration({"raw": factor})
-
-
-def _recipe(spec: CellSpec, targets: Targets, solved: Solved, space: Space, seed: int) -> Recipe:
-    assert solved.to_calibrate is not None
-    problem, labeled, n_planes = solved.to_calibrate[0], targets.labeled, len(solved.coef)
-    bytes_per_row = (_room(spec, solved.layer, targets) - space.nbytes) / labeled.n_rows
-    shape = _shape(spec, labeled.n_rows, bytes_per_row, space.width, n_planes)
-    # The metric's ridge suits rows of weight one.
-    ridge = space.metric.ridge * float(np.median(labeled.sample.weight))
-    return Recipe(problem.loss, np.array(problem.labels), ridge, *shape, bytes_per_row, seed)
-
-
-def _shape(
-    spec: CellSpec, n_rows: int, bytes_per_row: float = np.inf, width: int = 1, n_planes: int = 1
-) -> tuple[int, int]:
-    """`cell_rows` and `n_partitions`. Where units are scarce, few large cells use them best."""
-
-    def units_per_row(n_partitions: int) -> float:
-        # A unit's point, its place in a cell, and a coefficient for each of a few planes.
-        return bytes_per_row / (2 * width + 4 * n_partitions * (1 + min(n_planes, 4)))
-
-    units, n_partitions = _FOR_FEW if n_rows <= _FEW_ROWS else _FOR_MANY
-    if spec.n_partitions != "auto":
-        n_partitions = int(spec.n_partitions)
-    elif units_per_row(n_partitions) < 0.5:
-        n_partitions = 1
-    cell_rows = units / np.clip(units_per_row(n_partitions), units / _MOST_AUTO_ROWS, 1)
-    return int(cell_rows if spec.cell_rows == "auto" else spec.cell_rows), n_partitions
-
-
-def _room(spec: CellSpec, layer: HiddenLayer, targets: Targets) -> int:
+def _room(spec: LocalSpec, layer: HiddenLayer, targets: Targets) -> float:
     """The bytes that the global model leaves of `max_model_size`."""
     allowed, per_column = parse_bytes(str(spec.max_model_size)), 128 * len(layer.scaling.scale)
     per_target = 8 * layer.n_hidden
     if isinstance(targets, NumberTargets):
-        # Intervals with the cells and without: a plane, and two numbers for each held-out row.
-        per_target += 2 * (per_target + 16 * min(len(targets.labeled.sample), HELD_OUT_ROWS))
+        # Intervals with the other parts and without: a plane, and two numbers for a few judges.
+        per_target += 2 * (
+            per_target + 16 * min(len(targets.labeled.sample) // 3, 2 * HELD_OUT_ROWS)
+        )
     taken = _FILE_BYTES + per_column + layer.__sizeof__() + targets.count * per_target
     if taken > allowed:
         raise ValueError(
@@ -218,8 +236,3 @@ def _room(spec: CellSpec, layer: HiddenLayer, targets: Targets) -> int:
             f"{format_bytes(taken)}. Raise it, or lower n_hidden."
         )
     return allowed - taken
-
-
-def _subsample(shares: np.ndarray, seed: int, block: Block) -> Block:
-    block = block.take(draw(block.index, seed) < shares[classes_of(block)])
-    return replace(block, weight=block.weight / shares[classes_of(block)])

@@ -1,14 +1,17 @@
-"""The corrections of a local model. A row walks down each tree, and reads only its own cells."""
+"""The cells and the trees of a local model, and the blend of any model's parts."""
 
 from __future__ import annotations
 
-from functools import partial
+from functools import partial, reduce
+from operator import add, mul
 
 import numpy as np
 
 from .._core.spatial import Tree
-from .._local.cells import Cells
-from .._local.corrector import Corrector
+from .._fit.model import mean_planes
+from .._fit.novelty import Blend, Novelty
+from .._local.cells import Cells, Corrector
+from .._local.trees import GAP, Forest
 from .graph import Tensor
 from .layers import decayed, points, scaled
 
@@ -17,7 +20,7 @@ _TILE_VALUES = 2**18
 
 
 def corrections(X: Tensor, corrector: Corrector) -> Tensor:
-    """`Corrector.__call__`."""
+    """`Corrector.__call__`. A row walks down each tree, and reads only its own cells."""
     space, cells, n_planes = corrector.space, corrector.cells, corrector.n_planes
     at = points(scaled(X, space.scaling).take(space.columns, 1), space.metric).astype(np.float32)
     leaves = _leaves(at.astype(float), [part.tree for part in cells.partitions])
@@ -25,10 +28,11 @@ def corrections(X: Tensor, corrector: Corrector) -> Tensor:
     row_values = len(cells.partitions) * int(most[1]) * max(space.width, int(most[2]))
     summed = partial(_summed, cells, n_planes)
     total = X.graph.in_tiles(summed, max(_TILE_VALUES // row_values, 1), at, leaves)
-    return total.astype(float) * (corrector.shrinkage * corrector.scales / len(cells.partitions))
+    total = total.astype(float) * (corrector.shrinkage * corrector.scales / len(cells.partitions))
+    return total @ mean_planes(np.eye(n_planes)) if corrector.is_for_numbers else total
 
 
-def _forest(trees: list[Tree]) -> tuple[Tree, np.ndarray]:
+def _joined(trees: list[Tree]) -> tuple[Tree, np.ndarray]:
     """The nodes of all trees in one numbering, and each tree's root."""
     children, roots, n_nodes, n_leaves = [], [], 0, 0
     for tree in trees:
@@ -42,10 +46,10 @@ def _forest(trees: list[Tree]) -> tuple[Tree, np.ndarray]:
 
 def _leaves(points: Tensor, trees: list[Tree]) -> Tensor:
     """Each point's leaf in each tree, with the leaves numbered tree after tree."""
-    forest, roots = _forest(trees)
+    joined, roots = _joined(trees)
     graph, points = points.graph, points.unsqueeze(2)
-    directions, thresholds = graph.constant(forest.directions), graph.constant(forest.thresholds)
-    children = graph.constant(forest.children.ravel(), np.int64)
+    directions, thresholds = graph.constant(joined.directions), graph.constant(joined.thresholds)
+    children = graph.constant(joined.children.ravel(), np.int64)
     shape = graph.concat([graph.node("Shape", np.int64, points, end=1), graph.constant([1])], 0)
     nodes, inner = graph.constant(roots[None]).op("Expand", shape), roots[roots >= 0]
     # One step for each level of the deepest tree. A point that has reached a leaf stays there.
@@ -54,7 +58,7 @@ def _leaves(points: Tensor, trees: list[Tree]) -> Tensor:
         along = (directions.take(at).astype(float) @ points).reshape(0, 0)
         above = along.test("Greater", thresholds.take(at)).astype(np.int64)
         nodes = children.take(at + at + above).replaced(nodes.test("Less", 0), nodes)
-        inner = (below := forest.children[inner])[below >= 0]
+        inner = (below := joined.children[inner])[below >= 0]
     return nodes.op("Neg") - 1
 
 
@@ -95,3 +99,84 @@ def _summed(cells: Cells, n_planes: int, points: Tensor, leaves: Tensor) -> Tens
     planes = read("planes", n_own, plane_places).astype(np.int64).reshape(0, -1, 1)
     indicators = planes.test("Equal", np.arange(n_planes)).astype("f4")
     return (sums.reshape(0, 1, -1) @ indicators).reshape(0, -1)
+
+
+def forest(X: Tensor, trees: Forest) -> Tensor:
+    """`Forest.__call__`. ONNX lists leaves among the nodes, so they follow all others here."""
+    features = X.take(trees.columns, 1) - trees.shift
+    features = features.replaced(features.test("IsNaN"), GAP).op("Clip", GAP, -GAP)
+    count, n_leaves = len(trees.features), len(trees.values)
+    children = np.where(trees.children < 0, count + ~trees.children, trees.children)
+    roots = np.where(trees.roots < 0, count + ~trees.roots, trees.roots)
+    tree_of = np.empty(count + n_leaves, np.int64)
+    tree_of[roots] = np.arange(len(roots))
+    for node, pair in enumerate(children):
+        tree_of[pair] = tree_of[node]
+    order = np.argsort(tree_of, kind="stable")
+    local = np.argsort(order) - np.searchsorted(tree_of[order], tree_of)
+
+    def of_nodes(values: np.ndarray, for_leaves: object = 0) -> list:
+        return np.r_[values, np.full(n_leaves, for_leaves, values.dtype)][order].tolist()
+
+    sums = X.graph.node(
+        "TreeEnsembleRegressor",
+        np.float32,
+        features.astype(np.float32),
+        n_targets=len(trees.mixing),
+        nodes_treeids=tree_of[order].tolist(),
+        nodes_nodeids=local[order].tolist(),
+        nodes_modes=of_nodes(np.full(count, "BRANCH_LEQ"), "LEAF"),
+        nodes_featureids=of_nodes(trees.features),
+        nodes_values=of_nodes(trees.thresholds),
+        nodes_truenodeids=of_nodes(local[children[:, 0]]),
+        nodes_falsenodeids=of_nodes(local[children[:, 1]]),
+        target_treeids=tree_of[count:].tolist(),
+        target_nodeids=local[count:].tolist(),
+        target_ids=trees.targets[tree_of[count:]].tolist(),
+        target_weights=trees.values.tolist(),
+    )
+    return sums.astype(float) @ trees.mixing
+
+
+def blended(X: Tensor, parts: list[Tensor], blend: Blend | None, novelty: Novelty | None) -> Tensor:
+    """`Blend.__call__`; without a blend, the plain sum."""
+    if blend is None:
+        return reduce(add, parts)
+    if novelty is None or blend.is_fixed:
+        return reduce(add, map(mul, parts, blend.weights[0])) + blend.offsets[0]
+    shares, caution, overshoot = _situation(X, novelty)
+    weighted = (
+        part * (shares @ w[:, None]) for part, w in zip(parts, blend.weights.T, strict=True)
+    )
+    scores = reduce(add, weighted) + shares @ blend.offsets
+    if blend.center is None:
+        return scores + overshoot * blend.slope
+    return (scores - blend.center) / caution + blend.center
+
+
+def _situation(X: Tensor, novelty: Novelty) -> tuple[Tensor, Tensor, Tensor]:
+    """`Novelty.__call__`."""
+    graph, space, (usual, far, farthest) = X.graph, novelty.space, novelty.knots
+    at = points(scaled(X, space.scaling).take(space.columns, 1), space.metric).astype(np.float32)
+    centers = graph.constant(novelty.centers).astype(np.float32)
+    half_squares = centers.reduce("SumSquare", keepdims=False) / 2
+    closeness = at @ centers.op("Transpose") - half_squares
+    nearest = centers.take(graph.node("ArgMax", np.int64, closeness, axis=1, keepdims=0))
+    distances = (at.astype(float) - nearest.astype(float)).reduce("SumSquare").op("Sqrt")
+    overshoot = distances * 0
+    if novelty.time is not None:
+        past = X.take([novelty.time], 1) - novelty.end
+        overshoot = past.replaced(past.test("IsNaN"), 0).op("Max", 0)
+    later = overshoot.test("Greater", 0)
+    first, second = (
+        ((distances - low) / (high - low)).op("Clip", 0, 1)
+        for low, high in ((usual, far), (far, farthest))
+    )
+    by_distance = graph.concat([first.op("Neg") + 1, first - second, second]).replaced(later, 0)
+    doubt = graph.constant(1.0)
+    for (start, stop), unknown in zip(novelty.levels, novelty.unknown, strict=True):
+        is_unknown = X.take(np.arange(start, stop), 1).op("Abs").reduce("Sum").test("Equal", 0)
+        doubt = is_unknown.astype(float) * unknown + doubt
+    beyond = (distances / farthest).replaced(later, overshoot / novelty.horizon)
+    caution = (beyond.op("Max", 1) * doubt).op("Sqrt")
+    return graph.concat([by_distance, later.astype(float)]), caution, overshoot

@@ -106,7 +106,7 @@ class Graph:
         names = [(x if isinstance(x, Tensor) else self.constant(x)).name for x in inputs]
         node = helper.make_node(kind, names, [next(self._names)])
         node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
-        node.domain = _ML if kind == "LabelEncoder" else ""
+        node.domain = _ML if kind in ("LabelEncoder", "TreeEnsembleRegressor") else ""
         self._nodes.append(node)
         return Tensor(self, node.output[0], np.dtype(dtype))
 

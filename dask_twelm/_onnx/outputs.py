@@ -15,10 +15,11 @@ import dask_twelm
 from .._core.identity import as_text
 from .._estimators.classifier import Classifier
 from .._estimators.regressor import Regressor
-from .._fit.model import Predictor, Scorer, class_scores, mean_planes
+from .._fit.model import Scorer
 from .._layers.hidden import tile_rows
-from .._local.corrector import Corrector
-from .cells import corrections
+from .._local.cells import Corrector
+from .._local.trees import Forest
+from .cells import blended, corrections, forest
 from .encoding import encoded, read_inputs
 from .graph import Graph, Tensor
 from .layers import product
@@ -44,7 +45,11 @@ def convert(model: Classifier | Regressor) -> onnx.ModelProto:
         metadata["classes"] = json.dumps(labels[:-1].tolist())
     else:
         predictor = model._predictor()
-        numbers = apply(partial(_numbers, predictor)).replaced(skipped, np.nan)
+        numbers = (
+            apply(partial(_scores, predictor.scorer))
+            .op("Max", predictor.floor)
+            .replaced(skipped, np.nan)
+        )
         outputs = {"variable": (numbers, predictor.width or 1)}
     if layer.feature_names is not None:
         metadata["feature_names"] = json.dumps(layer.feature_names.tolist())
@@ -70,18 +75,12 @@ def _skipped(X: Tensor, model: Classifier | Regressor) -> Tensor:
 
 def _scores(scorer: Scorer, X: Tensor) -> Tensor:
     """`Scorer.scores`."""
-    scores = product(X, scorer.layer, class_scores(scorer.planes.T).T) + scorer.offsets
-    if isinstance(scorer.corrector, Corrector):
-        scores = scores + corrections(X, scorer.corrector)
-    return scores.op("Abs").op("Neg") if scorer.nearest else scores
-
-
-def _numbers(predictor: Predictor, X: Tensor) -> Tensor:
-    """`Predictor.__call__`."""
-    numbers = product(X, predictor.layer, np.atleast_2d(predictor.coef)) + predictor.intercept
-    if isinstance(corrector := predictor.corrector, Corrector):
-        numbers = numbers + corrections(X, corrector) @ mean_planes(np.eye(corrector.n_planes))
-    return numbers
+    parts = [product(X, scorer.layer, scorer.planes) + scorer.offsets]
+    for other in scorer.others:
+        assert isinstance(other, Corrector | Forest)
+        parts.append(corrections(X, other) if isinstance(other, Corrector) else forest(X, other))
+    scores = blended(X, parts, scorer.blend, scorer.novelty)
+    return scores.op("Abs").op("Neg") if scorer.nearest else scores + scorer.class_offsets
 
 
 def _classified(model: Classifier, scores: Tensor, labels: np.ndarray, skipped: Tensor) -> Outputs:

@@ -103,4 +103,5 @@ def test_a_model_holds_no_data():
         X, y = blobs(n_rows)
         return len(pickle.dumps(LRTELMClassifier(10).fit(da.from_array(X, chunks=500), y)))
 
-    assert size(5000) < size(100) + 3000
+    # The centres by which a model knows a new row stop at 8,000, of a few bytes each.
+    assert size(70_000) < size(35_000) + 3000 < 100_000

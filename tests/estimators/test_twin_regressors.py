@@ -44,6 +44,7 @@ def mean_plane(model, H, y, weight, graph=0.0):
 def test_the_model_is_the_mean_of_the_two_optimal_planes(loss):
     (X, y), weight = waves(120), np.random.default_rng(0).choice([0.5, 1, 4], 120)
     y[::10] += 5
+    y -= y.mean()  # An amount would get a floor, and its total.
     model = LRTELMRegressor(10, C2=2, epsilon=0.1, loss=loss, tol=1e-10, **GIVEN).fit(X, y, weight)
     H = model.hidden_layer_.transform(X)
     expected = mean_plane(model, H, y, weight)
@@ -77,7 +78,7 @@ def test_without_a_tube_it_is_ridge_regression_on_each_output(model):
     assert_allclose(model.intercept_, ridge.intercept_, rtol=1e-8)
 
 
-def test_batches_join_a_fit_with_an_intercept_and_explicit_settings_have_none():
+def test_batches_join_a_fit_with_an_intercept():
     X, y = waves(300)
     y += 1e4
     model = ELMRegressor(20, fit_intercept=True, **GIVEN).fit(X[:100], y[:100])
@@ -87,7 +88,7 @@ def test_batches_join_a_fit_with_an_intercept_and_explicit_settings_have_none():
         np.r_[model.coef_, model.intercept_], np.r_[ridge.coef_, ridge.intercept_], 1e-5
     )
     with pytest.raises(ValueError, match="fit_intercept cannot change"):
-        model.set_params(fit_intercept="auto").partial_fit(X, y)
+        model.set_params(fit_intercept=False).partial_fit(X, y)
     assert model.fit(X, y - 1e4).intercept_ == 0
 
 

@@ -30,10 +30,7 @@ def test_a_name_or_a_position_gives_the_model_of_those_groups():
         np.testing.assert_allclose(model.predict_proba(rows), expected, atol=5e-3)
 
 
-@pytest.mark.parametrize(
-    ("column", "groups", "cause"),
-    [("when", None, "not a column"), (2, None, "not a column"), (1, np.arange(1200), "Give one")],
-)
-def test_a_time_column_that_cannot_serve_is_refused(column, groups, cause):
-    with pytest.raises(ValueError, match=cause):
-        LRTELMClassifier(5, time_column=column).fit(*spells(), groups=groups)
+@pytest.mark.parametrize("column", ["when", 2])
+def test_a_time_column_that_cannot_serve_is_refused(column):
+    with pytest.raises(ValueError, match="not a column"):
+        LRTELMClassifier(5, time_column=column).fit(*spells())

@@ -72,7 +72,7 @@ def test_gaussian_weights_follow_the_size_of_unscaled_data():
 
 
 def test_bumps_sit_on_rows_and_end_when_the_rows_do():
-    found = layer(1000, hidden="rbf")
+    found = layer(1000, hidden="rbf", min_support=1)
     z, H = StandardScaler().fit_transform(X), found.transform(X)
     assert H.shape == (300, 300)
     expected = np.exp(-found.units.curvature * cdist(z, z[H.argmax(axis=0)], "sqeuclidean"))

@@ -28,7 +28,8 @@ def test_whitened_units_reproduce_the_kernel_even_with_equal_centres():
 
 def test_the_layer_on_all_rows_is_a_root_of_their_kernel():
     X, y = blobs(300, 3)
-    H = ELMClassifier(hidden="laplace", scaling=None, C1=1).fit(X, y).hidden_layer_.transform(X)
+    model = ELMClassifier(hidden="laplace", scaling=None, C1=1, min_support=1).fit(X, y)
+    H = model.hidden_layer_.transform(X)
     apart = cdist(X, X)
     np.testing.assert_allclose(H @ H.T, np.exp(-apart / (2 * np.mean(apart**2) ** 0.5)), atol=2e-3)
 

@@ -25,10 +25,6 @@ def test_auto_learns_a_layer_that_finds_the_few_useful_columns():
     assert set(np.argsort(model.feature_importances_)[-4:]) == {0, 1, 2, 3}
     assert model.feature_importances_.sum() == pytest.approx(1)
 
-    model.fit(X[:500], y[:500])
-    assert model.hidden_ != "learned"
-    assert not hasattr(model, "feature_importances_")
-
 
 def test_importances_are_by_the_columns_of_a_raw_table():
     X, _ = needles(900, 4)
@@ -98,9 +94,10 @@ def test_every_estimator_takes_the_layer(name):
     assert model.feature_importances_.shape == (4,)
 
 
-def test_few_groups_keep_the_learned_layer_unless_it_clearly_loses():
-    rng, groups = np.random.default_rng(0), np.arange(2_400) % 20
-    X = rng.normal(size=(2_400, 4))
-    y = X[:, 0] + 0.5 * rng.normal(size=20)[groups] + rng.normal(size=2_400) > 0
-    assert learned(100, hidden="auto").fit(X, y, groups=groups).hidden_ == "learned"
-    assert learned(100, hidden="auto").fit(X, y).hidden_ != "learned"
+def test_an_automatic_width_follows_the_noise_and_a_given_one_is_kept():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3_000, 3))
+    noisy, clean = X[:, 0] + 3 * rng.normal(size=3_000) > 0, X[:, 0] * X[:, 1] > 0
+    assert learned("auto").fit(X, noisy).coef_.shape == (2, 333)
+    assert learned("auto").fit(X, clean).coef_.shape == (2, 1_000)
+    assert learned(400).fit(X, noisy).coef_.shape == (2, 400)

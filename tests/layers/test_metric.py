@@ -16,9 +16,11 @@ def learn(z, y, weight=None, groups=None):
     """The metric, and the columns' shares in it."""
     weight, zeros = np.ones(len(z)) if weight is None else weight, np.zeros(z.shape[1])
     rows = Block(z, np.arange(len(z)), y[:, None], weight, groups)
-    metric, relevance = learn_metric(
-        examples(rows, Scaling(None, zeros, zeros + 1, zeros), 0)[1], 0
-    )
+    columns, rows = examples(rows, Scaling(None, zeros, zeros + 1, zeros), 0)
+    metric, relevance = learn_metric(rows, 0), np.zeros(z.shape[1])
+    for k, column in enumerate(columns):
+        swapped = np.where(np.arange(len(columns)) == k, rows.z[::-1], rows.z)
+        relevance[column] = np.square(metric(swapped) - metric(rows.z)).sum()
     return metric, relevance / (relevance.sum() or 1)
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from dask_twelm._core.codec import restore
 from dask_twelm._layers.examples import Examples
-from dask_twelm._layers.ramp_search import search_ramps
+from dask_twelm._layers.ramps import search_ramps
 
 
 def search(z, y, count):
@@ -21,7 +21,7 @@ def units(ramps, z):
 
 def test_units_follow_their_formula():
     z = np.random.default_rng(0).normal(size=(301, 4))
-    ramps, _ = search(z, z[:, 0] * z[:, 1] + z[:, 1], 40)
+    ramps = search(z, z[:, 0] * z[:, 1] + z[:, 1], 40)
     regions, expected = [np.ones(len(z))], []
     for parent, column, start, slope, height in zip(*vars(ramps).values(), strict=True):
         ramp, inside = np.clip((z[:, column] - start) * slope, 0, 1), regions[parent]
@@ -37,16 +37,16 @@ def test_a_threshold_in_a_mostly_zero_column_and_its_interaction_are_found():
     z[:, 2] = rng.integers(100, size=4_000) * (rng.random(4_000) < 0.1)
     z[:, 5] = z[:, 5] > 0
     y = (z[:, 2] > 60) * (1 + z[:, 5])
-    ramps, gains = search(z, y, 5)
+    ramps = search(z, y, 5)
     H = np.column_stack([units(ramps, z), np.ones(len(z))])
     np.testing.assert_allclose(H @ np.linalg.lstsq(H, y)[0], y, atol=1e-5)
-    assert gains[[2, 5]].sum() == pytest.approx(gains.sum())
+    assert set(ramps.columns) == {2, 5}
 
 
 @pytest.mark.parametrize("field", ["parents", "columns"])
 def test_indices_out_of_range_are_refused(field):
     z = np.random.default_rng(0).normal(size=(50, 2))
-    ramps, _ = search(z, z[:, 0], 6)
+    ramps = search(z, z[:, 0], 6)
     content = vars(ramps) | {field: getattr(ramps, field) + 99}
     with pytest.raises(ValueError, match="damaged"):
         units(restore("ramps", content), z)

@@ -22,7 +22,7 @@ def test_the_rule_for_each_kind_of_column():
     skewed, flag = rng.lognormal(size=801), 3 + 2 * (rng.random(801) < 0.3)
     mostly_zero = np.where(rng.random(801) < 0.05, rng.lognormal(size=801), 0)
     X = np.c_[skewed, flag, mostly_zero, np.full(801, 7)]
-    layer = scaled_by(da.from_array(X, (90, 4)), hidden="identity")
+    layer = scaled_by(da.from_array(X, (90, 4)), hidden="identity", min_support=1)
     low, median, high = np.quantile(skewed, [0.1, 0.5, 0.9], method="inverted_cdf")
     step = np.quantile(mostly_zero[mostly_zero > 0], 0.5, method="inverted_cdf")
     curved = np.arcsinh([(skewed - median) / ((high - low) / 2.56), mostly_zero / step])

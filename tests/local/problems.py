@@ -11,4 +11,6 @@ def chessboard(n_rows, seed=0, n_classes=2):
 
 def local(**settings):
     quick = {"hidden": "gaussian", "scaling": "standard", "C1": 1.0, "random_state": 0}
-    return LocalLRTELMClassifier(20, **quick | {"cell_rows": 100, "n_partitions": 2} | settings)
+    return LocalLRTELMClassifier(
+        20, **quick | {"cell_rows": 100, "n_partitions": 2, "trees": False} | settings
+    )

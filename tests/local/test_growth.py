@@ -59,12 +59,12 @@ def test_a_plane_with_nothing_to_correct_in_a_cell_is_not_stored():
 def test_no_task_gets_many_more_rows_than_a_branch_should_have(monkeypatch, n_copies):
     sizes = []
 
-    def counting(rows, *rest):
+    def counting(rows, *rest, task=growth._fit):
         sizes.append(len(rows))
-        return fit_branch(rows, *rest)
+        return task(rows, *rest)
 
     monkeypatch.setattr(growth, "_BRANCH_ROWS", 500)
-    monkeypatch.setattr(growth, "fit_branch", counting)
+    monkeypatch.setattr(growth, "_fit", counting)
     rows, labels = chessboard(3000)
     order = np.r_[np.argsort(rows[:, 0]), np.zeros(n_copies, int)]
     model = local().fit(rows[order], labels[order])

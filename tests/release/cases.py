@@ -131,7 +131,7 @@ def adjacency(X):
 
 
 def other_layer():
-    return explicit("ELMClassifier", hidden="rbf", n_hidden=7).fit().hidden_layer_
+    return explicit("ELMClassifier", hidden="rbf", n_hidden=7).upgraded().fit().hidden_layer_
 
 
 def frozen_layer():

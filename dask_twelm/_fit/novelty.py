@@ -1,0 +1,131 @@
+"""How new a row is to a model, and the blend of the model's parts that suits it.
+
+Held-out single rows show how well a model fills the gaps between its rows. A new customer or a
+later month lies further away, and there the same model is sure and wrong. So a row is shared out
+among four situations, each with a calibration of its own: near, far, farthest, and later.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.block import dense, spans
+from .._core.codec import stored
+from .._layers.metric import Space
+from .._types import Matrix
+
+N_SITUATIONS = 4
+LATER = 3
+_TILE_ROWS = 128
+
+
+class Situation(NamedTuple):
+    """Each row's `shares` in the situations, and how far it lies past the end of time.
+
+    `caution` is 1, or more where nothing like the row could be held out. Errors are taken to be so
+    many times as large.
+    """
+
+    shares: np.ndarray
+    caution: np.ndarray
+    overshoot: np.ndarray
+
+
+@stored("novelty")
+@dataclass(frozen=True, eq=False)
+class Novelty:
+    """Measures a row's distance in `space` to the nearest of some `centers` of training rows.
+
+    At the three `knots` a row is wholly near, far and farthest. It is later if its column `time`
+    is past `end`; held-out rows reached `horizon` past theirs. A column of `levels` lists the
+    encoded columns of one category, which are all zero for an unknown level. Such a level adds its
+    share of `unknown` to the squared caution.
+    """
+
+    space: Space
+    centers: np.ndarray
+    knots: np.ndarray
+    time: int | None = None
+    end: float = np.inf
+    horizon: float = 1.0
+    levels: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.intp))
+    unknown: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    def __call__(self, X: Matrix) -> Situation:
+        distances, overshoot = self.distances(X), np.zeros(X.shape[0])
+        if self.time is not None:
+            overshoot = np.fmax(dense(X[:, [self.time]])[:, 0].astype(float) - self.end, 0)
+        later = overshoot > 0
+        shares = np.column_stack([self.shares(distances) * ~later[:, None], later])
+        beyond = np.where(later, overshoot / self.horizon, distances / self.knots[-1])
+        doubt = 1 + are_unknown(X, self.levels) @ self.unknown
+        return Situation(shares, np.sqrt(np.maximum(beyond, 1) * doubt), overshoot)
+
+    def distances(self, X: Matrix) -> np.ndarray:
+        points, (centers, half_squares) = self.space.points(X), self._centers
+        nearest = np.empty(len(points), np.intp)
+        for span in spans(len(points), _TILE_ROWS):
+            closeness = points[span] @ centers.T
+            closeness -= half_squares
+            nearest[span] = closeness.argmax(axis=1)
+        # The product's rounding would swamp a short distance.
+        return np.linalg.norm(points - centers[nearest].astype(float), axis=1)
+
+    def shares(self, distances: np.ndarray) -> np.ndarray:
+        """In the first three situations, by linear interpolation between the knots."""
+        return np.column_stack([np.interp(distances, self.knots, one) for one in np.eye(3)])
+
+    @cached_property
+    def _centers(self) -> tuple[np.ndarray, np.ndarray]:
+        centers = self.centers.astype(np.float32)
+        return centers, np.square(centers).sum(axis=1) / 2
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_centers"}
+
+    def __sizeof__(self) -> int:
+        return self.space.nbytes + self.centers.nbytes
+
+
+def are_unknown(X: Matrix, levels: np.ndarray) -> np.ndarray:
+    """For each row and each category in `levels`, whether the model does not know its level."""
+    found = np.empty((X.shape[0], len(levels)), bool)
+    for k, (start, stop) in enumerate(levels.tolist()):
+        found[:, k] = ~dense(X[:, start:stop]).any(axis=1)
+    return found
+
+
+@stored("blend")
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """Turns the scores of a model's parts into one, with `weights` and `offsets` by situation.
+
+    A trend goes on at `slope` past the end of time. Caution draws the scores of classes towards
+    their `center`; numbers have none, and get wider intervals instead.
+    """
+
+    weights: np.ndarray
+    offsets: np.ndarray
+    slope: np.ndarray
+    center: np.ndarray | None = None
+
+    @cached_property
+    def is_fixed(self) -> bool:
+        """Whether it is the same in every situation."""
+        varies = np.ptp(self.weights, axis=0).any() or np.ptp(self.offsets, axis=0).any()
+        return not (varies or self.slope.any() or self.center is not None)
+
+    def __call__(self, parts: list[np.ndarray], situation: Situation | None) -> np.ndarray:
+        shares = np.eye(1, N_SITUATIONS) if situation is None else situation.shares
+        scores = shares @ self.offsets
+        for weight, part in zip((shares @ self.weights).T, parts, strict=True):
+            scores = scores + weight[:, None] * part
+        if situation is None:
+            return scores
+        if self.center is None:
+            return scores + situation.overshoot[:, None] * self.slope
+        return self.center + (scores - self.center) / situation.caution[:, None]

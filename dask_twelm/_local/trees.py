@@ -1,0 +1,327 @@
+"""LightGBM's boosted trees, as a part of the local models.
+
+They are the mean of a few models, each grown in a task of its own, so that no task waits for
+another. Few rows are given to every model, and each leaves out another fold. Rows too many for a
+task are dealt into disjoint shares. Both follow from the rows and the seed, never from the workers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from .._core.block import Block, dense
+from .._core.codec import require, require_array, require_indices, stored
+from .._core.folds import N_FOLDS, Folds
+from .._core.hashing import draw
+from .._fit.model import class_scores
+from .._fit.targets import NumberTargets, Surveyed, Targets
+from .._jit import compiled
+from .._layers.boosting import REPEATABLE, Splits, read_trees
+from .._layers.metric import Space
+from .._layers.products import read_only
+from .._solvers.solve import Labeled
+from .._types import Matrix
+
+_SETTINGS = {
+    "learning_rate": 0.1,
+    "feature_fraction": 0.5,
+    "lambda_l2": 3,
+    "max_bin": 127,
+    "use_missing": False,
+    "early_stopping_round": 20,
+}
+_QUICK = _SETTINGS | {"learning_rate": 0.25, "max_bin": 63, "early_stopping_round": 5}
+_MOST_ROUNDS = 600
+# All models together read about so many rows, unless one alone has more.
+_AVERAGED_ROWS = 200_000
+_SHARE_BYTES = 2**28
+_STOPPING_ROWS = 50_000
+# Each model sees this share of a category's rows without their level, and so learns what to do
+# with one that it does not know.
+_BLANKED = 0.05
+_BYTES_A_LEAF = 20
+GAP = -1e38
+"""What the trees read in the place of NaN."""
+
+
+@stored("forest")
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """A sum of trees, which read some `columns` of the encoded rows, less `shift`, in float32.
+
+    Tree t starts at node `roots[t]`, and adds to the score `targets[t]`. A node sends a row to its
+    second child if its column is above its threshold. A child or root below zero is the leaf
+    `~child`, with one of `values`. The scores are then multiplied by the matrix `mixing`.
+    """
+
+    columns: np.ndarray
+    shift: np.ndarray
+    mixing: np.ndarray
+    roots: np.ndarray
+    targets: np.ndarray
+    features: np.ndarray
+    thresholds: np.ndarray
+    children: np.ndarray
+    values: np.ndarray
+
+    def check(self) -> None:
+        count, children = len(self.features), self.children
+        require_indices(self.features, len(self.columns))
+        require_indices(self.targets, len(self.mixing))
+        require_array(self.shift, "f", len(self.columns))
+        require_array(self.thresholds, "f", count)
+        require_array(self.values, "f", None)
+        require_array(self.roots, "i", len(self.targets))
+        require_array(children, "i", count, 2)
+        # A child comes after its parent, so no path is endless.
+        require(((children < 0) | (children > np.arange(count)[:, None])).all())
+        for nodes in (self.roots, children):
+            require((nodes < count).all(), (~nodes < len(self.values)).all())
+
+    def __call__(self, X: Matrix) -> np.ndarray:
+        return self.scores(_features(self.columns, self.shift, X))
+
+    def scores(self, features: np.ndarray) -> np.ndarray:
+        sums = np.zeros((len(features), len(self.mixing)))
+        trees = self.roots, self.targets, self.features, self.thresholds, self.children, self.values
+        _walk(sums, *map(read_only, (features, *trees)))
+        return sums @ self.mixing
+
+    def __sizeof__(self) -> int:
+        return sum(array.nbytes for array in vars(self).values())
+
+
+@compiled()
+def _walk(
+    sums: np.ndarray,
+    rows: np.ndarray,
+    roots: np.ndarray,
+    targets: np.ndarray,
+    features: np.ndarray,
+    thresholds: np.ndarray,
+    children: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Several rows step down a tree in turn, so that none waits for its own loads."""
+    nodes = np.empty(16, np.int32)
+    for first in range(0, len(rows), 16):
+        count = min(16, len(rows) - first)
+        for t in range(len(roots)):
+            for i in range(count):
+                nodes[i] = roots[t]
+            moving = roots[t] >= 0
+            while moving:
+                moving = False
+                for i in range(count):
+                    node = nodes[i]
+                    at = np.uint32(max(node, 0))
+                    above = rows[np.uint32(first + i), np.uint32(features[at])] > thresholds[at]
+                    nodes[i] = node = children[at, np.uint32(above)] if node >= 0 else node
+                    moving |= node >= 0
+            for i in range(count):
+                sums[first + i, targets[t]] += values[~nodes[i]]
+
+
+def _features(columns: np.ndarray, shift: np.ndarray, X: Matrix) -> np.ndarray:
+    features = np.fmin(np.fmax(dense(X[:, columns]) - shift, GAP), -GAP)
+    return features.astype(np.float32, order="C")
+
+
+@dataclass(frozen=True)
+class Booster:
+    """Grows trees for these targets, within `most_bytes`. Numbers are clipped to `limits`.
+
+    A row of `levels` says where a category's columns start and stop among the `columns`.
+    """
+
+    columns: np.ndarray
+    shift: np.ndarray
+    mixing: np.ndarray
+    limits: np.ndarray | None
+    levels: np.ndarray
+    unit_weight: float
+    folds: Folds
+    min_support: int
+    most_bytes: float
+    is_required: bool
+
+    @classmethod
+    def of(
+        cls, data: Surveyed, targets: Targets, space: Space, most_bytes: float, is_required: bool
+    ) -> Booster:
+        mixing, limits, sample = np.eye(targets.count), None, targets.tame_sample
+        if isinstance(targets, NumberTargets):
+            mixing = np.diag(targets.spread)
+            is_robust = len(sample) < len(targets.labeled.sample)
+            limits = (
+                np.array([sample.y.min(axis=0), sample.y.max(axis=0)])
+                if is_robust
+                else np.array([[-np.inf], [np.inf]])
+            )
+        elif targets.count == 2:
+            mixing = class_scores(np.ones((1, 1)))
+        # Rounded, so that the last bits of a mean do not decide how float32 rounds.
+        spread = np.sqrt(data.survey.moments.variance[space.columns])
+        step = 2 ** np.ceil(np.log2(np.where(spread > 0, 64 * spread, 1)))
+        shift = np.round(data.survey.moments.mean[space.columns] / step) * step
+        levels = space.columns.searchsorted(data.known_levels)
+        weight = float(np.float32(np.mean(sample.weight / sample.copies)))
+        return cls(
+            space.columns,
+            shift,
+            mixing,
+            limits,
+            levels,
+            weight,
+            data.folds,
+            data.min_support,
+            most_bytes,
+            is_required,
+        )
+
+    def is_affordable(self, n_rows: int) -> bool:
+        """LightGBM grows a tree for each class or output, and each tree reads every column.
+
+        On very few rows, there are too few judges to tell what the trees are worth.
+        """
+        return len(self.mixing) * (len(self.columns) + 50) <= 2_500 and n_rows >= 250
+
+    def stand_in(self, kept: Block, asked: Block) -> np.ndarray:
+        """The scores of one small model with large steps."""
+        rows = self._prepared(kept)
+        trees = self._grown(rows, draw(rows.groups, 0) < 0.15, 0, _QUICK, _MOST_ROUNDS // 10)
+        return self._forest([trees])(asked.X)
+
+    def grow(self, labeled: Labeled, judges: Block) -> tuple[Forest, np.ndarray]:
+        """The forest, and the scores that the `judges` get from models that were grown without."""
+        # Models that leave out whole groups must be two, or those groups would be lost.
+        fewest = 1 if judges.groups is None else 2
+        n_folds = int(np.clip(_AVERAGED_ROWS // labeled.n_rows, fewest, N_FOLDS))
+        n_shares = -(-labeled.n_rows * (4 * len(self.columns) + 40) // _SHARE_BYTES)
+        judges = self._prepared(judges)
+        rows = labeled.rows.map(self._prepared).map(partial(_dealt, n_folds, n_shares))
+        rows = replace(rows, n_features=n_folds * (len(self.columns) // 2 + 4))
+        stopping = min(_STOPPING_ROWS * n_shares / labeled.n_rows, 1 / N_FOLDS) * n_folds
+        task = partial(self._task, n_folds, n_shares, stopping, judges)
+        found = rows.regroup(_task_of, n_folds * n_shares).reduce("trees", task, combine=add)
+        scores = np.sum([scores for _, scores in found], axis=0) * n_folds / len(found)
+        return self._forest([trees for trees, _ in found]), scores
+
+    def _prepared(self, block: Block) -> Block:
+        """The rows as LightGBM takes them, with their fold's key as `groups`."""
+        y = block.y
+        if self.limits is not None:
+            y = (y.clip(*self.limits) / np.diag(self.mixing)).astype(np.float32)
+        X, weight = _features(self.columns, self.shift, block.X), block.weight / self.unit_weight
+        return Block(X, block.index, y, weight.astype(np.float32), self.folds.keys(block))
+
+    def _task(
+        self, n_folds: int, n_shares: int, stopping: float, judges: Block, rows: Block
+    ) -> list[tuple[list[tuple[int, Splits]], np.ndarray]]:
+        """One model, and its scores of the judges that it left out."""
+        if not len(rows):
+            return []
+        number = int(rows.folds[0])
+        is_judged, in_fold = (
+            b.groups % np.uint64(n_folds) == number % n_folds for b in (judges, rows)
+        )
+        left_out = in_fold & (
+            (draw(rows.groups, 0) < stopping) | np.isin(rows.groups, judges.groups)
+        )
+        a_round = n_folds * n_shares * len(self.mixing) * _leaves(len(rows)) * _BYTES_A_LEAF
+        rounds = int(min(_MOST_ROUNDS, self.most_bytes / a_round))
+        trees = self._grown(rows, left_out, number, _SETTINGS, rounds)
+        return [(trees, self._forest([trees]).scores(judges.X) * is_judged[:, None])]
+
+    def _grown(
+        self, rows: Block, left_out: np.ndarray, number: int, settings: dict[str, Any], rounds: int
+    ) -> list[tuple[int, Splits]]:
+        """Trees, each with its target. They stop growing when the rows `left_out` gain no more."""
+        import lightgbm
+
+        X, rng = rows.X, np.random.default_rng([self.folds.seed, number])
+        if rounds < 1 or left_out.all() or not left_out.any():
+            return []
+        X = X.copy() if len(self.levels) else X
+        for start, stop in self.levels:
+            X[(rng.random(len(X)) < _BLANKED) & ~left_out, start:stop] = 0
+        n_classes = len(self.mixing) if self.limits is None else 1
+        kind = "l2" if self.limits is not None else "binary" if n_classes == 1 else "multiclass"
+        settings = settings | {
+            **REPEATABLE,
+            "objective": kind,
+            "num_class": n_classes,
+            "num_leaves": _leaves(len(rows)),
+            "min_data_in_leaf": max(20, self.min_support),
+            "seed": int(rng.integers(2**31)),
+        }
+        trees = []
+        for output, y in enumerate(rows.y.reshape(len(rows), -1).T):
+            binned = lightgbm.Dataset(X, y, weight=rows.weight, params=settings)
+            fitted, stopping = (
+                binned.subset(np.flatnonzero(side))  # type: ignore[arg-type]
+                for side in (~left_out, left_out)
+            )
+            booster = lightgbm.train(
+                settings, fitted, rounds, [stopping], keep_training_booster=True
+            )
+            trees += [(output + t % n_classes, tree) for t, tree in enumerate(read_trees(booster))]
+        return trees
+
+    def _forest(self, models: Sequence[list[tuple[int, Splits]]]) -> Forest:
+        """The mean of some models."""
+        listed = [entry for model in models for entry in model]
+        trees = [tree for _, tree in listed]
+        sizes = np.array([len(tree.columns) for tree in trees], np.int32)
+        first_node = np.cumsum(sizes) - sizes
+        first_leaf = first_node + np.arange(len(trees))
+
+        def joined(arrays: Sequence[np.ndarray], dtype: type) -> np.ndarray:
+            return np.concatenate([np.empty(0), *map(np.ravel, arrays)]).astype(dtype)
+
+        exact = joined([tree.thresholds for tree in trees], float)
+        rounded = exact.astype(np.float32)
+        children = [
+            tree.children + np.where(tree.children < 0, -leaf, node)
+            for tree, node, leaf in zip(trees, first_node, first_leaf, strict=True)
+        ]
+        return Forest(
+            self.columns,
+            self.shift,
+            self.mixing / len(models),
+            np.where(sizes > 0, first_node, ~first_leaf).astype(np.int32),
+            np.array([target for target, _ in listed], np.int32),
+            joined([tree.columns for tree in trees], np.int32),
+            # Rounded down, a threshold parts the same float32 values.
+            np.where(rounded > exact, np.nextafter(rounded, np.float32(-np.inf)), rounded),
+            joined(children, np.int32).reshape(-1, 2),
+            joined([_supported_values(tree, self.min_support) for tree in trees], np.float32),
+        )
+
+
+def _leaves(n_rows: int) -> int:
+    return int(np.clip(n_rows**0.33, 16, 127))
+
+
+def _supported_values(tree: Splits, min_support: int) -> np.ndarray:
+    """LightGBM only estimates a leaf's rows. One that has too few gets its parent's value."""
+    values = tree.leaf_values.copy()
+    for leaf in np.flatnonzero(tree.leaf_rows < min_support) if len(tree.columns) else ():
+        values[leaf] = tree.node_values[(tree.children == ~leaf).any(axis=1).argmax()]
+    return values
+
+
+def _dealt(n_folds: int, n_shares: int, block: Block) -> Block:
+    """Each row once for each model that is to see it, with that model's number as `folds`."""
+    share = (draw(block.index, n_shares) * n_shares).astype(np.int32)
+    return Block.join([replace(block, folds=share * n_folds + fold) for fold in range(n_folds)])
+
+
+def _task_of(block: Block) -> np.ndarray:
+    return block.folds

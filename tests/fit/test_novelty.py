@@ -1,0 +1,151 @@
+"""Models that are told of no time and no group still know when a row is new."""
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+from dask_twelm import (
+    LocalLRTELMClassifier,
+    LocalLRTELMRegressor,
+    LRTELMClassifier,
+    LRTELMRegressor,
+    load,
+)
+from tests.onnx.runtime import assert_agrees
+
+
+def covered(model, X, y):
+    low, high = model.predict_interval(X).T
+    return np.mean((low <= y) & (y <= high))
+
+
+def patients(seed, count, visits):
+    """Four columns of the patient and one of the visit, and an effect that is the patient's own."""
+    rng = np.random.default_rng(seed)
+    traits, effect = rng.normal(size=(count, 4)), rng.normal(size=count)
+    X = np.c_[traits.repeat(visits, 0), rng.normal(size=count * visits)]
+    return X, (traits[:, 0] + effect).repeat(visits) + 0.1 * rng.normal(size=len(X))
+
+
+def series(n_rows, drift, seed=0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {"x": rng.normal(size=n_rows), "at": pd.date_range("2021", periods=n_rows, freq="7h")}
+    )
+    return X, X["x"].to_numpy() + drift + 0.2 * rng.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("estimator", [LRTELMRegressor, LocalLRTELMRegressor])
+def test_intervals_are_narrow_for_known_patients_and_wide_for_new_ones(estimator):
+    (X, y), (new, truth) = patients(0, 200, 10), patients(1, 1000, 1)
+    model = estimator(200, random_state=0).fit(X, y)
+    assert covered(model, new, truth) > 0.8
+    assert (
+        np.diff(model.predict_interval(new)).mean()
+        > 1.5 * np.diff(model.predict_interval(X)).mean()
+    )
+
+
+@pytest.mark.parametrize("estimator", [LRTELMClassifier, LocalLRTELMClassifier])
+def test_a_classifier_is_less_sure_of_new_patients_when_saved_and_exported_too(estimator, tmp_path):
+    (X, y), (new, truth) = patients(0, 200, 10), patients(1, 1000, 1)
+    estimator(200, random_state=0).fit(X, y > 0).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert model.predict_proba(X).max(axis=1).mean() > 0.85
+    assert model.predict_proba(new).max(axis=1).mean() < model.score(new, truth > 0) + 0.1
+    assert_agrees(model, np.vstack([X[:200], new[:200], 9 * new[:50]]).astype("f4"))
+
+
+def test_a_trend_goes_on_past_the_last_row():
+    X, y = series(2500, np.arange(2500) / 200)
+    model = LRTELMRegressor(60, random_state=0).fit(X[:2000], y[:2000])
+    assert abs(model.predict(X[2400:]) - y[2400:]).mean() < 0.6  # held flat, it would be 2.2
+    assert covered(model, X[2000:], y[2000:]) > 0.8
+    assert_agrees(model, X[1900:])
+
+
+def test_a_trend_that_has_ended_does_not_go_on():
+    X, y = series(2500, np.minimum(np.arange(2500), 1000) / 100)
+    model = LRTELMRegressor(60, random_state=0).fit(X[:2000], y[:2000])
+    assert abs(model.predict(X[2400:]) - y[2400:]).mean() < 0.6
+
+
+@pytest.mark.parametrize("told", [{}, {"time_column": "at"}])
+def test_intervals_widen_for_later_rows_of_a_wandering_series_also_in_groups(told):
+    X, y = series(3000, np.sin(np.arange(3000) / 37) + np.sin(np.arange(3000) / 23))
+    groups = np.arange(2000) % 50 if told else None
+    model = LRTELMRegressor(100, random_state=0, **told).fit(X[:2000], y[:2000], groups=groups)
+    assert covered(model, X[2000:], y[2000:]) > 0.8
+
+
+def test_an_unknown_level_widens_the_interval_by_what_levels_explain():
+    rng = np.random.default_rng(0)
+    shop, effect = rng.integers(80, size=4000), 2 * rng.normal(size=80)
+    X = pd.DataFrame({"shop": [f"s{k}" for k in shop], "x": rng.normal(size=4000)})
+    y, known = effect[shop] + X["x"].to_numpy() + 0.3 * rng.normal(size=4000), shop < 40
+    model = LRTELMRegressor(60, random_state=0).fit(X[known], y[known])
+    assert covered(model, X[~known], y[~known]) > 0.75
+    assert np.diff(model.predict_interval(X[known])).mean() < 2
+
+
+@pytest.fixture(scope="module")
+def skewed():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5000, 2))
+    return LRTELMRegressor(40, random_state=0).fit(X, 5 + X[:, 0] + rng.exponential(size=5000))
+
+
+def test_quantiles_are_those_of_skewed_noise(skewed):
+    X, levels = np.random.default_rng(1).uniform(-1, 1, (200, 2)), [0.05, 0.25, 0.5, 0.95]
+    found = skewed.predict_quantiles(X, levels)
+    assert_allclose(
+        (found - 5 - X[:, :1]).mean(axis=0), stats.expon.ppf(levels), rtol=0.12, atol=0.07
+    )
+    assert_allclose(skewed.predict_interval(X), found[:, [0, 3]])
+    assert_array_equal(skewed.predict_quantiles(da.from_array(X, 70), levels), found)
+
+
+def test_quantiles_never_cross(skewed):
+    X = 10 * np.random.default_rng(1).standard_cauchy((300, 2))
+    assert (np.diff(skewed.predict_quantiles(X, np.linspace(0.01, 0.99, 30))) >= 0).all()
+
+
+@pytest.mark.parametrize("levels", [[], [0], [0.5, 1.0], "median", [[0.5]], [np.nan]])
+def test_levels_that_are_no_shares_are_refused(skewed, levels):
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        skewed.predict_quantiles([[0, 0]], levels)
+
+
+def test_intervals_are_refused_where_weights_leave_few_rows():
+    X, y = patients(0, 500, 1)
+    model = LRTELMRegressor(10, random_state=0).fit(X, y, np.where(np.arange(500) < 5, 1e4, 1))
+    with pytest.raises(ValueError, match="weights"):
+        model.predict_interval(X)
+
+
+@pytest.mark.parametrize("estimator", [LRTELMRegressor, LocalLRTELMRegressor])
+def test_amounts_keep_their_total_and_are_never_negative(estimator):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 3))
+    y = (rng.random(3000) < 0.1 + 0.2 * (X[:, 0] > 0)) * rng.lognormal(size=3000)
+    model = estimator(30, random_state=0).fit(X, y)
+    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.03)
+    assert model.predict(3 * X).min() > 0
+    assert model.predict_interval(3 * X).min() == 0
+
+
+@pytest.mark.parametrize("n_rows", [500, 200_000])
+def test_a_wild_target_is_refused_wherever_it_lies_unless_the_loss_is_hubers(n_rows):
+    X = np.random.default_rng(0).normal(size=(n_rows, 1))
+    y = np.where(np.arange(n_rows) == 123, 99999, X[:, 0])
+    with pytest.raises(ValueError, match=r"99999 at row 123.*huber"):
+        LRTELMRegressor(5, random_state=0).fit(X, y)
+    assert (
+        LRTELMRegressor(5, loss="huber", random_state=0)
+        .fit(X[:500], y[:500])
+        .score(X[200:], y[200:])
+        > 0.9
+    )
