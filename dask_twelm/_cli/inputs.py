@@ -164,13 +164,19 @@ class TableInput:
                 uses |= {
                     names[at]: use for at in named_columns(setting, getattr(spec, setting), names)
                 }
-        frame, columns = self._read(uses, selection, labels)
-        return self._staged(self._sized(spec.read(frame, sized=False)), columns)
+        read, columns = self._read(uses, selection, labels)
+        X = spec.read(self.table.frame(read), sized=False)
+        # What turns out to be levels must stay as written, as it will be at prediction.
+        levels = [n for n, kind in zip(X.features, X.column_kinds, strict=True) if kind == "text"]
+        spellings = {n: Spelling() if n in levels else it for n, it in read.spellings.items()}
+        if spellings != read.spellings:
+            X = spec.read(self.table.frame(replace(read, spellings=spellings)), sized=False)
+        return self._staged(self._sized(X), columns)
 
     def to_store(self, selection: Selection) -> tuple[Table, dict[str, Column]]:
         uses: dict[str, Use] = dict.fromkeys(self._load(selection), "number")
-        frame, columns = self._read(uses, selection, "label")
-        return self._sized(as_table(frame, sized=False)), columns
+        read, columns = self._read(uses, selection, "label")
+        return self._sized(as_table(self.table.frame(read), sized=False)), columns
 
     def to_apply(
         self, selection: Selection, expected: Expected, *, staged: bool = False
@@ -179,8 +185,8 @@ class TableInput:
         labels: Use | Spelling = "number" if expected.classes is None else "label"
         if expected.classes is not None and all(isinstance(c, str) for c in expected.classes):
             labels = Spelling(classes=tuple(expected.classes.tolist()))
-        frame, columns = self._read(self._expected(selection, expected), selection, labels)
-        X = self._sized(expected.read(frame))
+        read, columns = self._read(self._expected(selection, expected), selection, labels)
+        X = self._sized(expected.read(self.table.frame(read)))
         return self._staged(X, columns) if staged else (X, columns)
 
     def blocks(self, selection: Selection, expected: Expected, as_text: bool) -> Blocks:
@@ -228,7 +234,7 @@ class TableInput:
 
     def _read(
         self, features: Mapping[str, Use], selection: Selection, labels: Use | Spelling
-    ) -> tuple[Input, dict[str, Column]]:
+    ) -> tuple[Columns, dict[str, Column]]:
         table, columns = self.table, {}
         names = {role: table.find([name])[0] for role, name in selection.columns.items()}
         uses: dict[str, Use] = {"sample_weight": "number"}
@@ -241,7 +247,7 @@ class TableInput:
         for role, name in names.items():
             read = _storable(table.columns([name], spellings))
             columns[role] = as_vector(table.frame(read, exact=True)[name], role)
-        return table.frame(table.columns(list(features), spellings)), columns
+        return table.columns(list(features), spellings), columns
 
     def _sized(self, X: Table) -> Table:
         """The sizes of the pieces are known, which saves Dask a pass to find them."""

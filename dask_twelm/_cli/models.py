@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import json
+import re
 import time
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -49,6 +51,7 @@ _FITTED = (
 )
 # More whole numbers than this are as likely amounts or counts as they are classes.
 _MOST_CLASSES = 20
+_AMOUNT = re.compile(r"\W*\d[\d\W]*[a-zA-Z]{0,3}")  # such as 12, $1,200 and 5 kg
 
 
 def _value(text: str) -> Any:
@@ -192,27 +195,27 @@ def _learner(estimator: str, parameters: dict[str, Any]) -> BaseEstimator:
 
 
 def _are_amounts(y: Any, name: str) -> bool:
-    """Whether labels are for a regressor. Many whole numbers could be for either."""
+    """Whether labels are for a regressor. Many whole numbers, or prices, could be for either."""
     import dask
-    import numpy as np
 
-    def summary(block: np.ndarray) -> tuple[bool, np.ndarray]:
-        values = block.astype(float)
-        values = np.unique(values[~np.isnan(values)])
-        return bool((values != values.round()).any()), values[: _MOST_CLASSES + 1]
+    from .._core.labels import factorize
+
+    def summary(block: Any) -> tuple[bool, list[object]]:
+        values = factorize(block.ravel())[0]
+        numbers = (value for value in values if _AMOUNT.fullmatch(str(value)))
+        has_fractions = any(isinstance(v, float) and not v.is_integer() for v in values)
+        return has_fractions, list(islice(numbers, _MOST_CLASSES + 1))
 
     if (y.ndim == 2 and y.shape[1] > 1) or y.dtype.kind in "mM":
         return True
-    if y.dtype.kind not in "iuf":
-        return False
     summaries = dask.compute(*map(dask.delayed(summary), y.to_delayed().ravel()))
     if any(has_fractions for has_fractions, _ in summaries):
         return True
-    if len(set().union(*(values for _, values in summaries))) > _MOST_CLASSES:
+    if len(numbers := {number for _, some in summaries for number in some}) > _MOST_CLASSES:
         raise click.UsageError(
-            f"The labels {name!r} are more than {_MOST_CLASSES} different whole numbers. Pass "
-            "--estimator local-lrtelm-regressor if they are amounts or counts, or --estimator "
-            "local-lrtelm if they are classes."
+            f"The labels {name!r} are more than {_MOST_CLASSES} different numbers, such as "
+            f"{max(map(str, numbers))}. Pass --estimator local-lrtelm-regressor if they are "
+            "amounts or counts, or --estimator local-lrtelm if they are classes."
         )
     return False
 

@@ -187,9 +187,17 @@ def test_the_default_is_the_local_model_that_suits_the_labels(command, y, estima
     assert result["estimator"] == f"LocalLRTELM{estimator}"
 
 
-def test_many_whole_numbers_are_not_taken_for_classes(refusal):
-    FRAME.assign(y=(10 * X[:, 0]).round()).to_csv("in.csv", index=False)
+@pytest.mark.parametrize("style", ["{:.0f}", "${:.2f}", "{:.0f} kg"])
+def test_many_amounts_are_not_taken_for_classes(refusal, style):
+    FRAME.assign(y=list(map(style.format, 10 * X[:, 0]))).to_csv("in.csv", index=False)
     assert "--estimator local-lrtelm-regressor" in refusal("fit in.csv new")
+
+
+def test_levels_that_look_like_local_numbers_are_found_again(command):
+    sizes = ["1,5", "2,5", "3,5", "large"] * 20
+    pd.DataFrame({"size": sizes, "y": [0, 1, 0, 1] * 20}).to_csv("in.csv", index=False)
+    command(f"fit in.csv new {FLAGS}")
+    assert command("score new in.csv")["accuracy"] == 1
 
 
 def test_a_model_without_names_takes_columns_by_position(command, model):

@@ -79,8 +79,9 @@ class Readings:
                 found.misfits.update(dict.fromkeys(times, ""))
         found.counts.update({"cells": len(cells), "-1": pc.equal(cells, "-1").true_count})
         if "number" in found.misfits:
-            found._try("digits", cells, partial(_matches, f"{NUMBER}|{_PLAIN}"))
-            numbers = cells.filter(_matches("|".join(_BY_DECIMAL.values()), cells))
+            any_number = "|".join(_BY_DECIMAL.values())
+            found._try("digits", cells, partial(_matches, f"{NUMBER}|{any_number}"))
+            numbers = cells.filter(_matches(any_number, cells))
             found._try(".", numbers, partial(_matches, _BY_DECIMAL["."]))
         if "integer" in found.misfits:
             found._try(",", numbers, partial(_matches, _BY_DECIMAL[","]))
@@ -225,7 +226,7 @@ def _type(
         return pa.float64()
     if use == "kept":
         return _TYPES[types[0]][0] if types and found.counts["cells"] else pa.string()
-    if use == "number" and len(found.fitting("digits", "boolean")) == 0:
+    if use == "number" and not found.fitting("digits", "boolean"):
         raise ValueError(
             f"{column} must hold numbers, but holds {found.misfits['digits']!r}. If that marks a "
             "gap, pass it with --na-values. Text and dates can be features of fit, not of a store."
