@@ -72,8 +72,10 @@ def test_predict_makes_all_its_columns_from_one_evaluation(command, monkeypatch,
     write_zarr("holed.zarr", holed, chunk_rows=40)
     scored, scores = [], Scorer.scores
     monkeypatch.setattr(Scorer, "scores", lambda s, X: scored.append(len(X)) or scores(s, X))
+    load("model")
+    on_loading = sum(scored)  # A model is tried on a few rows when it is opened.
     command(f"predict model holed.zarr {output} --probabilities --scores")
-    assert sum(scored) == 150
+    assert sum(scored) == 150 + 2 * on_loading
     if output == "out.zarr":
         probabilities, predicted = dask.compute(*read_zarr(output, X="probabilities"))
     else:
