@@ -26,7 +26,7 @@ ESTIMATORS = {
     "LRTELMClassifier": TIGHT,
     "TELMClassifier": HINGE,
     "SSELMClassifier": GRAPH,
-    "LapLRTELMClassifier": GRAPH | TIGHT,
+    "LapLRTELMClassifier": GRAPH | TIGHT | {"spread_labels": False},
 }
 UNSEEN = np.random.default_rng(0).normal(size=(10, 4))
 

@@ -89,7 +89,8 @@ def _in_turn(rows: np.ndarray, kind: np.ndarray, seed: int) -> np.ndarray:
 
 def _methods(study: Study) -> list[Method]:
     widths = study.grid.image_n_hidden
-    others = [{"n_hidden": max(widths), "scaling": "minmax"} | point for point in _OTHER_LAYERS]
+    common = {"n_hidden": max(widths), "scaling": "minmax", "spread_labels": False}
+    others = [common | point for point in _OTHER_LAYERS]
     return [
         *semi_supervised(study.grid, study.variants, widths),
         Method("Lap-LRTELM, other layers", LapLRTELMClassifier, others),

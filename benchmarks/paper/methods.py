@@ -99,6 +99,8 @@ def paper_settings(name: str, C: float, n_hidden: int, graph: Settings | None = 
     settings = {"n_hidden": n_hidden, **LAYER, **costs[name.removeprefix("Lap-")], **(graph or {})}
     if graph:
         settings["unlabeled"] = -1
+    if name == "Lap-LRTELM":
+        settings["spread_labels"] = False
     if name == "SS-ELM":
         # Its loss has no weight of its own, so the whole objective is divided by C.
         settings["C3"] /= C

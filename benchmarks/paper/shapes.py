@@ -53,7 +53,7 @@ def table_5(study: Study) -> Iterator[str]:
         *semi_supervised(study.grid, study.variants, [_WIDTH]),
         Method("Lap-LRTELM, automatic", LapLRTELMClassifier, [{"n_hidden": _WIDTH}]),
     ]
-    stated = paper_settings("LRTELM", 8.0, _WIDTH) | {"C2": 4.0, "n_neighbors": 7}
+    stated = paper_settings("Lap-LRTELM", 8.0, _WIDTH) | {"C2": 4.0, "n_neighbors": 7}
     sweeps = [
         Method(name, LapLRTELMClassifier, [base | {"C3": C3} for C3 in powers(_C3_EXPONENTS)])
         for name, base in [

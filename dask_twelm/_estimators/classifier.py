@@ -17,8 +17,7 @@ from .._fit.spec import FitSpec, TrainingSet
 from .._fit.targets import Classification
 from .._metrics import Examiner
 from .._semisupervised.fit import fit as fit_with_graph
-from .._semisupervised.graph import GivenGraph
-from .._semisupervised.unlabeled import GraphSpec
+from .._semisupervised.graph import GivenGraph, GraphSpec
 from .._types import Column, Input
 from .base import Model
 

@@ -20,8 +20,7 @@ from .._search.fit import fit as fit_by_search
 from .._search.folds import Splitter
 from .._search.scoring import Scoring
 from .._semisupervised.fit import GraphForSearch
-from .._semisupervised.graph import GivenGraph
-from .._semisupervised.unlabeled import GraphSpec
+from .._semisupervised.graph import GivenGraph, GraphSpec
 from .._solvers.losses import TwinHinge
 from .._types import CategoricalFeatures, Label, Seed, TextFeatures
 from .base import Model
@@ -220,6 +219,7 @@ def best_estimator(search: Model, plain: type[Plain]) -> Plain:
     check_is_fitted(search)
     settings = search.get_params(deep=False) | search.best_params_
     settings |= {"hidden": FrozenEstimator(search.hidden_layer_), "activation": "sigmoid"}
+    settings["spread_labels"] = False
     model = plain(**{name: settings[name] for name in settings.keys() & plain().get_params()})
     fitted = {name: v for name, v in vars(search).items() if name.endswith("_")}
     model.__dict__.update({name: v for name, v in fitted.items() if name not in OF_A_SEARCH})

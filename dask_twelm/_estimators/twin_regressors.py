@@ -13,8 +13,7 @@ from .._fit.targets import Regression
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
 from .._semisupervised.fit import fit as fit_with_graph
-from .._semisupervised.graph import GivenGraph
-from .._semisupervised.unlabeled import GraphSpec
+from .._semisupervised.graph import GivenGraph, GraphSpec
 from .._types import CategoricalFeatures, Input, Place, Seed, TextFeatures
 from .regressor import Regressor
 from .settings import REGRESSION_RULES

@@ -17,9 +17,15 @@ from .._passes.runner import Graph
 from .._tables.containers import as_table
 from .._types import Array
 from .._warnings import warn
-from .edges import Edges, EdgesOf, listed_edges
 from .neighbors import NeighborGraph, build_lists
 from .points import GraphSurvey, Space, owners, survey_points
+
+TASK_EDGES = 1_500_000
+"""About the most edges that one task holds."""
+Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The sources, targets and weights of directed edges W₀. The adjacency is W = (W₀ + W₀ᵀ)/2."""
+EdgesOf = Callable[[Records], Edges]
+"""Gives the edges that leave the rows of one part of a graph."""
 
 
 @dataclass(frozen=True)
@@ -146,8 +152,26 @@ def _given_edges(part: Records) -> Edges:
 
 
 def _edges_of_lists(metric: str, k: int, edge_weights: str, lists: Records) -> Edges:
+    """An edge from each row to each of its first `k` neighbours.
+
+    A heat weight is exp(−d²/σ²), where σ is the row's distance to its last neighbour, so sparse
+    and dense regions are tied together equally.
+    """
     # Equal rows are one node: a row with 100,000 copies must not tie its neighbours once for each.
     nodes = lists["first"] == lists["index"]
-    distances = lists["distances"][nodes, :k].astype(np.float64)
-    squared = distances if metric == "cosine" else distances**2
-    return listed_edges(lists["index"][nodes], lists["neighbors"][nodes, :k], squared, edge_weights)
+    neighbors = lists["neighbors"][nodes, :k]
+    exists, weights = neighbors >= 0, np.ones(neighbors.shape)
+    if edge_weights == "heat":
+        distances = np.where(exists, lists["distances"][nodes, :k], 0).astype(np.float64)
+        squared = distances if metric == "cosine" else distances**2
+        reach = squared.max(axis=1, keepdims=True)
+        weights = np.exp(-squared / np.where(reach > 0, reach, 1))
+    return np.repeat(lists["index"][nodes], exists.sum(axis=1)), neighbors[exists], weights[exists]
+
+
+def find(index: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where the wanted rows are in the ascending `index`, and whether they are there at all."""
+    # Searching in ascending order stays in cache, which more than repays the sort.
+    order, places = np.argsort(wanted), np.empty(len(wanted), np.intp)
+    places[order] = np.searchsorted(index, wanted[order])
+    return places, np.append(index, -1)[places] == wanted

@@ -25,13 +25,12 @@ from .._jit import compiled
 from .._passes.exchange import Flow, Records
 from .._passes.memory import require_room_for_state
 from .._passes.runner import Graph
-from .attached import AttachedGraph
+from .attached import TASK_EDGES, AttachedGraph, EdgesOf, find
 from .cells import Buckets, compact_buckets
-from .edges import EdgesOf, find
 from .points import owners
 
 # What one subgraph may hold, and what one group's pool would if every row were on a border.
-_EDGES, _SCORES, _POOLED_SCORES = 1_500_000, 2**22, 2**24
+_SCORES, _POOLED_SCORES = 2**22, 2**24
 _CELLS_A_SUBGRAPH = 8
 _BYTES_AN_EDGE, _BYTES_A_SCORE = 16, 24
 
@@ -51,7 +50,7 @@ class Propagation:
         n_edges, n_scores = n_rows * graph.edges_per_row, n_rows * n_classes
         n_bytes = int(_BYTES_AN_EDGE * n_edges + _BYTES_A_SCORE * n_scores)
         require_room_for_state(graph.rows, n_bytes, "set max_unlabeled or spread_labels=False")
-        count = ceil(max(n_edges / _EDGES, n_scores / _SCORES))
+        count = ceil(max(n_edges / TASK_EDGES, n_scores / _SCORES))
         buckets = compact_buckets(graph.survey, _CELLS_A_SUBGRAPH * (count - 1), count)
         n_groups = min(buckets.count, ceil(n_scores / _POOLED_SCORES))
 
@@ -71,12 +70,11 @@ class Propagation:
         """One `function` of all the values of a stage, which must be small, for every subgraph."""
         return self._gather(function, stage) * len(stage)
 
-    def diffuse(self, scores: Stage, n_sweeps: int, alpha: float = 1.0, *source: Stage) -> Stage:
-        """Repeat u ← α·D⁻¹W·u + source, where the `source`, if any, is a stage of sparse arrays."""
+    def diffuse(self, scores: Stage, n_sweeps: int) -> Stage:
+        """Repeat u ← D⁻¹W·u."""
         state = self._flow.map("spread-start", _exported, self._walks, scores)
         for _ in range(n_sweeps):
-            inputs = self._walks, state, self._pools(state), *source
-            state = self._flow.map("spread-sweep", partial(_sweep, alpha), *inputs)
+            state = self._flow.map("spread-sweep", _sweep, self._walks, state, self._pools(state))
         return self._flow.pick(state, 0)
 
     def labels(self, scores: Stage) -> Graph:
@@ -109,25 +107,16 @@ def _linked(walk: Walk, pooled_names: np.ndarray) -> Walk:
     return replace(walk, halo=order[places.clip(max=len(order) - 1)], names=walk.names[:0])
 
 
-def _sweep(
-    alpha: float,
-    walk: Walk,
-    state: tuple[np.ndarray, ...],
-    pool: np.ndarray,
-    source: sparse.coo_array | None = None,
-) -> tuple[np.ndarray, ...]:
+def _sweep(walk: Walk, state: tuple[np.ndarray, ...], pool: np.ndarray) -> tuple[np.ndarray, ...]:
     own, matrix = state[0], walk.matrix
     scores = np.zeros_like(own)
-    _add_product(scores, alpha, matrix.indptr, matrix.indices, matrix.data, own, pool[walk.halo])
-    if source is not None:
-        scores[source.coords] += source.data
+    _add_product(scores, matrix.indptr, matrix.indices, matrix.data, own, pool[walk.halo])
     return _exported(walk, scores)
 
 
 @compiled()
 def _add_product(
     out: np.ndarray,
-    alpha: float,
     starts: np.ndarray,
     columns: np.ndarray,
     weights: np.ndarray,
@@ -137,7 +126,7 @@ def _add_product(
     """SciPy would copy the float32 weights to float64, and `own` and `halo` into one array."""
     for node in range(len(out)):
         for edge in range(starts[node], starts[node + 1]):
-            other, weight = columns[edge], alpha * weights[edge]
+            other, weight = columns[edge], weights[edge]
             if other < len(own):
                 for k in range(out.shape[1]):
                     out[node, k] += weight * own[other, k]
@@ -168,7 +157,6 @@ class Nodes:
     index: np.ndarray
     node_of: np.ndarray
     seeds: sparse.csr_array
-    degrees: np.ndarray
 
     def __sizeof__(self) -> int:
         return sum(map(n_bytes, vars(self).values()))
@@ -292,4 +280,4 @@ def _assemble(
     seeds = sparse.csr_array((members["strength"][known], places), shape=(n_nodes, n_classes))
     wanted_by = groups[crossing["other_home"]]
     exports = [np.unique(own[wanted_by == group]) for group in range(groups[-1] + 1)]
-    return Nodes(members["index"], node_of, seeds, degrees), Walk(matrix, names, halo, exports)
+    return Nodes(members["index"], node_of, seeds), Walk(matrix, names, halo, exports)

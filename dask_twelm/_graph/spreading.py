@@ -1,12 +1,15 @@
-"""Two ways to label every row of a graph, from a few labels or from a sample's pseudo-labels.
+"""Carry labels along a graph: one that fits in memory, or one that no task holds whole.
 
-Both end in rounds of diffusing and thresholding (the scheme of Merriman, Bence and Osher), which
-move the borders between classes to where the graph is thin.
+Either way it ends in *rounds* of thresholding and diffusing (the scheme of Merriman, Bence and
+Osher), which move the borders between classes to where the graph is thin. Diffusion lets a large
+class swallow the others wherever there are no clear gaps, so each round also shifts the scores to
+keep the classes near their likely sizes. Scores have the shape (nodes, classes).
 """
 
 from __future__ import annotations
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,54 +18,77 @@ from scipy.special import softmax
 from .._passes.runner import Graph
 from .propagation import Nodes, Propagation
 
-# Label spreading as in Zhou et al. (2004), with their α.
-_ALPHA, _SPREADING_SWEEPS = 0.99, 100
-ROUNDS, ROUND_SWEEPS = 4, 10
-_MOST_ROUNDS = 16
-# In rounds × rows × classes: a few seconds' work.
-_AFFORDABLE_SCORES = 10_000_000
+ROUNDS, _SWEEPS = 4, 10
 # The temperature of the softmax that stands in for choosing a node's best class.
 _SOFTNESS, _MATCHING_STEPS = 0.1, 15
 
 
-def spread(propagation: Propagation) -> Graph:
-    """Label spreading, then the rounds. Seeds keep their class.
+class Reach(NamedTuple):
+    """How much of a score survives each edge, and enough sweeps for that."""
 
-    Zhou's matrix D^(−1/2)·W·D^(−1/2) is the random walk, if the scores are divided by √degree.
-    """
-    source = propagation.map(_source)
-    scores = propagation.map(lambda _, seeds: seeds.toarray(), source)
-    scores = propagation.diffuse(scores, _SPREADING_SWEEPS, _ALPHA, source)
-    for _ in range(ROUNDS):
-        scores = propagation.diffuse(propagation.map(_thresholded, scores), ROUND_SWEEPS)
-    return propagation.labels(propagation.map(_clamped, scores))
+    alpha: float
+    n_sweeps: int
+
+
+NEAR, FAR = Reach(0.98, 25), Reach(0.9999, 100)
+
+
+class RandomWalk:
+    """The walk D⁻¹W in memory. Its `seeds` hold the weight of each node's labels of each class."""
+
+    def __init__(self, adjacency: sparse.csr_array) -> None:
+        degrees = adjacency.sum(axis=1)
+        self._adjacency, self._degrees = adjacency, np.where(degrees > 0, degrees, 1)[:, None]
+        self._step = sparse.csr_array(adjacency / self._degrees, dtype=np.float32)
+
+    def poisson(self, seeds: np.ndarray, reach: Reach) -> np.ndarray:
+        """Poisson learning: each label is a source of its own class, and a sink of the mean class.
+
+        It solves u = α·D⁻¹W·u + source. With momentum, n sweeps carry a score n edges far, not √n.
+        """
+        sinks = np.outer(seeds.sum(axis=1), seeds.sum(axis=0) / seeds.sum())
+        source = ((seeds - sinks) / self._degrees).astype(np.float32)
+        rate = 2 / (1 + (1 - reach.alpha**2) ** 0.5)
+        step, push = rate * reach.alpha * self._step, rate * source
+        scores, previous = source, np.zeros_like(source)
+        for _ in range(reach.n_sweeps):
+            scores, previous = step @ scores + push + (1 - rate) * previous, scores
+        return scores
+
+    def thresholded(self, seeds: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The rounds, from these first `scores`. Seeds keep their class."""
+        known = seeds.any(axis=1, keepdims=True)
+        sizes = likely_sizes(scores.argmax(axis=1)[scores.any(axis=1)], seeds.sum(axis=0))
+        for _ in range(ROUNDS):
+            scores = _one_hot(np.where(known, seeds, scores))
+            for _ in range(_SWEEPS):
+                scores = self._step @ scores
+            reached = scores.any(axis=1)
+            scores[reached] += _matching_offsets(sizes, scores[reached])
+        return scores
+
+    def cut(self, scores: np.ndarray) -> float:
+        """The edge weight between classes, over what random classes of these sizes would cut."""
+        classes, edges = scores.argmax(axis=1), self._adjacency.tocoo()
+        weights = edges.data / (edges.data.sum() or 1.0)
+        sizes = np.bincount(classes[edges.row], weights)
+        between = weights @ (classes[edges.row] != classes[edges.col])
+        return float((between + 1e-4) / max(1 - sizes @ sizes, 1e-9))
 
 
 def refine(propagation: Propagation, sizes: np.ndarray, n_rounds: int = ROUNDS) -> Graph:
-    """The rounds alone, from seeds that are a sample of the rows, with labels that may be wrong.
+    """The rounds on all rows, from seeds that are a sample of them, with labels that may be wrong.
 
-    Diffusion lets a large class swallow the others wherever the graph has no clear gaps. So each
-    round shifts the scores to bring the classes' sizes, among the seeds, near to `sizes`.
+    `sizes` are the classes' likely sizes among the seeds.
     """
     scores = propagation.map(lambda nodes: nodes.seeds.toarray())
     for done in range(n_rounds):
-        scores = propagation.map(lambda _, last: one_hot(last), scores) if done else scores
-        scores = propagation.diffuse(scores, ROUND_SWEEPS)
-        offsets = propagation.shared(partial(_offsets, sizes), propagation.map(_at_seeds, scores))
+        scores = propagation.map(lambda _, last: _one_hot(last), scores) if done else scores
+        scores = propagation.diffuse(scores, _SWEEPS)
+        at_seeds = propagation.map(_at_seeds, scores)
+        offsets = propagation.shared(partial(_matching_offsets, sizes), at_seeds)
         scores = propagation.map(_shifted, scores, offsets)
     return propagation.labels(scores)
-
-
-def affordable_rounds(n_scores: int) -> int:
-    """A round moves a border by a few edges, so it takes many to win back a cluster's far end."""
-    return int(np.clip(_AFFORDABLE_SCORES // n_scores, ROUNDS, _MOST_ROUNDS))
-
-
-def one_hot(scores: np.ndarray) -> np.ndarray:
-    """A one for each node's best class; zeros for a node that nothing has reached."""
-    hot = np.zeros_like(scores)
-    hot[np.arange(len(scores)), scores.argmax(axis=1)] = scores.any(axis=1)
-    return hot
 
 
 def likely_sizes(codes: np.ndarray, label_totals: np.ndarray) -> np.ndarray:
@@ -73,11 +99,12 @@ def likely_sizes(codes: np.ndarray, label_totals: np.ndarray) -> np.ndarray:
     return np.sqrt((np.bincount(codes, minlength=len(label_totals)) + 1) * (label_totals + 1e-6))
 
 
-def matching_offsets(shares: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """What to add to the nodes' `shares` of each class, to bring the classes' sizes near `wanted`.
+def _matching_offsets(wanted: np.ndarray, *pieces: np.ndarray) -> np.ndarray:
+    """What to add to the nodes' shares of each class, to bring the classes' sizes near `wanted`.
 
     A few of Sinkhorn's iterations move the nodes that are in doubt, and leave clear borders alone.
     """
+    shares = np.concatenate(pieces)
     wanted, factors = wanted / wanted.sum(), np.ones(len(wanted), shares.dtype)
     if not len(shares):
         return 0 * wanted
@@ -97,18 +124,11 @@ def matching_offsets(shares: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return offsets
 
 
-def _source(nodes: Nodes) -> sparse.coo_array:
-    return sparse.coo_array(nodes.seeds / np.sqrt(nodes.degrees)[:, None])
-
-
-def _clamped(nodes: Nodes, scores: np.ndarray) -> np.ndarray:
-    known, scores = np.flatnonzero(np.diff(nodes.seeds.indptr)), scores.copy()
-    scores[known] = nodes.seeds[known].toarray()
-    return scores
-
-
-def _thresholded(nodes: Nodes, scores: np.ndarray) -> np.ndarray:
-    return one_hot(_clamped(nodes, scores)) / np.sqrt(nodes.degrees)[:, None]
+def _one_hot(scores: np.ndarray) -> np.ndarray:
+    """A one for each node's best class; zeros for a node that nothing has reached."""
+    hot = np.zeros_like(scores)
+    hot[np.arange(len(scores)), scores.argmax(axis=1)] = scores.any(axis=1)
+    return hot
 
 
 def _shares(scores: np.ndarray) -> np.ndarray:
@@ -118,10 +138,6 @@ def _shares(scores: np.ndarray) -> np.ndarray:
 
 def _at_seeds(nodes: Nodes, scores: np.ndarray) -> np.ndarray:
     return _shares(scores[np.flatnonzero(np.diff(nodes.seeds.indptr))])
-
-
-def _offsets(sizes: np.ndarray, *samples: np.ndarray) -> np.ndarray:
-    return matching_offsets(np.concatenate(samples), sizes)
 
 
 def _shifted(nodes: Nodes, scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:

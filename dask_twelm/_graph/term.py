@@ -1,32 +1,47 @@
-"""The graph term of manifold regularisation, for use in models of one's own."""
+"""The graph term of manifold regularisation, HᵀLH, across chunks.
+
+Every edge belongs to the cell of its source, and cells are packed into buckets. A bucket receives
+its edges, and the rows of X at both their ends, and makes H for one cell at a time. Cells are
+compact, so few rows go to more than one; nothing but the speed depends on that.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import TransformerMixin
 
-from .._core.block import Block, dense
+from .._core.block import Block, dense, positions_by_value, spans
 from .._core.hashing import seed_from
 from .._layers.hidden import HiddenLayer
+from .._passes.exchange import Flow, Records
+from .._passes.merging import add
 from .._passes.rows import Rows
 from .._tables.containers import as_table
 from .._types import Input, Matrix, Seed
-from .attached import attach_graph
-from .edges import Hidden
-from .laplacian import reduce_graph_term
+from .attached import TASK_EDGES, AttachedGraph, Edges, EdgesOf, attach_graph, find
+from .cells import Buckets, compact_buckets
 from .neighbors import NeighborGraph, check_choice, check_search, require_finite, runner_of
-from .points import Space
+from .points import Space, owners
+from .search import TILE
 
 EDGE_WEIGHTS = ("heat", "binary")
 LAPLACIANS = ("unnormalized", "normalized")
 
+Transform = Callable[[Matrix], Matrix]
+"""Turns rows of X into rows of H."""
+
+_HIDDEN_BYTES = 128 * 2**20
+
+_CELL_ROWS = 6_000
+
 
 def graph_term(
     X: Input,
-    hidden_layer: HiddenLayer | TransformerMixin | Hidden,
+    hidden_layer: HiddenLayer | TransformerMixin | Transform,
     graph: NeighborGraph | sparse.sparray | None = None,
     *,
     n_neighbors: int | None = None,
@@ -102,10 +117,139 @@ def graph_term(
         return reduce_graph_term(attached, edges_of, hidden, n_hidden, laplacian == "normalized")
 
 
-def _floating(transform: Hidden, X: Matrix) -> np.ndarray:
+def _floating(transform: Transform, X: Matrix) -> np.ndarray:
     H = dense(transform(X))
     return H if H.dtype in (np.float32, np.float64) else H.astype(np.float64)
 
 
-def _width(block: Block, hidden: Hidden) -> int:
+def _width(block: Block, hidden: Transform) -> int:
     return hidden(block.X[:1]).shape[1]
+
+
+def reduce_graph_term(
+    graph: AttachedGraph, edges_of: EdgesOf, hidden: Transform, n_hidden: int, normalized: bool
+) -> np.ndarray:
+    """The (L, L) graph term."""
+    rows, survey, buckets = graph.rows, graph.survey, _buckets(graph, n_hidden)
+    flow = Flow(rows.runner, 2 * survey.n_bytes + 32 * graph.edges_per_row * survey.n_rows)
+    arguments = edges_of, graph.space, buckets, survey.part_ends
+    addressed = rows.feed(
+        flow, "graph-edges", _address_edges, *arguments, per_part=flow.adopt(graph.parts)
+    )
+    edges = flow.exchange(flow.pick(addressed, 0), buckets.count)
+    requests = flow.exchange(flow.pick(addressed, 1), len(rows))
+    answers = rows.feed(flow, "graph-rows", _send_rows, per_part=requests)
+    nodes = flow.exchange(answers, buckets.count)
+    products = flow.map("graph-term", partial(_product, hidden, n_hidden, normalized), edges, nodes)
+    upper = flow.reduce("graph-term", products, add)
+    return np.triu(upper) + np.triu(upper, 1).T
+
+
+def _buckets(graph: AttachedGraph, n_hidden: int) -> Buckets:
+    """Cells whose H fits in a task even with their neighbours' rows."""
+    survey = graph.survey
+    n_cells = int(survey.n_distinct / min(_CELL_ROWS, _most_nodes(n_hidden) // 4))
+    n_buckets = max(
+        survey.n_buckets(survey.n_distinct, graph.rows.runner.threads),
+        int(survey.n_distinct * graph.edges_per_row / TASK_EDGES),
+    )
+    return compact_buckets(survey, n_cells, n_buckets)
+
+
+def _address_edges(
+    block: Block,
+    part: Records,
+    edges_of: EdgesOf,
+    space: Space,
+    buckets: Buckets,
+    part_ends: np.ndarray,
+) -> tuple[Records, Records]:
+    """A part's edges, addressed to their buckets, and requests for the rows at their ends.
+
+    Each request carries the weight of its edges, so the row's owner learns its degree.
+    """
+    sources, targets, weights = edges_of(part)
+    cells = np.append(buckets.cells(space, block), 0)[np.searchsorted(block.index, sources)]
+    to, n_buckets = buckets.of_cell[cells], buckets.count
+
+    pairs = np.concatenate([sources * n_buckets + to, targets * n_buckets + to])
+    pairs, inverse = np.unique(pairs, return_inverse=True)
+    wanted, wanted_by = np.divmod(pairs, n_buckets)
+    requests = Records(
+        to=owners(part_ends, wanted),
+        row=wanted,
+        bucket=wanted_by.astype(np.int32),
+        degree=np.bincount(inverse, np.tile(weights / 2, 2), len(pairs)),
+    )
+    return Records(to=to, cell=cells, source=sources, target=targets, weight=weights), requests
+
+
+def _send_rows(block: Block, requests: Records) -> Records:
+    """The requested rows, once to each bucket, with their degrees in the whole graph."""
+    rows, present = find(block.index, requests["row"])
+    rows, buckets = rows[present], requests["bucket"][present]
+    degrees = np.bincount(rows, requests["degree"][present], len(block))
+    to, rows = np.divmod(np.unique(buckets.astype(np.int64) * len(block) + rows), len(block) or 1)
+    return Records(
+        to=to.astype(np.int32), X=block.X[rows], index=block.index[rows], degree=degrees[rows]
+    )
+
+
+def _product(
+    hidden: Transform, n_hidden: int, normalized: bool, edges: Records, nodes: Records
+) -> np.ndarray:
+    """The share of one bucket; only its upper triangle is meaningful."""
+    sources, has_source = find(nodes["index"], edges["source"])
+    targets, has_target = find(nodes["index"], edges["target"])
+    scales = 1 / np.sqrt(nodes["degree"]) if normalized else None
+    total = np.zeros((n_hidden, n_hidden))
+    # A graph that the user gave may mention rows that the fit leaves out.
+    for cell, own in positions_by_value(np.where(has_source & has_target, edges["cell"] + 1, 0)):
+        if cell > 0:
+            cell_edges = sources[own], targets[own], edges["weight"][own]
+            _add_edge_products(total, hidden, nodes["X"], scales, cell_edges)
+    return total
+
+
+def _most_nodes(n_hidden: int) -> int:
+    """How many rows of H one task may hold."""
+    return max(1_024, _HIDDEN_BYTES // (4 * n_hidden))
+
+
+def _add_edge_products(
+    total: np.ndarray, hidden: Transform, X: Matrix, scales: np.ndarray | None, edges: Edges
+) -> None:
+    """Add ½ Σ w (hᵢ − hⱼ)(hᵢ − hⱼ)ᵀ to the upper triangle of `total`.
+
+    Edges name rows of `X`, and hᵢ is `hidden(X[i])`, times `scales[i]` unless that is None.
+    """
+    sources, targets, weights = edges
+    if not len(weights):
+        return
+    nodes, ends = np.unique(np.concatenate([sources, targets]), return_inverse=True)
+    if len(nodes) > _most_nodes(len(total)):
+        for half in spans(len(weights), (len(weights) + 1) // 2):
+            _add_edge_products(
+                total, hidden, X, scales, (sources[half], targets[half], weights[half])
+            )
+        return
+
+    H = hidden(X[nodes])
+    directed = sparse.csr_array((weights / 2, ends.reshape(2, -1)), shape=(len(nodes),) * 2)
+    adjacency = directed + directed.T
+    laplacian = sparse.csr_array(sparse.diags_array(adjacency.sum(axis=1)) - adjacency)
+    if sparse.issparse(H):
+        H = H if scales is None else sparse.diags_array(scales[nodes]) @ H
+        total += (H.T @ (laplacian @ H)).toarray()
+    else:
+        H = H if scales is None else H * scales[nodes, None].astype(H.dtype)
+        # Differences ignore a constant, but rounding does not.
+        _add_upper_product(total, H - H.mean(axis=0), laplacian.astype(H.dtype))
+
+
+def _add_upper_product(total: np.ndarray, H: np.ndarray, laplacian: sparse.csr_array) -> None:
+    """HᵀLH is symmetric, so the panels below the diagonal are never computed."""
+    for tile in spans(len(H), 8 * TILE):
+        roughness = laplacian[tile] @ H
+        for panel in spans(H.shape[1], TILE // 2):
+            total[panel, panel.start :] += H[tile, panel].T @ roughness[:, panel.start :]

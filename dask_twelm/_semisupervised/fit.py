@@ -1,68 +1,131 @@
-"""The fit of a model to some labels and the graph of all rows."""
+"""The fit of a model to some labels and the graph of all rows.
+
+The graph can count in two ways. `spreading` carries the labels along it, and the planes are then
+fitted to the pseudo-labels too. The *graph term* of the papers is a penalty on planes that vary
+between neighbours, which `penalty` weighs. By default a fit uses the first, the second or neither.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 
-from .._fit.choose import fair_to, plan_with
+from .._fit.choose import (
+    choose_layer,
+    choose_ridge,
+    for_this_fit,
+    plan_with,
+)
 from .._fit.fit import carry_out
 from .._fit.model import FitResult
 from .._fit.spec import FitSpec, TrainingSet
-from .._fit.surveying import surveyed
+from .._fit.surveying import require_room, surveyed
 from .._fit.targets import Surveyed, Targets, set_apart
+from .._fit.trials import TRIAL_ROWS
 from .._layers.hidden import HiddenLayer
 from .._solvers.objective import Penalty
 from .._tables.lazy import check_fixed_order
 from .._types import Label
-from . import graph_choice
-from .graph import GivenGraph, Graph
-from .layer_choice import layer_for_graph
-from .spreading import spread_labels
-from .unlabeled import GraphSpec, mark_unlabeled, unlabeled_markers
+from .graph import FitGraph, GivenGraph, GraphSpec, check_given
+from .penalty import choose_penalty, layer_for_term
+from .spreading import Blend, blend_guesses, labels_alone_are_better, pseudo_targets
+from .unlabeled import mark_unlabeled, unlabeled_markers
+
+# Each class is a column of scores in every sweep over the graph.
+_MOST_CLASSES = 200
 
 
 def fit(
     spec: FitSpec, settings: GraphSpec, training_set: TrainingSet, given: GivenGraph
 ) -> FitResult:
+    """Fit the model that `spec` and `settings` describe, on the `given` graph if there is one."""
     if given is not None:
         check_fixed_order(training_set.X, "X")
     with surveyed(spec, training_set) as data:
-        data = mark_unlabeled(settings, data, spec.unit_length)
+        data = _marked(spec, settings, data, given)
         targets = spec.task.targets(data)
         targets = replace(targets, labeled=set_apart(targets.labeled, data.survey.n_rows))
-        if spread := spread_labels(spec, settings, data, targets, given):
-            targets, layer, C1, graph = spread
+        require_room(spec, data.rows, targets.count)
+
+        recall, C3 = None, _given_C3(spec, settings)
+        if blend := _blend_to_use(spec, settings, data, targets, given):
+            # Pseudo-labels carry what the graph knows, so the term is there only on request.
+            (targets, recall), C3 = pseudo_targets(spec, targets, blend), C3 or 0.0
+            choose = partial(choose_layer, replace(spec, scaling=blend.scaling), data, targets)
         else:
-            layer, C1 = layer_for_graph(spec, settings, data, targets), spec.given_C1
-            graph = Graph.of(settings, data, layer, given)
-        penalty, recall = _penalty(spec, targets.for_choices(), layer, C1, graph)
+            choose = partial(layer_for_term, spec, settings, data, targets, given)
+        with data.progress.phase("choice"):
+            layer = data.checkpoint.phase("spread-layer" if blend else "layer", choose)
+        # An older checkpoint has a ridge beside the layer.
+        layer = layer[0] if isinstance(layer, tuple) else layer
+        require_room(spec, data.rows, targets.count, layer)
+
+        if C3 == 0:
+            penalty = Penalty(spec.given_C1 or choose_ridge(spec, layer, targets))
+        else:
+            layer = for_this_fit(spec, data, layer, data.survey.n_rows)
+            graph = FitGraph.of(settings, data, layer, given)
+            M, recall = data.checkpoint.phase(
+                "graph", lambda: (graph.term(layer, settings.n_neighbors), graph.recall)
+            )
+            with data.progress.phase("choice"):
+                penalty = choose_penalty(spec, targets, layer, M, C3)
         result = carry_out(plan_with(spec, data, targets, layer, penalty), data, targets)
-    return replace(result, more=graph_attributes(spec, data, penalty.C3, recall, bool(spread)))
+    return replace(result, more=_attributes(spec, data, penalty.C3, recall, bool(blend)))
 
 
-def graph_attributes(
+def _marked(spec: FitSpec, settings: GraphSpec, data: Surveyed, given: GivenGraph) -> Surveyed:
+    check_given(settings, data, given)
+    return mark_unlabeled(data, settings.unlabeled, settings.max_unlabeled, spec.unit_length)
+
+
+def _given_C3(spec: FitSpec, settings: GraphSpec) -> float | None:
+    """None where it is yet to be chosen. A warm round keeps it, or it would jump about."""
+    if settings.C3 == "auto":
+        return spec.warm.C3 if spec.warm else None
+    return float(settings.C3)
+
+
+def _blend_to_use(
+    spec: FitSpec, settings: GraphSpec, data: Surveyed, targets: Targets, given: GivenGraph
+) -> Blend | None:
+    """The guesses at the unlabelled rows' classes, or None if the fit does without them."""
+    wanted, labeled, say = settings.spread_labels, targets.labeled, data.progress.say
+    if wanted == "auto":
+        # A resumed fit and a warm round keep to what was decided.
+        if data.checkpoint.has("spread-layer") or data.checkpoint.has("layer"):
+            wanted = data.checkpoint.has("spread-layer")
+        elif spec.warm:
+            wanted = spec.warm.has_spread
+        elif not data.n_unlabeled:
+            wanted = False
+        elif (
+            not labeled.complete
+            or len(labeled.sample) > TRIAL_ROWS
+            or targets.count > _MOST_CLASSES
+        ):
+            say("spread_labels=False: there are too many labels or classes to try it")
+            wanted = False
+    if not wanted:
+        return None
+    with data.progress.phase("choice"):
+        blend = blend_guesses(spec, settings, data, targets, given)
+        say(f"weights of the supervised, Poisson and thresholded guesses: {blend.weights.round(2)}")
+        if wanted == "auto":
+            if labels_alone_are_better(spec, data, targets, blend):
+                say("spread_labels=False: the labels alone were clearly better on held-out rows")
+                return None
+            say("spread_labels=True: the labels alone were not clearly better on held-out rows")
+    return blend
+
+
+def _attributes(
     spec: FitSpec, data: Surveyed, C3: float, recall: float | None, spread: bool = False
 ) -> dict[str, object]:
     of_classes = {"unlabeled_": data.markers, "spread_labels_": spread}
     found = {"C3_": C3, "graph_recall_": recall, "n_unlabeled_": data.n_unlabeled}
     return {**found, **(of_classes if spec.task.has_classes else {})}
-
-
-def _penalty(
-    spec: FitSpec, targets: Targets, layer: HiddenLayer, C1: float | None, graph: Graph
-) -> tuple[Penalty, float | None]:
-    """The graph term is reduced over all rows, and C1 and C3 are chosen together."""
-    M, recall = graph.checkpointed_term(layer)
-    with graph.data.progress.phase("choice"):
-        rows = fair_to([layer], targets).labeled.representative(graph_choice.LABELED_ROWS)
-        C3 = None if graph.spec.C3 == "auto" else float(graph.spec.C3)
-        if C3 is None and spec.warm and spec.warm.C3:
-            # Chosen anew, it would jump between its few candidates as labels are added.
-            C3 = spec.warm.C3
-        C1, C3 = graph_choice.choose_penalty(layer, M, rows, C1, C3)
-    graph.data.progress.say(f"C1 = {C1:g}, C3 = {C3:g}")
-    return Penalty(C1, C3, M), recall
 
 
 @dataclass(frozen=True)
@@ -76,12 +139,12 @@ class GraphForSearch:
         return unlabeled_markers(self.settings.unlabeled, labels)
 
     def marked(self, spec: FitSpec, data: Surveyed) -> Surveyed:
-        return mark_unlabeled(self.settings, data, spec.unit_length)
+        return _marked(spec, self.settings, data, self.given)
 
     def layer(self, spec: FitSpec, data: Surveyed, targets: Targets) -> HiddenLayer:
-        return layer_for_graph(spec, self.settings, data, targets)
+        return layer_for_term(spec, self.settings, data, targets, self.given)
 
-    def graph(self, data: Surveyed, layer: HiddenLayer) -> Graph:
-        return Graph.of(self.settings, data, layer, self.given)
+    def graph(self, data: Surveyed, layer: HiddenLayer) -> FitGraph:
+        return FitGraph.of(self.settings, data, layer, self.given)
 
-    attributes = staticmethod(graph_attributes)
+    attributes = staticmethod(_attributes)

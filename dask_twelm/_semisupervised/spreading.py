@@ -1,173 +1,311 @@
-"""Give unlabelled rows pseudo-labels over the graph, so that the planes can be fitted to them."""
+"""Give unlabelled rows pseudo-labels, so that the planes can be fitted to them too.
+
+Three guesses are made for the rows of a sample, and blended by how well each predicts labels that
+it has not seen. A few labels are a noisy judge, so the weights of the blend have a prior.
+
+| Guess | Good where |
+|---|---|
+| supervised: a ridge regression on the labels alone | the graph says little of the classes |
+| Poisson learning (Calder et al., 2020) | a class is one long or curved cluster |
+| thresholded: its classes after rounds of diffusion | thin regions part the classes |
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from itertools import product
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.sparse.csgraph import connected_components
+from scipy.special import log_softmax, softmax
 
-from .._core.block import Block
+from .._core.block import Block, positions_by_value
+from .._core.folds import N_FOLDS
 from .._core.hashing import draw
 from .._core.labels import UNLABELED, encode
-from .._fit.choose import fair_to, for_this_fit
+from .._fit.choose import choose_layer, learning_set, likeliest_scaling
 from .._fit.spec import FitSpec
-from .._fit.surveying import require_room
-from .._fit.targets import Surveyed, Targets
-from .._graph.points import Space
+from .._fit.targets import Surveyed, Targets, set_apart
+from .._fit.trials import (
+    TRIAL_ROWS,
+    TRIAL_WIDTH,
+    Trial,
+    inverse_temperature,
+    is_better,
+    ridge_unit,
+)
+from .._graph.attached import find
 from .._graph.propagation import Propagation
-from .._graph.spreading import ROUNDS, affordable_rounds, likely_sizes, refine, spread
+from .._graph.spreading import FAR, NEAR, ROUNDS, RandomWalk, likely_sizes, refine
 from .._layers.hidden import HiddenLayer
+from .._layers.registry import make_layer
 from .._passes.exchange import Records
-from .graph import GivenGraph, Graph
-from .layer_choice import by_labels, layer_for_graph, scaling_without_labels
-from .pseudo_labels import PseudoLabels, looked_up, pseudo_targets
-from .sample_graph import Trial, principal_space, spreading_edges, takes_all_rows, try_spreading
-from .unlabeled import GraphSpec, neighbor_space
+from .._passes.rows import Rows
+from .._threads import map_threads
+from .._types import Matrix
+from .graph import FitGraph, GivenGraph, GraphSpec, SampleGraph
 
-# With more, the trial costs much and the labels alone leave little to gain.
-_MOST_LABELS, _MOST_CLASSES = 1_999, 200
-# Shares of the blend's weight: of the supervised scores, past which the graph is of no use; and of
-# the two kinds that follow the graph far, from which a finer graph is worth building.
-_USELESS_GRAPH, _TRUSTED_GRAPH = 2 / 3, 0.5
+# The weight of each guess before any label is heard, and how firmly that is believed.
+_PRIOR, _PRIOR_PRECISION = 0.6, 4.0
+# A border that cuts less than this share of the edges follows real gaps, and earns more weight.
+_CLEAN_CUT, _CLEAN_WEIGHT = 0.01, 2.0
+# Thresholding starts from labels that were carried far only if it then cuts this share or less.
+_CLEANER_CUT = 0.8
+# In rounds × rows × classes: a few seconds' work.
+_AFFORDABLE_SCORES = 10_000_000
 # More pseudo-labelled rows than this for each unit teach the planes nothing.
 _ROWS_PER_UNIT = 60
+# How much of its weight a row on an island gives to its likeliest class, beyond an even share.
+_ISLAND_LEAN = 0.2
 
 
-class Spread(NamedTuple):
-    """What the fit goes on with: targets that include pseudo-labels, and a layer to suit them."""
+@dataclass(frozen=True)
+class Blend:
+    """The probabilities of the rows of `sample`. `weights` are in the order of the table above.
 
-    targets: Targets
-    layer: HiddenLayer
-    C1: float | None
-    graph: Graph
-
-
-def spread_labels(
-    spec: FitSpec, settings: GraphSpec, data: Surveyed, targets: Targets, given: GivenGraph
-) -> Spread | None:
-    """None where `spread_labels` is off, or is "auto" and finds no use for the graph."""
-    if not settings.spread_labels:
-        return None
-    if settings.spread_labels != "auto":
-        return _spread_regardless(spec, settings, data, targets, given)
-    if _suits_auto(spec, settings, data, targets):
-        return _spread_on_evidence(spec, settings, data, targets, given)
-    return None
-
-
-def _suits_auto(spec: FitSpec, graph: GraphSpec, data: Surveyed, targets: Targets) -> bool:
-    labeled = targets.labeled
-    return (
-        spec.hidden == graph.C3 == "auto"
-        and (spec.warm is None or spec.warm.has_spread)
-        and labeled.complete
-        and len(labeled.sample) <= min(_MOST_LABELS, data.n_unlabeled)
-        and targets.count <= _MOST_CLASSES
-        and bool(labeled.class_totals.all())
-    )
-
-
-def _spread_on_evidence(
-    spec: FitSpec, settings: GraphSpec, data: Surveyed, targets: Targets, given: GivenGraph
-) -> Spread | None:
-    require_room(spec, data.rows, targets.count)
-    space = _space(spec, settings.metric, data, targets.count, given)
-    # The pseudo-labels carry what the graph knows, so the objective needs no graph term.
-    graph = Graph(replace(settings, C3=0.0), data, space, given)
-    with data.progress.phase("choice"):
-        supervised = _supervised(spec, data, targets)
-    trial = try_spreading(graph, targets.labeled.sample, targets.count, *supervised)
-    weights = trial.blend.weights
-    data.progress.say(f"supervised, smoothed, Poisson, thresholded: {weights.round(2)}")
-    if weights[0] > _USELESS_GRAPH and spec.warm is None:
-        return None
-
-    pseudo = PseudoLabels.of(trial, targets, data.seed, targets.labeled.sample.weight.mean())
-    guesses = _guesses(trial)
-    is_trusted = weights[2:].sum() >= _TRUSTED_GRAPH
-    if trial.is_whole or (given is None and not is_trusted):
-        rows, graph = data.rows.map(partial(pseudo.relabel, guesses=guesses)), trial.graph
-        rows = replace(rows, n_rows=len(trial.rows))
-    else:
-        seeds = partial(looked_up, guesses)
-        propagation = Propagation(graph.attached, spreading_edges(graph), seeds, targets.count)
-        sizes = likely_sizes(guesses["code"], targets.labeled.class_totals)
-        n_rounds = affordable_rounds(data.survey.n_rows * targets.count) if is_trusted else ROUNDS
-        found = refine(propagation, sizes, n_rounds)
-        rate = min(_ROWS_PER_UNIT * spec.n_hidden / data.n_unlabeled, 1.0)
-        rows = data.rows.map(partial(_relabel_some, pseudo, rate, data.seed), found)
-        rows = replace(rows, n_rows=targets.labeled.n_rows + int(rate * data.n_unlabeled))
-    targets = pseudo_targets(spec, data, targets, rows, pseudo)
-    return Spread(targets, *_layer_for(spec, data, targets, spec.given_C1), graph)
-
-
-def _space(spec: FitSpec, metric: str, data: Surveyed, n_classes: int, given: GivenGraph) -> Space:
-    """Where rows are compared. A warm round that seeks no neighbours does not learn it again."""
-    if spec.warm and given is not None and takes_all_rows(data, n_classes):
-        return neighbor_space(metric, spec.warm.layer.scaling.centered())
-    return principal_space(metric, scaling_without_labels(spec, data), data)
-
-
-def _supervised(spec: FitSpec, data: Surveyed, targets: Targets) -> tuple[HiddenLayer, float]:
-    """A layer and a ridge for the labels alone. A warm round chooses only the ridge.
-
-    That will not do for a layer that was learnt from pseudo-labels: it knows the held-out labels.
+    `held_out` are the scores of the rows of `trial`, each made without its label if it `judges`.
     """
-    if spec.warm and spec.warm.layer.units.reads_labels:
-        spec = replace(spec, warm=None)
-    return by_labels(spec, data, targets, None)
+
+    scaling: str | None
+    graph: FitGraph
+    sample: SampleGraph
+    probabilities: np.ndarray
+    weights: np.ndarray
+    trial: Trial
+    held_out: np.ndarray
+    judges: np.ndarray
 
 
-def _spread_regardless(
+def blend_guesses(
     spec: FitSpec, settings: GraphSpec, data: Surveyed, targets: Targets, given: GivenGraph
-) -> Spread:
+) -> Blend:
+    """No setting of the layer but its scaling has a say, so naming the others changes nothing."""
+    trial = Trial.of(targets)
+    layer, folds = _supervised_layer(spec, data, trial), _folds(data, trial.rows)
+    graph = FitGraph.denoised(settings, data, layer, given)
+    sample = SampleGraph.of(graph, trial.rows, targets.count)
+    supervised = _supervised_guess(layer, trial, sample.rows.X)
+    by_graph, cut = _graph_guesses(sample, trial, folds)
+    scores, held_out = (np.stack(kinds) for kinds in zip(supervised, *by_graph, strict=True))
+
+    weights, judges = np.full(3, _PRIOR), folds >= 0
+    # A clean border is evidence that a few labels cannot give. It counts only if they do not
+    # object, since indicator columns leave clean gaps too.
+    errors = (held_out.argmax(axis=2) != trial.rows.y) @ (trial.rows.weight * judges)
+    weights[2] += _CLEAN_WEIGHT * np.exp(-cut / _CLEAN_CUT) * (errors[2] <= errors[0])
+    if judges.any():
+        # The graph's guesses average to zero over all nodes, which gives a rare class far more of
+        # them than are its own. Their average over the labelled rows is the better zero.
+        bias = np.average(held_out[1:], axis=1, weights=trial.rows.weight, keepdims=True)
+        scores[1:] -= bias
+        held_out[1:] -= bias
+        weights = _stacked(held_out[:, judges], trial.rows.take(judges), weights)
+    scores, held_out = np.tensordot(weights, scores, 1), np.tensordot(weights, held_out, 1)
+    counted = judges | ~judges.any()
+    factor = inverse_temperature(held_out[counted], trial.rows.take(counted))[0]
+    probabilities, scaling = softmax(factor * scores, axis=1), layer.scaling.method
+    return Blend(scaling, graph, sample, probabilities, weights, trial, held_out, judges)
+
+
+def labels_alone_are_better(spec: FitSpec, data: Surveyed, targets: Targets, blend: Blend) -> bool:
+    """Whether the layer that a supervised fit would choose clearly beats the blend."""
+    layer, trial = choose_layer(spec, data, targets), blend.trial
+    fair = blend.judges & (trial.unread | (not layer.units.reads_labels))
+    if not fair.any():
+        return False
+    rows, alone = trial.rows.take(fair), trial.run(layer).scores
+    # By errors: with a few labels, log losses tell more of the temperature than of the classes.
+    errors = [1.0 * (scores[fair].argmax(axis=1) != rows.y) for scores in (alone, blend.held_out)]
+    # The layer is the best of several kinds on these same rows.
+    return is_better(errors[0], errors[1], rows, comparisons=4)
+
+
+def pseudo_targets(spec: FitSpec, targets: Targets, blend: Blend) -> tuple[Targets, float | None]:
+    """The labelled rows and the pseudo-labelled ones; and the recall of the graph that was used."""
     assert targets.classes is not None
-    layer, C1 = layer_for_graph(spec, settings, data, targets), spec.given_C1
-    graph = Graph(settings, data, neighbor_space(settings.metric, layer.scaling), given)
-    seeds = partial(_labels_as_seeds, targets.classes)
-    found = spread(
-        Propagation(graph.attached, graph.edges(settings.n_neighbors), seeds, targets.count)
+    data, graph, sample, real = blend.graph.data, blend.graph, blend.sample, targets.labeled
+    guesses = Records(
+        index=sample.rows.index,
+        code=blend.probabilities.argmax(axis=1),
+        share=blend.probabilities.max(axis=1),
     )
-
-    # The trial has no say in the labels. It tells how far they can be trusted.
-    judged = fair_to([layer], targets)
-    ridge = by_labels(replace(spec, hidden=layer, warm=None), data, judged, None)[1]
-    judges = judged.labeled.representative(_MOST_LABELS)
-    pseudo = PseudoLabels.of(
-        try_spreading(graph, judges, targets.count, layer, ridge), targets, data.seed
+    components = connected_components(sample.adjacency, directed=False)[1]
+    is_reached = np.isin(components, components[sample.nodes])
+    # Each class gets a copy of a row on an island, and no more are made than the sample has rows.
+    islands = guesses.take(
+        np.flatnonzero(~is_reached)[: max(len(is_reached), 20_000) // targets.count]
     )
-    targets = pseudo_targets(spec, data, targets, data.rows.map(pseudo.relabel, found), pseudo)
-    if spec.hidden == "auto":
-        # With labels everywhere, a smooth layer draws finer borders than anchors can.
-        layer = _layer_for(spec, data, targets, 1.0)[0]
-    return Spread(targets, layer, C1, graph)
+    guesses = guesses.take(is_reached)
+    relabel = partial(_relabel, targets.classes, real.sample.weight.mean(), islands)
+
+    # Only thresholding can go on over all rows. It must have earned that, unless the user's graph
+    # would otherwise go unused.
+    is_trusted = blend.weights.argmax() == 2
+    if sample.is_whole or not (is_trusted or graph.given is not None):
+        rows, count = data.rows.map(partial(relabel, guesses=guesses)), len(sample.rows)
+        graph = sample.graph
+    else:
+        rate = min(_ROWS_PER_UNIT * spec.n_hidden / max(data.n_unlabeled, 1), 1.0)
+        rows = _refined(
+            graph, targets, guesses, is_trusted, partial(_some, relabel, rate, data.seed)
+        )
+        count = int(rate * data.n_unlabeled)
+    relabelled = data.with_rows(replace(rows, n_rows=real.n_rows + count), spec.unit_length)
+    found = spec.task.targets(replace(relabelled, markers=[]))
+    labeled = set_apart(found.labeled, data.survey.n_rows)
+    # Leaving out one copy of an island's row would only reward a ridge that ignores the data.
+    if (on_island := np.isin(labeled.sample.index, islands["index"])).any():
+        labeled = replace(labeled, sample=labeled.sample.take(~on_island), complete=False)
+    return replace(found, labeled=labeled, reference=_reference(blend, data.seed)), graph.recall
 
 
-def _layer_for(
-    spec: FitSpec, data: Surveyed, targets: Targets, C1: float | None
-) -> tuple[HiddenLayer, float]:
-    with data.progress.phase("choice"):
-        choose = partial(by_labels, spec, data, targets, C1)
-        layer, C1 = data.checkpoint.phase("spread-layer", choose)
-    require_room(spec, data.rows, targets.count, layer)
-    data.progress.say(f"{layer.kind} layer, {layer.scaling.method} scaling")
-    return for_this_fit(spec, data, layer, targets.labeled.n_rows), C1
+def _folds(data: Surveyed, rows: Block) -> np.ndarray:
+    """Each row's fold, or -1 if holding it out would leave its class without a label."""
+    folds = data.folds(rows)
+    for _, members in positions_by_value(rows.y):
+        if np.ptp(folds[members]) == 0:
+            can_part = len(members) > 1 and rows.groups is None
+            folds[members] = (
+                (folds[members] + np.arange(len(members))) % N_FOLDS if can_part else -1
+            )
+    return folds
 
 
-def _guesses(trial: Trial) -> Records:
-    blend = trial.blend
-    shares = blend.probabilities.max(axis=1)
-    return Records(index=trial.rows.index, code=blend.codes, share=shares).take(~blend.islands)
+def _supervised_layer(spec: FitSpec, data: Surveyed, trial: Trial) -> HiddenLayer:
+    """The best of the layers that read no labels, so that every label can judge it."""
+    source = replace(learning_set(spec, data), activation="sigmoid")
+    given = spec.given_layer
+    scalings = [given.scaling.method if given else likeliest_scaling(spec, source)]
+    if spec.scaling == "auto" and scalings == ["robust"] and not given:
+        scalings.append("standard")
+    options = list(product(("gaussian", "rbf", "laplace"), scalings))
+    narrow = [make_layer(source, *each, min(spec.n_hidden, TRIAL_WIDTH)) for each in options]
+    losses = [round(outcome.loss, 6) for outcome in map_threads(trial.run, narrow)]
+    return make_layer(source, *options[np.argmin(losses)], min(spec.n_hidden, 4 * TRIAL_WIDTH))
 
 
-def _labels_as_seeds(classes: np.ndarray, block: Block) -> tuple[np.ndarray, np.ndarray]:
-    return encode(block.y, {label: k for k, label in enumerate(classes.tolist())}), block.weight
+def _supervised_guess(layer: HiddenLayer, trial: Trial, X: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """The scores of `X`, and the trial's held-out ones."""
+    best, rows = trial.run(layer, layer.n_hidden), trial.rows
+    H = replace(layer, dtype="float64").matrix(rows.X)
+    weighted, ridge = H.T * rows.weight, best.ridge * ridge_unit(H, rows)
+    planes = np.linalg.solve(weighted @ H + ridge * np.eye(H.shape[1]), weighted @ trial.targets)
+    return _of_unit_size(layer.product(X, planes.T), best.scores)
 
 
-def _relabel_some(
-    pseudo: PseudoLabels, rate: float, seed: int, block: Block, guesses: Records
-) -> Block:
+def _graph_guesses(
+    sample: SampleGraph, trial: Trial, folds: np.ndarray
+) -> tuple[list[tuple[np.ndarray, np.ndarray]], float]:
+    """The scores and held-out scores of the graph's two guesses, and the cut of the second."""
+    walk, rows = RandomWalk(sample.adjacency), trial.rows
+
+    def seeds_of(kept: np.ndarray) -> np.ndarray:
+        seeds = np.zeros((len(sample.rows), trial.targets.shape[1]), np.float32)
+        np.add.at(seeds, (sample.nodes, rows.y), kept * rows.weight / rows.weight.max())
+        return seeds
+
+    seeds = seeds_of(np.ones(len(rows)))
+    poisson = walk.poisson(seeds, NEAR)
+    near, far = (walk.thresholded(seeds, start) for start in (poisson, walk.poisson(seeds, FAR)))
+    goes_far = walk.cut(far) < _CLEANER_CUT * walk.cut(near)
+    guesses = [
+        _of_unit_size(scores, scores[sample.nodes])
+        for scores in (poisson, far if goes_far else near)
+    ]
+
+    def hold_out(fold: int) -> None:
+        seeds, at = seeds_of(folds != fold), folds == fold
+        poisson = walk.poisson(seeds, NEAR)
+        thresholded = walk.thresholded(seeds, walk.poisson(seeds, FAR) if goes_far else poisson)
+        for (_, held_out), scores in zip(guesses, (poisson, thresholded), strict=True):
+            held_out[at] = _of_unit_size(scores, scores[sample.nodes[at]])[1]
+
+    map_threads(hold_out, np.unique(folds[folds >= 0]).tolist())
+    return guesses, walk.cut(guesses[1][0])
+
+
+def _of_unit_size(scores: np.ndarray, more: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both sum to zero in each row, in units of the size of an average row of `scores`."""
+    scores, more = (each - each.mean(axis=1, keepdims=True) for each in (scores, more))
+    unit = np.sqrt(np.square(scores).mean(axis=1)).mean() or 1.0
+    return scores / unit, more / unit
+
+
+def _stacked(held_out: np.ndarray, judges: Block, prior: np.ndarray) -> np.ndarray:
+    """The weights whose blend of the `held_out` scores is the likeliest, given the prior."""
+    truth = np.eye(held_out.shape[2])[judges.y]
+    counts = (judges.weight / judges.weight.mean())[:, None]
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logs, away = log_softmax(np.tensordot(weights, held_out, 1), axis=1), weights - prior
+        gradient = np.tensordot(held_out, counts * (np.exp(logs) - truth), 2)
+        value = _PRIOR_PRECISION * away @ away / 2 - (counts * truth * logs).sum()
+        return value, gradient + _PRIOR_PRECISION * away
+
+    # No weight may vanish: if all did, one class would get every row.
+    best = minimize(loss, prior, jac=True, bounds=[(0.01, None)] * len(prior)).x
+    # Rounded, so that rounding elsewhere does not reach the labels.
+    return best.round(3)
+
+
+def _refined(
+    graph: FitGraph, targets: Targets, guesses: Records, is_trusted: bool, relabel: partial
+) -> Rows:
+    """All rows, relabelled after rounds of thresholding that start from the sample's guesses."""
+    seeds = partial(_looked_up, guesses)
+    propagation = Propagation(graph.attached, graph.spreading_edges(), seeds, targets.count)
+    sizes = likely_sizes(guesses["code"], targets.labeled.class_totals)
+    # A round moves a border by a few edges, so it takes many to win back a cluster's far end.
+    affordable = _AFFORDABLE_SCORES // (graph.data.survey.n_rows * targets.count)
+    n_rounds = int(np.clip(affordable * is_trusted, ROUNDS, 4 * ROUNDS))
+    return graph.data.rows.map(relabel, refine(propagation, sizes, n_rounds))
+
+
+def _some(relabel: partial, rate: float, seed: int, block: Block, guesses: Records) -> Block:
     drawn = (draw(guesses["index"], seed + 3) < rate) & (guesses["code"] != UNLABELED)
-    return pseudo.relabel(block, guesses.take(drawn))
+    return relabel(block, guesses.take(drawn))
+
+
+def _relabel(
+    classes: np.ndarray, weight: float, islands: Records, block: Block, guesses: Records
+) -> Block:
+    """The rows that have a label or a guess. A guess counts `weight` times its share.
+
+    `islands` are sampled rows that no path joins to a label. Such a row is fitted as a member of
+    every class, so that the planes stay close together there and the model is unsure.
+    """
+    real = encode(block.y, {label: k for k, label in enumerate(classes.tolist())})
+    guessed, shares = _looked_up(guesses, block)
+    codes, count = np.where(real == UNLABELED, guessed, real), len(classes)
+    weights = np.where(real == UNLABELED, weight * shares, block.weight)
+    known = replace(block, y=classes[codes], weight=weights, groups=None)
+
+    leaning = _looked_up(islands, block)[0]
+    at = np.flatnonzero((codes == UNLABELED) & (leaning != UNLABELED)).repeat(count)
+    each = np.arange(len(at)) % count
+    parts = (1 - _ISLAND_LEAN) / count + _ISLAND_LEAN * (each == leaning[at])
+    copies = replace(known.take(at), y=classes[each], weight=weight * parts)
+    known = known.take(codes != UNLABELED)
+    return Block.join([known, copies]) if len(at) else known
+
+
+def _looked_up(guesses: Records, block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's guessed class, or -1, and that class's share of its scores."""
+    guesses = guesses.take(np.argsort(guesses["index"]))
+    at, found = find(guesses["index"], block.index)
+    at[~found] = -1
+    return np.append(guesses["code"], UNLABELED)[at], np.append(guesses["share"], 0.0)[at]
+
+
+def _reference(blend: Blend, seed: int) -> Block:
+    """Rows to calibrate the model on. Pseudo-labels would make it sure of every row.
+
+    Their labels are drawn from the blend's probabilities, which real labels have calibrated. Where
+    there are few rows each counts several times, so that the draws average out.
+    """
+    at = np.resize(np.arange(len(blend.sample.rows)), TRIAL_ROWS)
+    below = blend.probabilities[at, :-1].cumsum(axis=1)
+    drawn = (below < np.random.default_rng(seed).random((len(at), 1))).sum(axis=1)
+    return replace(blend.sample.rows.take(at), y=drawn, weight=np.ones(len(at)))

@@ -1,51 +1,28 @@
-"""Rows of which only some have labels: which those are, and how the others join and are thinned."""
+"""Which rows are unlabelled, and a sample of them if there are too many."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Literal
 
 import numpy as np
-from scipy import sparse
 
 from .._core.block import Block
-from .._core.hashing import draw, mix, row_hashes
+from .._core.hashing import draw
 from .._core.labels import encode, strata
-from .._fit.spec import Weight
 from .._fit.targets import Absent, Surveyed, can_hold
-from .._graph.points import Space
-from .._layers.layer import Projection
-from .._layers.scaling import Scaling
 from .._passes.rows import Rows
-from .._types import Label, Matrix
+from .._types import Label
 from .._warnings import warn
 
 
-@dataclass(frozen=True)
-class GraphSpec:
-    """Which rows are unlabelled, and the graph through which they count."""
-
-    C3: Weight
-    n_neighbors: int
-    metric: str
-    edge_weights: str
-    laplacian: str
-    unlabeled: Label
-    max_unlabeled: int | None
-    max_cell_rows: int | None
-    spread_labels: bool | Literal["auto"] = False
-
-
-# Up to this width, sparse rows are searched faster as dense ones.
-_WIDEST_DENSE = 1_000
-
-
-def mark_unlabeled(graph: GraphSpec, data: Surveyed, unit_length: bool) -> Surveyed:
-    """The data with its markers of unlabelled rows, and with at most `max_unlabeled` such rows."""
-    markers = unlabeled_markers(graph.unlabeled, data.survey.labels)
-    absent, cap = [*markers, Absent.LABEL], graph.max_unlabeled
+def mark_unlabeled(
+    data: Surveyed, unlabeled: Label, cap: int | None, unit_length: bool
+) -> Surveyed:
+    """The data with its markers of unlabelled rows, and with at most `cap` such rows."""
+    markers = unlabeled_markers(unlabeled, data.survey.labels)
+    absent = [*markers, Absent.LABEL]
     count = sum(n for label, (n, _) in data.survey.labels.items() if label in absent)
     if cap is not None and count > cap:
         rows = _thinned(data.rows, absent, data.survey.n_rows - count, count, cap, data.seed)
@@ -82,11 +59,6 @@ def unlabeled_markers(setting: Label, labels: Collection[Label]) -> list[Label]:
             "that, or name the marker of unlabelled rows, such as unlabeled=0."
         )
         return [None]
-    if found in ({-1, 0, 1}, {"-1", "0", "1"}):
-        warn(
-            "y holds -1, 0 and +1, and -1 is read as unlabelled. Pass unlabeled=-1 to confirm "
-            "that, unlabeled=0 if the classes are -1 and +1, or unlabeled=None for three classes."
-        )
     return [None, -1, "-1"]
 
 
@@ -119,43 +91,3 @@ def _join_draws(a: tuple, b: tuple) -> tuple:
 
 def _under(codes: dict, seed: int, cut: float, block: Block) -> Block:
     return block.take((encode(strata(block.y), codes, 0) == 0) | (draw(block.index, seed) < cut))
-
-
-def neighbor_space(metric: str, scaling: Scaling) -> Space:
-    """Neighbours are found among the rows as the layer scales them."""
-    if metric == "cosine":
-        scaling = replace(scaling, offset=np.zeros_like(scaling.offset))
-    return Space(metric, partial(_scaled, scaling))
-
-
-def _scaled(scaling: Scaling, X: Matrix) -> Matrix:
-    if sparse.issparse(X) and X.shape[1] > _WIDEST_DENSE:
-        return scaling.split(X)[0]
-    return scaling(X)
-
-
-def projected_sample(data: Surveyed, project: Projection, wanted: int) -> np.ndarray | None:
-    """A larger sample than the first pass could keep, made affordable by projecting it."""
-    rows, n_rows, n_sampled, seed = (
-        data.rows,
-        data.survey.n_rows,
-        len(data.survey.sample),
-        data.seed,
-    )
-    if min(wanted, n_rows) < 1.5 * n_sampled:
-        return None
-    keys, points = rows.reduce(
-        "anchors", _project_drawn, project, wanted / n_rows, seed, combine=_join_projected
-    )
-    return points if len(keys) > n_sampled else None
-
-
-def _project_drawn(block: Block, project: Projection, rate: float, seed: int) -> tuple:
-    X = block.X[draw(block.index, seed + 2) < rate]
-    keys, distinct = np.unique(mix(row_hashes(X), seed), return_index=True)
-    return keys, project(X)[distinct]
-
-
-def _join_projected(a: tuple, b: tuple) -> tuple:
-    keys, distinct = np.unique(np.concatenate([a[0], b[0]]), return_index=True)
-    return keys, np.concatenate([a[1], b[1]])[distinct]

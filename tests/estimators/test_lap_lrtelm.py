@@ -19,14 +19,14 @@ from dask_twelm import (
 )
 from dask_twelm._layers.anchors import compact_matrix
 from dask_twelm._semisupervised import graph as graph_step
-from dask_twelm._semisupervised import unlabeled as unlabeled_step
 from tests.graph.oracles import adjacency, dense_term, true_neighbors
 from tests.oracles import blobs, worst_gap
 
 
 def lap(n_hidden=20, **settings):
     fixed = {"hidden": "gaussian", "scaling": None, "C1": 0.1, "C3": 0.5, "random_state": 0}
-    return LapLRTELMClassifier(n_hidden, **fixed | {"tol": 1e-10} | settings)
+    fixed |= {"spread_labels": False, "tol": 1e-10}
+    return LapLRTELMClassifier(n_hidden, **fixed | settings)
 
 
 def partly_labeled(n_rows=300, n_labeled=40, n_classes=3):
@@ -121,7 +121,7 @@ def test_zarr_stores_sorted_by_class_on_a_cluster_give_the_model_of_one_array(cl
 
 @pytest.mark.parametrize("driver_rows", [0, 10_000])
 def test_iterations_do_not_read_the_unlabelled_rows(driver_rows, monkeypatch):
-    monkeypatch.setattr(unlabeled_step, "_DRIVER_ROWS", driver_rows)
+    monkeypatch.setattr("dask_twelm._fit.targets._DRIVER_ROWS", driver_rows)
     X, y, _ = partly_labeled(400, 100)
     reads = []
 
@@ -157,8 +157,7 @@ def test_minus_one_is_a_class_beside_plus_one_alone_and_ambiguity_is_warned_of()
     signs = np.array([-1, 1, 0])
     with pytest.warns(UserWarning, match="unlabeled"):
         assert_array_equal(lap().fit(X, signs[truth]).classes_, [-1, 1])
-    with pytest.warns(UserWarning, match="unlabeled"):
-        assert_array_equal(lap().fit(X, signs[y]).classes_, [0, 1])
+    assert_array_equal(lap().fit(X, signs[y]).classes_, [0, 1])  # the usual labels: no warning
     assert_array_equal(lap(unlabeled=None).fit(X, signs[y]).classes_, [-1, 0, 1])
     model = lap(unlabeled=0).fit(X, signs[y])
     assert model.score(X, signs[y]) == np.mean(model.predict(X[:40]) == signs[y[:40]])
@@ -264,22 +263,16 @@ def test_a_bad_setting_is_named(setting):
         lap(**setting).fit(*partly_labeled()[:2])
 
 
-def test_by_default_a_graph_that_misleads_is_given_next_to_no_weight():
+@pytest.mark.parametrize("spread_labels", ["auto", False])
+def test_a_graph_that_misleads_is_given_next_to_no_weight(spread_labels):
     # One feature in forty tells the class, so neighbours mostly resemble each other in noise.
     X = np.random.default_rng(0).normal(size=(1_200, 40))
     truth = (X[:, 0] > 0).astype(int)
     alone = LRTELMClassifier(100, random_state=0).fit(X[:200], truth[:200])
-    model = LapLRTELMClassifier(100, random_state=0).fit(X[:200], truth[:200], X_unlabeled=X[200:])
+    model = LapLRTELMClassifier(100, spread_labels=spread_labels, random_state=0)
+    model.fit(X[:200], truth[:200], X_unlabeled=X[200:])
     assert model.hidden_ != "anchor"
     assert model.score(X[200:], truth[200:]) > alone.score(X[200:], truth[200:]) - 0.03
-
-
-def test_spreading_on_a_cluster_labels_both_moons(client):
-    X, truth = make_moons(2_400, noise=0.06, shuffle=False, random_state=0)
-    known = np.arange(100, 2_400, 200)
-    model = lap(60, hidden="anchor", C3=0, spread_labels=True, tol=1e-4)
-    model.fit(X[known], truth[known], X_unlabeled=da.from_array(X, (300, 2)))
-    assert model.score(X, truth) > 0.99
 
 
 def test_a_marker_of_the_wrong_type_is_refused():
@@ -303,13 +296,18 @@ def test_input_that_changes_while_the_graph_is_built_is_refused(monkeypatch):
         lap().fit(da.from_array(X, chunks=100).map_blocks(lambda block: block + shift), y)
 
 
-@pytest.mark.parametrize("spread", [0.7, 1.5])
-def test_the_attributes_tell_all_that_was_chosen(spread):
-    X, truth = blobs(400, 4, n_features=20, spread=spread / 2)
-    y = np.where(np.arange(400) < 24, truth, -1)
-    auto = LapLRTELMClassifier(40, spread_labels=False, random_state=0).fit(X, y)
-    chosen = {name: getattr(auto, f"{name}_") for name in ("hidden", "scaling", "C1", "C3")}
-    assert_allclose(clone(auto).set_params(**chosen).fit(X, y).coef_, auto.coef_)
+@pytest.mark.parametrize("spread_labels", ["auto", False])
+@pytest.mark.parametrize("rows", ["moons", "blobs"])
+def test_the_attributes_as_settings_give_the_same_model(rows, spread_labels):
+    X, truth = make_moons(300, noise=0.06, random_state=0)
+    if rows == "blobs":
+        X, truth = blobs(300, 4, n_features=20, spread=0.5)
+    y = np.where(np.arange(300) < 16, truth, -1)
+    auto = LapLRTELMClassifier(40, spread_labels=spread_labels, random_state=0).fit(X, y)
+    names = ("hidden", "scaling", "C1", "C3", "spread_labels")
+    again = clone(auto).set_params(**{name: getattr(auto, f"{name}_") for name in names}).fit(X, y)
+    assert_array_equal(again.coef_, auto.coef_)
+    assert_array_equal(again.predict_proba(X), auto.predict_proba(X))
 
 
 def test_soft_anchors_are_the_sharp_ones_at_a_higher_temperature():

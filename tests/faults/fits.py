@@ -21,7 +21,7 @@ SETTINGS = {"hidden": "gaussian", "scaling": "standard", "C1": 5.0, "tol": 1e-7,
 def machine(graph=False, **settings):
     if graph:
         return dask_twelm.LapLRTELMClassifier(
-            20, **SETTINGS | {"C3": 0.1, "unlabeled": -1} | settings
+            20, **SETTINGS | {"C3": 0.1, "unlabeled": -1, "spread_labels": False} | settings
         )
     return LRTELMClassifier(20, **SETTINGS | settings)
 

@@ -9,14 +9,12 @@ from scipy import sparse
 from sklearn.datasets import make_moons
 from sklearn.exceptions import ConvergenceWarning
 
-from dask_twelm import LapLRTELMClassifier, LRTELMClassifier, load, nearest_neighbors
+from dask_twelm import LapLRTELMClassifier, LRTELMClassifier, graph_term, load, nearest_neighbors
 from dask_twelm._graph import attached
-from dask_twelm._semisupervised import sample_graph
+from dask_twelm._semisupervised import graph as graph_step
 
 X, TRUTH = make_moons(400, noise=0.05, random_state=0)
 EXPLICIT = {"hidden": "gaussian", "scaling": None, "C1": 0.1, "C3": 0.5, "tol": 1e-10}
-
-either_way = pytest.mark.parametrize("spread", ["auto", True])
 
 
 def lap(spread="auto", **settings):
@@ -35,13 +33,39 @@ def test_the_default_follows_curved_classes_and_says_that_it_spread(tmp_path):
     assert load(tmp_path / "model.twelm").spread_labels_
 
 
-@pytest.mark.parametrize(
-    ("settings", "n_labels"), [({"hidden": "rbf"}, 6), ({"C3": 0.1}, 6), ({}, 300)]
-)
-def test_auto_leaves_explicit_models_and_mostly_labelled_rows_alone(settings, n_labels):
-    auto, off = (lap(s, **settings).fit(X, first_labels(n_labels)) for s in ("auto", False))
-    assert not auto.spread_labels_
-    assert_array_equal(auto.coef_, off.coef_)
+@pytest.mark.parametrize("settings", [{"hidden": "rbf"}, {"C1": 1e-3}, {"C3": 0}, {"C3": 1e-3}])
+def test_naming_one_setting_does_not_stop_the_spreading(settings):
+    model = lap(**settings).fit(X, first_labels(6))
+    assert model.spread_labels_
+    assert model.score(X, TRUTH) > 0.98
+
+
+def test_a_given_c3_smooths_the_planes_that_are_fitted_to_pseudo_labels():
+    plain, smooth = (lap(**EXPLICIT | {"C3": C3}).fit(X, first_labels(6)) for C3 in (0, 50))
+    M = graph_term(X, plain.hidden_layer_)
+    assert (smooth.spread_labels_, smooth.C3_) == (True, 50)
+    assert (
+        np.trace(smooth.coef_ @ M @ smooth.coef_.T) < np.trace(plain.coef_ @ M @ plain.coef_.T) / 2
+    )
+
+
+def test_auto_gives_way_to_labels_that_are_clearly_better_alone_and_true_does_not(capsys):
+    # Only a learned layer finds the two columns that matter, and no graph does.
+    rows = np.random.default_rng(0).normal(size=(2_000, 20))
+    truth = (rows[:, 0] * rows[:, 1] > 0).astype(int)
+    model = lap(verbose=True).fit(rows, first_labels(1_000, truth))
+    assert "spread_labels=False: the labels alone were clearly better" in capsys.readouterr().err
+    assert model.score(rows[1_000:], truth[1_000:]) > 0.9
+    assert lap(True, **EXPLICIT).fit(rows, first_labels(1_000, truth)).spread_labels_
+
+
+def test_true_is_the_spreading_of_auto():
+    auto, forced = (lap(spread).fit(X, first_labels(6)) for spread in ("auto", True))
+    assert_array_equal(auto.coef_, forced.coef_)
+
+
+def test_auto_does_not_spread_where_every_row_has_a_label():
+    assert not lap().set_params(unlabeled=None).fit(X, TRUTH).spread_labels_
 
 
 def test_auto_does_not_spread_over_a_graph_that_knows_nothing_of_the_classes():
@@ -64,51 +88,47 @@ def test_a_rare_class_with_as_many_labels_does_not_swallow_the_common_one(seed):
 
 
 def test_auto_refines_a_samples_labels_over_all_rows_on_a_cluster(client, monkeypatch):
-    monkeypatch.setattr(sample_graph, "_MOST_ROWS", 500)
-    monkeypatch.setattr(sample_graph, "_FEWEST_ROWS", 500)
-    monkeypatch.setattr("dask_twelm._graph.propagation._EDGES", 8_000)
+    monkeypatch.setattr(graph_step, "_MOST_ROWS", 500)
+    monkeypatch.setattr("dask_twelm._graph.propagation.TASK_EDGES", 8_000)
+    monkeypatch.setattr("dask_twelm._semisupervised.spreading._AFFORDABLE_SCORES", 0)
     more, truth = make_moons(2_000, noise=0.05, random_state=1)
     model = lap().fit(X[:8], TRUTH[:8], X_unlabeled=da.from_array(more, (300, 2)))
     assert model.score(more, truth) > 0.99
     assert_allclose(model.coef_, lap().fit(X[:8], TRUTH[:8], X_unlabeled=more).coef_, rtol=0.05)
 
 
-def test_true_fits_the_planes_to_the_labels_that_reach_each_row():
+def test_the_label_of_a_copy_spreads_from_the_row_that_it_copies():
     line = np.linspace(0, 1, 30)[:, None] ** 1.1
     rows = np.vstack([line, line + 5, line[:3]])
     y = np.full(len(rows), "-1")
-    y[-1], y[40] = "a", "b"  # The label of a copy counts for the row that it copies.
-    model = lap(True, **EXPLICIT).set_params(unlabeled="-1").fit(da.from_array(rows, 20), y)
-    assert_array_equal(model.classes_, ["a", "b"])
-    reached = np.repeat([0, 1, 0], [30, 30, 3])
-    assert_allclose(
-        model.coef_,
-        lap(False, **EXPLICIT).set_params(unlabeled=None).fit(rows, reached).coef_,
-        atol=1e-7,
-    )
+    y[-1], y[40] = "a", "b"
+    model = lap().set_params(unlabeled="-1").fit(da.from_array(rows, 20), y)
+    assert_array_equal(model.predict(rows), np.repeat(["a", "b", "a"], [30, 30, 3]))
 
 
-@either_way
-def test_a_weight_of_two_is_a_repeated_row(spread):
+def test_a_weight_of_two_is_a_repeated_row():
     rows, y = np.random.default_rng(0).random((200, 2)), np.r_[0, 1, 0, 1, np.full(196, -1)]
-    model = lap(spread, tol=1e-10)
+    model = lap(tol=1e-10)
     weighted = model.fit(rows, y, np.r_[2, np.ones(199)]).predict_proba(rows)
     repeated = model.fit(np.r_[rows, rows[:1]], np.r_[y, 0]).predict_proba(rows)
     assert_allclose(weighted, repeated, atol=0.02)
 
 
-@either_way
-def test_an_island_without_labels_is_left_in_doubt(spread):
+def test_an_island_without_labels_is_left_in_doubt():
     island = np.random.default_rng(0).normal(6, 0.1, size=(80, 2))
-    model = lap(spread).fit(X, first_labels(40), X_unlabeled=island)
+    model = lap().fit(X, first_labels(40), X_unlabeled=island)
     assert model.predict_proba(island).max(axis=1).mean() < 0.8
     assert model.predict_proba(X).max(axis=1).mean() > 0.9
 
 
-@either_way
-def test_random_labels_give_no_confidence_however_smoothly_they_spread(spread):
+def test_random_labels_give_no_confidence_however_smoothly_they_spread():
     noise = np.random.default_rng(0).integers(2, size=400)
-    assert lap(spread).fit(X, first_labels(40, noise)).predict_proba(X).max(axis=1).mean() < 0.7
+    assert lap().fit(X, first_labels(40, noise)).predict_proba(X).max(axis=1).mean() < 0.7
+
+
+def test_a_class_without_weight_is_not_spread():
+    y = np.r_[2, 2, first_labels(10)[2:]]
+    assert lap(class_weight={2: 0}).fit(X, y).score(X[2:], TRUTH[2:]) > 0.98
 
 
 def test_one_label_a_class_is_enough():
@@ -131,6 +151,7 @@ def test_a_warm_round_keeps_graph_layer_and_penalty(spread, monkeypatch):
 
 
 def test_local_threads_refuse_a_graph_that_they_cannot_hold(monkeypatch):
+    monkeypatch.setattr(graph_step, "_MOST_ROWS", 300)
     monkeypatch.setattr("dask_twelm._graph.propagation._BYTES_AN_EDGE", 1e12)
     with pytest.raises(ValueError, match="set max_unlabeled"):
         lap(True).fit(X, first_labels(6))
@@ -154,9 +175,20 @@ def widened(rows, width):
         (with_gaps(X), {"missing": "skip"}, {}),
         (X, {"max_unlabeled": 330, "class_weight": "balanced", "loss": "huber"}, {}),
         (X, {}, {"groups": np.arange(400) % 5}),
+        (X, {}, {"groups": TRUTH}),
         (X, {}, {"sample_weight": np.arange(400) % 50, "graph": nearest_neighbors(X, 9)}),
     ],
-    ids=["sparse", "wide", "cosine", "frame", "gaps", "thinned", "groups", "dropped"],
+    ids=[
+        "sparse",
+        "wide",
+        "cosine",
+        "frame",
+        "gaps",
+        "thinned",
+        "groups",
+        "a-group-a-class",
+        "dropped",
+    ],
 )
 def test_auto_spreads_whatever_form_the_input_takes(table, settings, arguments):
     names = np.array(["one", "two"], object)[TRUTH]
@@ -166,10 +198,9 @@ def test_auto_spreads_whatever_form_the_input_takes(table, settings, arguments):
     assert model.score(table, names) > 0.95
 
 
-@either_way
 @pytest.mark.parametrize("rows", [np.ones((6, 2)), np.arange(6.0)[:, None]], ids=["equal", "few"])
-def test_a_degenerate_graph_still_gives_probabilities(spread, rows):
-    model = lap(spread).fit(rows, [0, -1, -1, -1, -1, 1])
+def test_a_degenerate_graph_still_gives_probabilities(rows):
+    model = lap().fit(rows, [0, -1, -1, -1, -1, 1])
     assert_allclose(model.predict_proba(rows).sum(axis=1), 1)
 
 

@@ -34,18 +34,3 @@ def dense_term(H, W, laplacian="unnormalized"):
     if laplacian == "normalized":
         return H.T @ (np.eye(len(W)) - W / np.sqrt(np.outer(degrees, degrees))) @ H
     return H.T @ (np.diag(degrees) - W) @ H
-
-
-def spread_densely(W, seeds):
-    """Zhou's label spreading and four rounds of diffusing and thresholding; -1 where unreached."""
-    degrees = np.where(W.any(axis=1), W.sum(axis=1), 1)
-    step, known, scores = W / np.sqrt(np.outer(degrees, degrees)), seeds.any(axis=1), seeds
-    for _ in range(100):
-        scores = 0.99 * step @ scores + seeds
-    for _ in range(4):
-        scores[known] = seeds[known]
-        scores = np.eye(seeds.shape[1])[scores.argmax(axis=1)] * scores.any(axis=1)[:, None]
-        for _ in range(10):
-            scores = step @ scores
-    scores[known] = seeds[known]
-    return np.where(scores.any(axis=1), scores.argmax(axis=1), -1)

@@ -18,7 +18,7 @@ from dask_twelm._passes.rows import Rows
 from dask_twelm._passes.runner import Runner
 
 from ..conftest import loopback_cluster
-from .oracles import adjacency, curved_rows, spread_densely, true_neighbors
+from .oracles import adjacency, curved_rows, true_neighbors
 
 X = curved_rows(600)
 W = adjacency(*true_neighbors(X, 5))
@@ -30,7 +30,7 @@ SEEDS = (CODES[:, None] == np.arange(3)) * STRENGTHS[:, None]
 @pytest.fixture(autouse=True)
 def several_parts_subgraphs_and_groups(monkeypatch):
     monkeypatch.setattr("dask_twelm._passes.parts._PART_ROWS", 250)
-    monkeypatch.setattr(propagation, "_EDGES", 800)
+    monkeypatch.setattr(propagation, "TASK_EDGES", 800)
     monkeypatch.setattr(propagation, "_POOLED_SCORES", 1_000)
 
 
@@ -58,17 +58,12 @@ def diffused(scheme, n_sweeps, between=lambda _, scores: scores):
     return scheme.labels(scheme.diffuse(scheme.map(between, scores), n_sweeps))
 
 
-def assert_diffused(found, n_sweeps):
-    scores = np.linalg.matrix_power(W / W.sum(axis=1, keepdims=True), n_sweeps) @ SEEDS
+def assert_diffused(found, n_sweeps, W=W, seeds=SEEDS):
+    walk = W / W.sum(axis=1, keepdims=True).clip(1e-300)
+    scores = np.linalg.matrix_power(walk, n_sweeps) @ seeds
     reached = scores.any(axis=1)
     assert_array_equal(found[0], np.where(reached, scores.argmax(axis=1), -1))
     assert_allclose(found[1][reached], scores.max(axis=1)[reached] / scores[reached].sum(1), 1e-4)
-
-
-def test_label_spreading_equals_the_dense_scheme():
-    runner = Runner()
-    codes, _ = gathered(runner, spreading.spread(prepared(runner)))
-    assert_array_equal(codes, spread_densely(W, SEEDS))
 
 
 def test_sweeps_on_a_cluster_equal_powers_of_the_random_walk(client):
@@ -92,8 +87,8 @@ def test_a_given_adjacency_loses_its_edges_to_rows_that_are_left_out():
     far = sparse.random_array((600, 600), density=0.005, rng=0)
     far, kept, runner = (far + far.T).toarray(), np.arange(600) % 7 != 3, Runner()
     rows = Rows.open(runner, X).map(lambda block: block.take(kept[block.index]))
-    codes, _ = gathered(runner, spreading.spread(prepared(runner, rows, sparse.csr_array(far))))
-    assert_array_equal(codes, spread_densely(far[kept][:, kept], SEEDS[kept]))
+    found = gathered(runner, diffused(prepared(runner, rows, sparse.csr_array(far)), 2))
+    assert_diffused(found, 4, far[kept][:, kept], SEEDS[kept])
 
 
 def test_the_label_of_a_copy_spreads_from_the_row_that_it_copies():

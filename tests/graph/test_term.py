@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from dask_twelm import LRTELMClassifier
-from dask_twelm._graph import edges, laplacian
+from dask_twelm._graph import term
 from dask_twelm._graph.neighbors import NeighborGraph, nearest_neighbors
 from dask_twelm._graph.term import graph_term
 from dask_twelm._passes import exchange
@@ -29,7 +29,7 @@ def assert_same_term(found, expected, tolerance=1e-10):
 
 @pytest.fixture
 def small_cells(monkeypatch):
-    monkeypatch.setattr(laplacian, "_CELL_ROWS", 150)
+    monkeypatch.setattr(term, "_CELL_ROWS", 150)
 
 
 @pytest.mark.usefixtures("client", "small_cells")
@@ -58,8 +58,8 @@ def test_term_on_a_graph_built_on_the_way(edge_weights, kind):
 @pytest.mark.parametrize("kind", ["unnormalized", "normalized"])
 def test_an_adjacency_is_used_as_given_even_if_it_ignores_distance(kind, monkeypatch):
     # Such edges overflow the cells, and few tasks a stage force an exchange in several stages.
-    monkeypatch.setattr(edges, "most_nodes", lambda _: 200)
-    monkeypatch.setattr(laplacian, "_BUCKET_EDGES", 2_000)
+    monkeypatch.setattr(term, "_most_nodes", lambda _: 200)
+    monkeypatch.setattr(term, "TASK_EDGES", 2_000)
     monkeypatch.setattr(exchange, "_FAN", 2)
     X = curved_rows(3_000)
     W = sparse.random_array((3_000, 3_000), density=0.002, rng=0)

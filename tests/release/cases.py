@@ -161,13 +161,16 @@ class Case:
     @property
     def is_explicit(self):
         """What "auto" chooses may change, so only explicit settings must give the same fit."""
-        return "C1" in self.settings
+        # The way to pseudo-labels is a choice too.
+        return "C1" in self.settings and not self.settings.get("spread_labels")
 
     def upgraded(self):
         """The case after the changelog's steps for a program that wants its old model."""
         steps = {"min_support": 1} if self.reads_rows else {}
         if self.estimator == "ELMRegressor":
             steps["fit_intercept"] = False
+        if self.estimator == "LapLRTELMClassifier":
+            steps["spread_labels"] = False
         features = self.features
         if features in (mixed, mixed_with_gaps):
             features = lambda X: self.features(X).astype({"category": float})  # noqa: E731

@@ -50,7 +50,7 @@ def test_the_graph_term_is_read_and_not_built_again(tmp_path):
         arrays = {name: 2 * a if a.dtype.kind == "f" else a for name, a in archive.items()}
     np.savez(tmp_path / "graph.npz", **arrays)
     case.fit(model)
-    doubled = case.fit(case.model(hidden=model.hidden_layer_, C3=2 * model.C3))
+    doubled = case.fit(case.upgraded().model(hidden=model.hidden_layer_, C3=2 * model.C3))
     assert_allclose(model.coef_, doubled.coef_, atol=5e-4)
 
 

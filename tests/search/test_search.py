@@ -158,7 +158,9 @@ def test_semi_supervised_scores_equal_fits_with_the_held_out_labels_hidden(n_lab
         for params, score in zip(
             model.cv_results_["params"], model.cv_results_[f"split{split}_test_score"], strict=True
         ):
-            plain = LapLRTELMClassifier(hidden=model.hidden_layer_, tol=1e-10, **params)
+            plain = LapLRTELMClassifier(
+                hidden=model.hidden_layer_, tol=1e-10, spread_labels=False, **params
+            )
             assert plain.fit(X, hidden).score(X[test], y[test]) == pytest.approx(score)
     assert model.score(X, y) == model.best_estimator_.score(X[:n_labels], y[:n_labels])
 

@@ -1,0 +1,193 @@
+"""Choose the layer and the weight of the graph term, by leave-one-out on the labelled rows.
+
+On most tables the term does harm, so the labels alone are the incumbent, and the graph has to be
+clearly better. As in any trial, ridge regressions stand in for the planes.
+
+The term's weight is tried as a relative *strength*: C3 times the mean eigenvalue of M, over C1.
+M grows with the number of rows and edges, and the strength that suits a data set does not.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._core.block import Block
+from .._fit.choose import choose_layer, choose_ridge, learning_set, likeliest_scaling
+from .._fit.spec import FitSpec
+from .._fit.targets import Surveyed, Targets
+from .._fit.trials import (
+    SEARCHED_RIDGES,
+    Trial,
+    held_out_ridge,
+    is_better,
+    mean_loss,
+    ridge_unit,
+    row_losses,
+)
+from .._graph.spreading import RandomWalk
+from .._layers.anchors import ANCHOR_KINDS, softened
+from .._layers.hidden import HiddenLayer
+from .._layers.registry import make_layer
+from .._solvers.objective import Penalty
+from .graph import FitGraph, GivenGraph, GraphSpec, SampleGraph
+
+# Labels reach about √strength anchors far. Thin, long classes need the second.
+_STRENGTHS = (30.0, 3_000.0)
+# Classes are well apart if the graph lets the border cut this share of the edges it cut before.
+_CLEANER_CUT = 0.5
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A layer and a penalty, with the trial's held-out `scores` and their mean `loss`."""
+
+    layer: HiddenLayer
+    penalty: Penalty
+    scores: np.ndarray
+    loss: float
+
+
+def layer_for_term(
+    spec: FitSpec, settings: GraphSpec, data: Surveyed, targets: Targets, given: GivenGraph
+) -> HiddenLayer:
+    """The layer of the labels alone; or anchors, through which the graph does most, if that helps.
+
+    Anchors are tried on the graph of a sample.
+    """
+    if (
+        spec.given_layer
+        or spec.hidden != "auto"
+        or spec.activation != "sigmoid"
+        or settings.C3 == 0
+    ):
+        return choose_layer(spec, data, targets)
+    alone, trial = choose_layer(spec, data, targets), Trial.of(targets.for_choices())
+    source = learning_set(spec, data)
+    scaling = likeliest_scaling(spec, source)
+    sharp = make_layer(source, "anchor", scaling, min(spec.n_hidden, 1_000))
+    graph = FitGraph.denoised(settings, data, sharp, given)
+    sample = SampleGraph.of(graph, trial.rows, targets.count)
+    challengers = []
+    for layer in (sharp, softened(sharp)):
+        M = sample.graph.term(replace(layer, dtype="float32"), settings.n_neighbors)
+        challengers += _at_strengths(trial, layer, M, _STRENGTHS, None)
+    incumbent = _at_strengths(trial, alone, None, (0.0,), None)[0]
+
+    best, reason = min(challengers, key=_loss), "clearly better on held-out rows"
+    if not _beats(trial, best, incumbent, len(challengers)):
+        best, reason = incumbent, "anchors were not clearly better on held-out rows"
+    if targets.classes is not None:
+        # A border that cuts far fewer edges is evidence that a few labels cannot give. It counts
+        # only if they do not object.
+        walk = RandomWalk(sample.adjacency)
+        cuts = [walk.cut(_scores(trial, each, sample.rows)) for each in (best, *challengers)]
+        cleanest = challengers[int(np.argmin(np.round(cuts[1:], 6)))]
+        if min(cuts) < _CLEANER_CUT * cuts[0] and not _beats(trial, best, cleanest):
+            best, reason = cleanest, "its borders follow the gaps in the graph"
+    data.progress.say(f"hidden={best.layer.kind!r}: {reason}")
+    if best is incumbent or spec.n_hidden <= 1_000:
+        return best.layer
+    return make_layer(source, best.layer.kind, scaling, spec.n_hidden)
+
+
+def choose_penalty(
+    spec: FitSpec, targets: Targets, layer: HiddenLayer, M: np.ndarray, C3: float | None
+) -> Penalty:
+    """C1 and C3 for the graph term M of all rows, where they are not given."""
+    C1, trial = spec.given_C1, Trial.of(targets.for_choices())
+    if C3 is not None:
+        return Penalty(C1 or _ridge_beside(trial, layer, M, C3), C3, M)
+    # Anchors are of no use without the term, so they start from a strength that counts.
+    strengths = _STRENGTHS if layer.kind in ANCHOR_KINDS else (0.0, 1.0, _STRENGTHS[0])
+    chosen, *others = _at_strengths(trial, layer, M, strengths, C1)
+    if _beats(trial, best := min(others, key=_loss), chosen, len(others)):
+        chosen = best
+    if chosen.penalty.C3 == 0:
+        return Penalty(C1 or choose_ridge(spec, layer, targets))
+    return Penalty(C1 or _rounded(chosen.penalty.C1), _rounded(chosen.penalty.C3), M)
+
+
+def _at_strengths(
+    trial: Trial,
+    layer: HiddenLayer,
+    M: np.ndarray | None,
+    strengths: tuple[float, ...],
+    C1: float | None,
+) -> list[_Candidate]:
+    """For each strength, the candidate with the given C1, or else with the best."""
+    H, roughness = _in_eigenbasis(trial, layer, M)
+    found = []
+    for ratio in np.array(strengths) / (roughness.mean() or 1.0):
+        # In these coordinates the penalty C1·(I + ratio·M) is a plain ridge.
+        whitened = H / np.sqrt(1 + ratio * roughness)
+        ridges = np.array([C1]) if C1 else SEARCHED_RIDGES * ridge_unit(whitened, trial.rows)
+        held_out = held_out_ridge(whitened, trial.rows, trial.targets, ridges)
+        tried = [
+            _judged(trial, layer, Penalty(ridge, ratio * ridge, M), scores)
+            for ridge, scores in zip(ridges, held_out, strict=True)
+        ]
+        best = min(tried, key=_loss)
+        if layer.kind in ANCHOR_KINDS:
+            best = next(each for each in tried if not _beats(trial, best, each))
+        found.append(best)
+    return found
+
+
+def _ridge_beside(trial: Trial, layer: HiddenLayer, M: np.ndarray, C3: float) -> float:
+    H, roughness = _in_eigenbasis(trial, layer, M)
+    tried = []
+    # A weaker ridge would be lost in the rounding of C3·M.
+    least = 1e-6 * C3 * roughness.max()
+    for C1 in (SEARCHED_RIDGES[::2] * ridge_unit(H, trial.rows)).clip(least):
+        whitened = H / np.sqrt(1 + C3 / C1 * roughness)
+        [scores] = held_out_ridge(whitened, trial.rows, trial.targets, np.array([C1]))
+        tried.append(_judged(trial, layer, Penalty(C1), scores))
+    return _rounded(min(tried, key=_loss).penalty.C1)
+
+
+def _in_eigenbasis(
+    trial: Trial, layer: HiddenLayer, M: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The trial's H along the eigenvectors of M, and their eigenvalues."""
+    H = replace(layer, dtype="float64").matrix(trial.rows.X)
+    if M is None:
+        return H, np.zeros(H.shape[1])
+    values, vectors = np.linalg.eigh(M)
+    return H @ vectors, values.clip(0)
+
+
+def _judged(trial: Trial, layer: HiddenLayer, penalty: Penalty, scores: np.ndarray) -> _Candidate:
+    fair = _fair(trial, layer)
+    return _Candidate(layer, penalty, scores, mean_loss(scores[fair], trial.rows.take(fair)))
+
+
+def _beats(trial: Trial, one: _Candidate, other: _Candidate, comparisons: int = 1) -> bool:
+    fair = _fair(trial, one.layer) & _fair(trial, other.layer)
+    rows = trial.rows.take(fair)
+    losses = [row_losses(each.scores[fair], rows) for each in (one, other)]
+    return is_better(losses[0], losses[1], rows, comparisons)
+
+
+def _fair(trial: Trial, layer: HiddenLayer) -> np.ndarray:
+    """The rows that may judge the layer."""
+    return trial.unread | (not layer.units.reads_labels)
+
+
+def _scores(trial: Trial, candidate: _Candidate, rows: Block) -> np.ndarray:
+    """What the candidate's ridge regression, fitted to all the labels, says of some rows."""
+    H = replace(candidate.layer, dtype="float64").matrix(trial.rows.X)
+    weighted = H.T * trial.rows.weight
+    system = weighted @ H + candidate.penalty.times(np.eye(H.shape[1]))
+    return candidate.layer.product(rows.X, np.linalg.solve(system, weighted @ trial.targets).T)
+
+
+def _loss(candidate: _Candidate) -> float:
+    """Rounded, so that rounding does not decide a tie."""
+    return float(f"{candidate.loss:.6g}")
+
+
+def _rounded(value: float) -> float:
+    """Three digits, so that rounding in M does not reach the model."""
+    return float(f"{value:.3g}")
