@@ -13,7 +13,7 @@ from .._layers.hidden import HiddenLayer
 from .._layers.registry import own_layer
 from .._solvers.objective import Plane
 from .._storage.archive import archive_exists, prepare_folder, read_archive, write_archive
-from .._storage.migrations import old_settings
+from .._storage.migrations import old_settings, upgrade_plane
 from .._types import Place
 
 Result = TypeVar("Result")
@@ -43,10 +43,6 @@ class Checkpoint:
     def version(self) -> int:
         """The format of the release that began this fit."""
         return self._open("settings")[0]["version"] if self.has("settings") else NEWEST_FORMAT
-
-    def is_released(self) -> bool:
-        """Whether version 0.1 began this fit."""
-        return self.version == 1
 
     def released_defaults(self) -> dict[str, object]:
         """If an earlier release began this fit, what it ran with in place of today's defaults."""
@@ -87,7 +83,7 @@ class Checkpoint:
     def restore_planes(self, planes: Sequence[Plane]) -> None:
         for plane, state in zip(planes, self.read("planes") or (), strict=False):
             with reading("The phase 'planes' of the checkpoint"):
-                plane.restore(state)
+                plane.restore(upgrade_plane(*state))
 
     def has(self, name: str) -> bool:
         return self._path is not None and archive_exists(f"{self._path}/{name}.npz")

@@ -81,7 +81,7 @@ class Flow:
         return fold(combine, self._run(name, [], last, stage)[1])
 
     def hold(self, name: str, stage: list[Key]) -> Graph:
-        """As `Runner.hold`, for a stage."""
+        """Compute a stage and keep its values, as `Runner.hold_and_run` does."""
         return self._run(name, stage, [], stage)[0]
 
     def on_completion(self, stage: list[Key], report: Callable[[list], None]) -> None:

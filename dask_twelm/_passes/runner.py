@@ -117,14 +117,6 @@ class Runner:
         """The values of `keys`. Progress is reported under `name`, counted in `steps`."""
         return self.hold_and_run(name, graph, [], keys, steps)[1]
 
-    def hold(self, name: str, graph: Graph, keys: Sequence[Key]) -> Graph:
-        """Compute `keys` and keep them where they are made.
-
-        Merge the returned graph into later ones that refer to these keys. The values live as long
-        as it does, and a cluster computes them again if their worker dies.
-        """
-        return self.hold_and_run(name, graph, keys, [], keys)[0]
-
     def hold_and_run(
         self,
         name: str,
@@ -133,7 +125,11 @@ class Runner:
         keys: Sequence[Key],
         steps: Sequence[Key],
     ) -> tuple[Graph, list[Any]]:
-        """`hold` for `kept` and `run` for `keys` that depend on them, in one round trip."""
+        """Keep the values of `kept` where they are made, and give those of `keys`.
+
+        Merge the returned graph into later ones that refer to `kept`. The values live as long as it
+        does, and a cluster computes them again if their worker dies.
+        """
         with self.progress.phase(name, len(steps)) as advance:
             if self.client is not None:
                 try:

@@ -106,9 +106,6 @@ class Plane:
         require_array(self.coef, "f", width)
         for gram in (self.own_gram, self.active_gram):  # LAPACK gets only their addresses.
             require(gram is None or (gram.dtype, gram.shape) == (float, packed.zeros(width).shape))
-        if self.own_gram is None and self.active_gram is not None:
-            # Format 1 may hold none for a loss without squares.
-            self.own_gram = np.zeros_like(self.active_gram)
 
     def forget_grams(self) -> None:
         self.own_gram = self.active_gram = self.gram_coef = None

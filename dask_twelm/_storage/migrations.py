@@ -1,13 +1,18 @@
-"""How the models, pickles and checkpoints of earlier releases keep their meaning.
+"""How the models, pickles, checkpoints and stores of earlier releases keep their meaning.
 
 Nothing here imports the classes that it upgrades: `restore` makes a record from its tag. A field
 that a record has gained needs no code, only a class-level default that gives the old behaviour.
+Only the modules that old pickles name are listed elsewhere, in `_old_modules`: that table must be
+in place as soon as the package is imported, which is not to wait for NumPy.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from typing import Any, TypeAlias
+
+import numpy as np
+import zarr
 
 from .._core.codec import read_old, restore
 
@@ -46,6 +51,19 @@ def upgrade_model(estimator: str, accepted: Collection[str], state: Values) -> V
     if estimator == "ELMRegressor" and "coef_" in state and "intercept_" not in state:
         state |= {"intercept_": 0.0, "fit_intercept": False}
     return state
+
+
+def upgrade_plane(coef: np.ndarray, own_gram: Any, active_gram: Any, *rest: Any) -> list[Any]:
+    """A plane in a checkpoint. In 0.1, a loss without squares could leave it no own Gram."""
+    if own_gram is None and active_gram is not None:
+        own_gram = np.zeros_like(active_gram)
+    return [coef, own_gram, active_gram, *rest]
+
+
+def is_unsealed_original(array: zarr.Array, consolidated: bool) -> bool:
+    """0.1 wrote no seal beside a store's arrays, so copies are told by the traces of xarray."""
+    copied = consolidated or "_FillValue" in array.attrs or array.metadata.zarr_format == 2
+    return not (copied or array.shards or array.chunks[1:] < array.shape[1:])
 
 
 def upgrade_layer(state: Values) -> Values:

@@ -14,6 +14,7 @@ from .._compat import zarr_sync
 from .._types import Label
 from .._warnings import warn
 from .locations import StoreError, with_retries
+from .migrations import is_unsealed_original
 
 MARK = "dask_twelm"  # The attribute that identifies our groups and arrays.
 VERSION = 1
@@ -49,9 +50,7 @@ def own_mark(array: zarr.Array, place: str, consolidated: bool = False) -> Mark 
     if "shape" in mark:
         sealed = fetch(array, SEAL, place) == mark["write_id"].encode()
         return mark if sealed and tuple(mark["shape"]) == array.shape else None
-    # Version 0.1 wrote no seal, so its arrays are told from copies by the traces of xarray.
-    copied = consolidated or "_FillValue" in array.attrs or array.metadata.zarr_format == 2
-    return None if copied or array.shards or array.chunks[1:] < array.shape[1:] else mark
+    return mark if is_unsealed_original(array, consolidated) else None
 
 
 def write_id_in(metadata: bytes | None) -> str | None:

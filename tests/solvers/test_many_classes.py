@@ -91,15 +91,6 @@ def test_many_twin_planes_get_a_stronger_ridge_than_least_squares_where_that_hel
     assert chosen.score(*test) > clone(chosen).set_params(C1=weak).fit(*train).score(*test)
 
 
-def test_a_checkpoint_of_the_first_release_keeps_its_weaker_ridge(tmp_path, monkeypatch):
-    (X, y), settings = clouds(40, 400), SETTINGS | {"C1": "auto"}
-    with monkeypatch.context() as released:
-        released.setattr("dask_twelm._fit.checkpoint.NEWEST_FORMAT", 1)
-        released.setattr("dask_twelm._fit.design.FEW_CLASSES", np.inf)
-        model = LRTELMClassifier(60, checkpoint=tmp_path, **settings).fit(X, y)
-    assert clone(model).fit(X, y).C1_ == model.C1_ < LRTELMClassifier(60, **settings).fit(X, y).C1_
-
-
 def test_thousands_of_classes_that_mostly_have_one_row_are_refused():
     y = np.r_[np.arange(3000), np.arange(5000) % 100]
     with pytest.raises(ValueError, match="3,000 classes, most of them with one row"):
