@@ -37,6 +37,13 @@ def as_text(value: object) -> str:
     return str(value)
 
 
+def tidy(text: str) -> str:
+    """Text without what no reader can see: stray spaces, invisible marks and its Unicode form."""
+    if not text.isascii():
+        text = normalize("NFC", _INVISIBLE.sub("", text))
+    return " ".join(text.split())
+
+
 def identity(value: object) -> str:
     """What is left of a value without the accidents of how it was written, stored or read.
 
@@ -44,9 +51,7 @@ def identity(value: object) -> str:
     and trailing zeros; True for 1; and the layout of an ISO date. A gap, None, is empty text.
     """
     text = "" if value is None else as_text(value)
-    if not text.isascii():
-        text = _INVISIBLE.sub("", normalize("NFKC", text))
-    text = " ".join(text.casefold().split())
+    text = tidy(text if text.isascii() else normalize("NFKC", text)).casefold()
     if _NUMBER.fullmatch(text):
         number = float(text)
         if abs(number) < 2**23 and not number.is_integer() and float(np.float32(number)) == number:
@@ -62,8 +67,8 @@ def identity(value: object) -> str:
 class Matcher:
     """Finds which of some `known` values another value is.
 
-    That is the one of its very spelling; or else the only one that differs just in the spaces round
-    it; or else the only one of its identity. Where "a" and "A" are both known, each is thus itself.
+    That is the one of its very spelling; or else the only one that looks the same; or else the
+    only one of its identity. Where "a" and "A" are both known, each is thus itself.
     """
 
     def __init__(self, known: Iterable[Hashable]) -> None:
@@ -74,7 +79,7 @@ class Matcher:
         """The position of `value` among the known ones, or None if it is new."""
         found = self._exact.get(None if value is None else as_text(value))
         if found is None and value is not None:
-            found = self._bare.get(as_text(value).strip())
+            found = self._tidy.get(tidy(as_text(value)))
         return self.identities.get(identity(value)) if found is None else found
 
     def level(self, value: object) -> int | None:
@@ -91,8 +96,8 @@ class Matcher:
         return _positions(map(identity, self.known))
 
     @cached_property
-    def _bare(self) -> dict[str, int | None]:
-        return _positions("" if value is None else as_text(value).strip() for value in self.known)
+    def _tidy(self) -> dict[str, int | None]:
+        return _positions("" if value is None else tidy(as_text(value)) for value in self.known)
 
 
 def _positions(keys: Iterable[str]) -> dict[str, int | None]:

@@ -14,6 +14,7 @@ from scipy import sparse
 from .._compat import meta_of
 from .._core.block import Block
 from .._core.cleaning import clean
+from .._core.codec import NEWEST_FORMAT
 from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._progress import Progress
@@ -22,6 +23,7 @@ from .._tables.lazy import as_one_frame
 from .._tables.pairing import paired
 from .._tables.table import Table
 from .._types import Array, Input
+from .checkpoint import Checkpoint
 from .spec import FitSpec, TrainingSet
 from .targets import Absent
 
@@ -41,9 +43,11 @@ def matched(given: TrainingSet) -> TrainingSet:
 
 def read_tables(spec: FitSpec, given: TrainingSet) -> list[Table]:
     """X, and `X_unlabeled` if it has rows. With a given layer, they need that layer's columns."""
-    layer = spec.given_layer
-    X = given.X
-    table = layer.table(X, spec.estimator, sized=True) if layer else spec.encoding.read(X)
+    if layer := spec.given_layer:
+        table = layer.table(given.X, spec.estimator, sized=True)
+    else:
+        is_old = Checkpoint(spec.checkpoint).version < NEWEST_FORMAT
+        table = spec.encoding.read(given.X, by_dtype=is_old)
     n_more = getattr(given.X_unlabeled, "shape", (None,))[0]  # lazy for a Dask frame
     if given.X_unlabeled is None or (isinstance(n_more, int) and n_more == 0):
         return [table]

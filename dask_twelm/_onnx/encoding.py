@@ -35,7 +35,8 @@ def read_inputs(graph: Graph, layer: HiddenLayer) -> Tensor:
     if free := [names[part.column] for part in encoding.parts if isinstance(part, Words)]:
         raise ValueError(
             f"The model reads the words of column {free[0]!r}, and ONNX has no standard operator "
-            "that splits text into words. Fit with text_features=[], or serve it in Python."
+            "that splits text into words. Fit with text_features=[] (--set text_features=[]), or "
+            "serve it in Python."
         )
     # The elements of a column of lists share one input.
     for name, group in groupby(

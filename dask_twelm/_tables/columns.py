@@ -12,7 +12,7 @@ from numbers import Real
 import narwhals as nw
 import numpy as np
 
-from .._core.identity import as_text, identity
+from .._core.identity import as_text, identity, tidy
 from .plain import none_for_gaps
 from .spelling import Census, read_number, read_time, zone_of
 from .table import HOLDS, Kind, Seen, refuse_kind, text_key
@@ -73,7 +73,7 @@ class Field:
             return self._lists(values)
         types = set(map(type, values)) - {type(None)}
         if self.kind == "text":
-            texts = [None if v is None else as_text(v) for v in self._levels(values, types)]
+            texts = [None if v is None else self.spelt(v) for v in self._levels(values, types)]
             keys = np.array([np.nan if text is None else text_key(text) for text in texts])
             if not self.seen.word_columns:
                 return keys
@@ -87,6 +87,10 @@ class Field:
         if self.kind == "time" or any(issubclass(t, _DURATIONS) for t in types):
             return np.array([np.nan if v is None else _seconds(v) for v in values])
         return np.array(self._levels(values, types) if self.seen.levels else values, float)
+
+    def spelt(self, value: object) -> str:
+        """A value as a level of this column of text."""
+        return tidy(as_text(value)) if self.seen.form == "tidy" else as_text(value)
 
     def _parsed(self, value: object, expected: str) -> object:
         """A value of the expected kind, or None for a gap."""

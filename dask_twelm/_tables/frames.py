@@ -14,7 +14,6 @@ import numpy as np
 from narwhals import dependencies
 
 from .._compat import meta_of
-from .._core.identity import as_text
 from .._types import Array, CategoricalFeatures, Input, TextFeatures
 from .columns import Field, describe, distinct_values, holds_long_codes, take_census
 from .lazy import array_of, each_partition, is_lazy
@@ -43,10 +42,14 @@ _NOTHING = Seen()
 
 @dataclass(frozen=True)
 class Wishes:
-    """What a fit's settings say of the columns."""
+    """What a fit's settings say of the columns.
+
+    A fit that an earlier release began must read them as it did: `by_dtype`, whatever they hold.
+    """
 
     categorical_features: CategoricalFeatures
     text_features: TextFeatures
+    by_dtype: bool = False
 
     def categories(self, features: Sequence[Hashable]) -> list[int]:
         """The columns that are named as categories."""
@@ -145,8 +148,12 @@ def read_frame(
         fields = _fields_by_name(labels, names, kinds, seen, name)
     elif kinds is not None and len(kinds) == len(labels) and not alone:
         fields = list(map(Field, labels, repeat(name), kinds, seen))
+    elif wishes and wishes.by_dtype:
+        fields = [f for f in _describe(frame, name) if "__index_level_" not in str(f.label)]
     else:
-        fields = _typed(frame, _describe(frame, name), wishes)
+        fields = _describe(frame, name)
+        fields = [f for f in fields if not _is_saved_index(f.label, f.kind)] or fields
+        fields = _typed(frame, fields, wishes)
     reader = _Reader(tuple(fields))
     features = [feature for field in fields for feature in field.features]
     array: Array
@@ -202,8 +209,7 @@ def _describe(frame: Input, name: str) -> list[Field]:
                     break
     else:
         fields = _describe_columns(labels, range(len(labels)), name, frame)
-    described = [field or Field(labels[column], name) for column, field in fields.items()]
-    return [f for f in described if not _is_saved_index(f.label, f.kind)] or described
+    return [field or Field(labels[column], name) for column, field in fields.items()]
 
 
 def _is_saved_index(label: Hashable, kind: Kind) -> bool:
@@ -242,9 +248,11 @@ def _typed(frame: Input, fields: list[Field], wishes: Wishes | None) -> list[Fie
         if at not in categories | free and not is_declared:
             kind, seen = census.column_type(field.where)
             field = replace(field, kind=kind, seen=seen)
-        is_free = seeks_words and field.kind == "text" and at not in categories
-        if at in free or (is_free and census.may_be_free_text):
-            field = replace(field, seen=Seen(word_columns=census.word_columns))
+        if field.kind == "text":
+            is_free = at in free or (
+                seeks_words and at not in categories and census.may_be_free_text
+            )
+            field = replace(field, seen=Seen("tidy", census.word_columns if is_free else 0))
         fields[at] = field
     return fields
 
@@ -334,12 +342,13 @@ class _Reader:
 
     def find_text(self, keys: Mapping[int, np.ndarray], frame: Input) -> dict[int, dict]:
         """`Table.find_text`, for the keys that are in this frame."""
-        widths = [field.n_features for field in self.fields]
-        positions = np.repeat(self._positions(frame), widths).tolist()
+        pairs = zip(self.fields, self._positions(frame), strict=True)
+        columns = [(field, at) for field, at in pairs for _ in range(field.n_features)]
         found = {}
-        for column, wanted in ((c, keys[c]) for c in keys if len(keys[c])):
-            values = distinct_values(_series_at(frame, positions[column]))[0]
-            texts, sought = {as_text(v) for v in values if v is not None}, set(wanted.tolist())
+        for column in (column for column in keys if len(keys[column])):
+            (field, at), sought = columns[column], set(keys[column].tolist())
+            values = distinct_values(_series_at(frame, at))[0]
+            texts = {field.spelt(value) for value in values if value is not None}
             found[column] = {key: text for text in texts if (key := text_key(text)) in sought}
         return found
 

@@ -53,10 +53,10 @@ class EncodingSpec:
     for_trees: bool = False
     time_column: str | int | None = None
 
-    def read(self, X: Input, *, sized: bool = True) -> Table:
+    def read(self, X: Input, *, sized: bool = True, by_dtype: bool = False) -> Table:
         """The table of a new fit, whose columns are typed by their values and these settings."""
         if is_frame(X):
-            X = read_frame(X, "X", wishes=self._wishes)
+            X = read_frame(X, "X", wishes=replace(self._wishes, by_dtype=by_dtype))
         return read_table(X, sized=sized)
 
     def categorical(self, table: Table) -> list[int]:

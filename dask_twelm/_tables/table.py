@@ -35,7 +35,8 @@ class Seen:
 
     The `form` of timestamps is "local" if they had no zone, and "zoned" if theirs was not UTC. That
     of numbers is "digits" if they came as text, and so may be codes, and "blank" if there were
-    none. Free text has further `word_columns`. `levels` is not stored here: the encoding has them.
+    none. Text is "tidy" if spellings that look the same were one level.
+    Free text has further `word_columns`. `levels` is not stored here: the encoding has them.
     """
 
     form: str = ""

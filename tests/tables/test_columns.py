@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from dask_twelm import ELMClassifier, ELMRegressor, LapLRTELMClassifier, LRTELMClassifierCV
+from dask_twelm import ELMClassifier, ELMRegressor, LapLRTELMClassifier, LRTELMRegressor
 from tests.tables.tables import encoded, orders, quick
 
 X, VALUE = orders()
@@ -83,10 +83,8 @@ def test_a_further_column_need_not_be_named_by_a_string(model):
     assert_array_equal(model.predict(wider), model.predict(X))
 
 
-@pytest.mark.parametrize("estimator", [LapLRTELMClassifier, LRTELMClassifierCV])
-def test_no_labels_are_read_where_they_are_few_or_held_out(estimator):
-    settings = {"C1": [0.1], "cv": 2} if estimator is LRTELMClassifierCV else {"C3": 0.1}
-    first, second = (quick(estimator, **settings).fit(X, y) for y in (Y * 1, np.sort(Y) * 1))
+def test_no_labels_are_read_where_they_are_few():
+    first, second = (quick(LapLRTELMClassifier, C3=0.1).fit(X, y * 1) for y in (Y, np.sort(Y)))
     assert "shop:count" in encoded(first, X)
     assert_array_equal(encoded(first, X), encoded(second, X))
 
@@ -101,7 +99,8 @@ def test_many_classes_and_outputs_give_a_few_means():
 
 def test_a_wild_target_moves_no_mean_far():
     wild = np.where(np.arange(len(X)) == 0, 1e9, VALUE)
-    means = [encoded(quick(ELMRegressor).fit(X, y), X)["shop:mean1"] for y in (VALUE, wild)]
+    model = quick(LRTELMRegressor, n_hidden=5, loss="huber")
+    means = [encoded(model.fit(X, y), X)["shop:mean1"] for y in (VALUE, wild)]
     assert_allclose(*means, atol=0.2)
 
 

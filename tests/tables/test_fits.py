@@ -42,6 +42,8 @@ def test_every_estimator_learns_from_a_raw_table_and_keeps_it_in_its_file(name, 
     # With a graph there are no mean targets, so only 16 of the 40 shops have an effect on R².
     assert model.score(NEW, y_new * 1) > (0.5 if name == "LapLRTELMRegressor" else 0.65)
     model.save(tmp_path / "model")
+    with np.load(tmp_path / "model") as file:
+        assert not [array for array in file if "cross_fitted" in array]
     for copy in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert_array_equal(copy.predict(NEW.iloc[:, ::-1].assign(more="x")), model.predict(NEW))
 

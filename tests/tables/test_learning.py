@@ -135,6 +135,18 @@ def test_words_predict_alike_when_saved_alone_or_respelt(reader, tmp_path):
     assert (encoded(reader, odd)["review:words1"] == 0).all()
 
 
+@pytest.mark.parametrize(
+    ("name", "change"), [("terms", lambda a: a + 2**20), ("rarity", lambda a: a[:5])]
+)
+def test_a_file_whose_words_disagree_is_refused(reader, name, change, tmp_path):
+    reader.save(tmp_path / "model")
+    with np.load(tmp_path / "model") as file:
+        arrays = {key: change(a) if key.endswith(name) else a for key, a in file.items()}
+    np.savez(tmp_path / "changed.npz", **arrays)
+    with pytest.raises(ValueError, match="damaged"):
+        load(tmp_path / "changed.npz")
+
+
 def test_the_hashes_of_words_never_change():
     packed, counts = words.pack_words(["Good, good day", "很好"], 1)
     assert (packed[:, 0].tolist(), counts.tolist()) == ([561306130161745, 923555361801523], [3, 2])

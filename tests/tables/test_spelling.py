@@ -22,7 +22,7 @@ def fitted(values, **settings):
     """A model of one column, in which each of `values` has a target of its own."""
     X = pd.DataFrame({"c": values}).iloc[np.arange(12 * len(values)) % len(values)]
     y = np.arange(len(X)) % len(values)
-    return quick(ELMRegressor, n_hidden=10, **settings).fit(X, y), X[: len(values)]
+    return quick(ELMRegressor, hidden="identity", **settings).fit(X, y), X[: len(values)]
 
 
 def predicted(model, values, repeats=1, wrap=pd.DataFrame):
@@ -67,6 +67,19 @@ def test_long_codes_that_became_floats_are_refused():
     assert_allclose(model.predict(X[1:].assign(x=0.5)), model.predict(X)[1:])
     with pytest.raises(ValueError, match="'c' of X holds long codes as floats"):
         model.predict(X.astype(float))
+
+
+def test_spellings_that_look_the_same_are_one_level_at_fit_and_others_are_not():
+    model, _ = fitted(["Lé Mans", " Lé\u00a0Mans", "Le\u0301 Mans\u200b ", "m", "M"])
+    assert sorted(model.hidden_layer_.encoding.parts[0].levels) == ["Lé Mans", "M", "m"]
+    assert_allclose(predicted(model, ["LÉ MANS", "M ", " m"]), [1, 4, 3], atol=0.1)
+
+
+def test_a_fit_that_an_earlier_release_began_reads_columns_by_their_dtype():
+    X = pd.DataFrame({"Unnamed: 0": [0, 1], "day": ["2024-01-01", "01/02/2024"], "c": ["a", "a "]})
+    table = EncodingSpec().read(X, by_dtype=True)
+    assert table.kinds == ("number", "text", "text")
+    assert table.array[0, 2] != table.array[1, 2]
 
 
 def test_only_one_known_value_may_fit():
