@@ -13,7 +13,7 @@ from_border = abs(5 * X - (5 * X).round()).min(axis=1)
 
 @pytest.fixture(scope="module")
 def model():
-    return LocalLRTELMClassifier(**SMALL, C1=1, n_partitions=1, cell_rows=64).fit(X, y)
+    return LocalLRTELMClassifier(**SMALL, C1=1, n_partitions=3, cell_rows=64).fit(X, y)
 
 
 def test_metrics(model):

@@ -191,9 +191,10 @@ def test_a_scorer_without_weights_gets_repeated_rows():
 
 
 def test_widths_that_the_layer_lacks_are_not_reported():
+    """Each centre stands for three rows."""
     X, y = blobs(40)
-    assert set(search([10, 90], hidden="rbf").fit(X, y).cv_results_["param_n_hidden"]) == {10, 40}
-    with pytest.raises(ValueError, match="only 40 units"):
+    assert set(search([10, 90], hidden="rbf").fit(X, y).cv_results_["param_n_hidden"]) == {10, 13}
+    with pytest.raises(ValueError, match="only 13 units"):
         search([60, 90], hidden="rbf").fit(X, y)
 
 
