@@ -47,6 +47,7 @@ _FITTED = (
     "n_passes_",
     "graph_recall_",
     "n_cells_",
+    "blend_",
     "shrinkage_",
 )
 # More whole numbers than this are as likely amounts or counts as they are classes.

@@ -32,11 +32,12 @@ _COLUMN_OF = {"y": "prediction", "probabilities": "probability", "scores": "scor
 
 @dataclass(frozen=True)
 class Predictions:
-    """A model's predictions, and perhaps its `probabilities` and `scores`."""
+    """A model's predictions, and perhaps its `probabilities`, `scores` or `quantiles`."""
 
     model: BaseEstimator
     probabilities: bool
     scores: bool
+    quantiles: tuple[float, ...]
 
     def __post_init__(self) -> None:
         name = type(self.model).__name__
@@ -44,8 +45,14 @@ class Predictions:
             raise click.UsageError(f"{name} has no scores besides its predictions.")
         if self.probabilities and not hasattr(self.model, "predict_proba"):
             raise click.UsageError(f"{name} has no probabilities; drop --probabilities.")
+        if self.quantiles and not hasattr(self.model, "predict_quantiles"):
+            raise click.UsageError(f"{name} has no quantiles; drop --quantile.")
 
     def arrays(self, X: Input) -> dict[str, Column]:
+        if self.quantiles:
+            values = self.model.predict_quantiles(X, self.quantiles)
+            named = {f"quantile_{q}": values[..., at] for at, q in enumerate(self.quantiles)}
+            return {"y": self.model.predict(X), **named}
         if not (self.probabilities or self.scores):
             return {"y": self.model.predict(X)}
         # All three follow from the scores, so the hidden layer is evaluated once.
@@ -70,12 +77,13 @@ class Predictions:
             raise
         columns = {}
         for array, values in arrays.items():
+            name = _COLUMN_OF.get(array, array)
             if values.ndim == 1:
-                columns[_COLUMN_OF[array]] = pa.array(values, from_pandas=True)
+                columns[name] = pa.array(values, from_pandas=True)
             else:
-                suffixes = range(values.shape[1]) if array == "y" else self.model.classes_.tolist()
+                suffixes = getattr(self.model, "classes_", np.arange(values.shape[1])).tolist()
                 for suffix, column in zip(suffixes, values.T, strict=True):
-                    columns[f"{_COLUMN_OF[array]}_{suffix}"] = pa.array(column, from_pandas=True)
+                    columns[f"{name}_{suffix}"] = pa.array(column, from_pandas=True)
         _check_apart(copied.column_names, columns)
         return pa.table(dict(zip(copied.column_names, copied.columns, strict=True)) | columns)
 

@@ -36,8 +36,23 @@ def _application(features: Names, drop: Names, keep: Names, **given: Any) -> Any
 @_applying
 @click.option("--probabilities", is_flag=True, help="Also write each class's probability.")
 @click.option("--scores", is_flag=True, help="Also write the decision function.")
+@click.option(
+    "--quantile",
+    "quantiles",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="Q",
+    multiple=True,
+    help="Also write the value that this share of targets stays below, repeatable.",
+)
 @options.job
-def predict(output: str, probabilities: bool, scores: bool, as_json: bool, **given: Any) -> None:
+def predict(
+    output: str,
+    probabilities: bool,
+    scores: bool,
+    quantiles: tuple[float, ...],
+    as_json: bool,
+    **given: Any,
+) -> None:
     """Write MODEL's predictions for DATA to OUTPUT, in the order of the rows.
 
     DATA is Parquet, CSV or a Zarr store. An OUTPUT that ends in .parquet, .csv or .tsv is such a
@@ -48,7 +63,7 @@ def predict(output: str, probabilities: bool, scores: bool, as_json: bool, **giv
     if output.lower().endswith((*options.OTHER_FORMATS, ".txt")):
         raise click.UsageError("End the name of OUTPUT in .parquet, .csv, .tsv or .zarr.")
     applied = _application(output=output, **given)
-    predictions = Predictions(applied.model, probabilities, scores)
+    predictions = Predictions(applied.model, probabilities, scores, quantiles)
     with applied.job.running():
         result = (applied.write_table if applied.to_table else applied.write_store)(predictions)
     options.report({"table" if applied.to_table else "store": output, **result}, as_json)

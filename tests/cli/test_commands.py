@@ -145,6 +145,7 @@ def test_info_describes_stores_and_models(run, capsys):
         ("predict iris.twelm iris.zarr out.xlsx", "End the name of OUTPUT"),
         ("fit iris.parquet m --encoding utf-9", "such as cp1252"),
         ("fit iris.xlsx m", "is not CSV, Parquet or"),
+        ("predict iris.twelm iris.zarr out.csv --quantile .5", "has no quantiles"),
         ("fit iris.zarr m --drop a", "used whole"),
         ("fit absent.csv m", "no table file at"),
         ("fit iris.parquet m --separator ';;'", "one plain character"),

@@ -13,7 +13,7 @@ import pytest
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from dask_twelm import ELMRegressor, LRTELMClassifier, load, read_zarr
+from dask_twelm import ELMRegressor, LRTELMClassifier, LRTELMRegressor, load, read_zarr
 from dask_twelm._cli.files import parquet
 from dask_twelm._cli.files.reading import Columns
 from dask_twelm._storage.locations import Location
@@ -219,6 +219,18 @@ def test_a_store_gives_a_table_and_a_store_may_be_named_like_one(command):
     out = pd.read_csv("out.csv.gz")
     assert list(out) == ["id", "prediction_0", "prediction_1"]
     assert_allclose(out.iloc[:, 1:], model.predict(X))
+
+
+@pytest.mark.parametrize("y", [X[:, 0], X[:, :2]], ids=["one", "two"])
+def test_quantiles_are_written_beside_the_predictions(command, y):
+    model = LRTELMRegressor(**SETTINGS).fit(FRAME[["c", "d"]], y)
+    model.save("model")
+    FRAME.to_csv("in.csv", index=False)
+    for name in ("out.csv", "out.zarr"):
+        command(f"predict model in.csv {name} --quantile .9 --quantile .1")
+    expected = model.predict_quantiles(FRAME, [0.1])[..., 0]
+    assert_allclose(pd.read_csv("out.csv").filter(like="quantile_0.1").squeeze(), expected, 1e-5)
+    assert_allclose(zarr.open_group("out.zarr", mode="r")["quantile_0.1"][:], expected, 1e-5)
 
 
 def test_formulas_are_harmless_in_csv_and_untouched_in_parquet(command):
