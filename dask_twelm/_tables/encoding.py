@@ -11,7 +11,7 @@ from scipy import sparse
 
 from .._core.block import Block, dense, spans
 from .._core.codec import require, require_array, stored
-from .._core.folds import Folds
+from .._core.folds import N_FOLDS, Folds
 from .._core.identity import Matcher, as_text
 from .._passes.rows import Rows
 from .._types import Matrix
@@ -52,6 +52,10 @@ class Encoding:
     seen: dict[int, Seen] | None = None  # None if the model matches only exact spellings
     n_rows: int = 0  # that it was learnt from
 
+    def check(self) -> None:
+        has_words = any(isinstance(part, Words) for part in self.parts)
+        require(not has_words or (self.folds and self.folds.count == N_FOLDS))
+
     def for_model(self) -> Encoding:
         """Without what was learnt fold by fold: two folds can differ by a single row's target."""
         parts = (
@@ -75,7 +79,7 @@ class Encoding:
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "known"}
 
-    @property
+    @cached_property
     def width(self) -> int:
         return len(self.numbers) + sum(part.width for part in self.parts) + len(self.gaps)
 

@@ -17,7 +17,7 @@ from scipy import sparse
 
 from .._core.block import Block
 from .._core.codec import require, require_array, require_indices, stored
-from .._core.folds import Folds
+from .._core.folds import N_FOLDS, Folds
 from .._jit import compiled
 from .._passes.rows import Rows
 
@@ -115,6 +115,21 @@ def _weigh(found: np.ndarray, starts: np.ndarray, rarity: np.ndarray, values: np
             values[at] = np.rint(values[at] * (2**10 / np.sqrt(square))) / 2**10
 
 
+@compiled()
+def _score(
+    values: np.ndarray,
+    found: np.ndarray,
+    starts: np.ndarray,
+    coef: np.ndarray,
+    folds: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for row in range(len(out)):
+        for at in range(starts[row], starts[row + 1]):
+            for target in range(out.shape[1]):
+                out[row, target] += values[at] * coef[found[at], folds[row], target]
+
+
 def _terms(packed: np.ndarray, places: np.ndarray, n_terms: int) -> tuple[np.ndarray, np.ndarray]:
     packed = np.ascontiguousarray(packed, float)
     found = np.empty(4 * np.count_nonzero(packed), np.int32)
@@ -149,34 +164,35 @@ class Words:
         return self.coef.shape[1]
 
     def write(self, packed: np.ndarray, folds: np.ndarray | None, out: np.ndarray) -> None:
-        texts = self.vectors(packed)
-        if folds is None or self.cross_fitted is None:
-            out[:] = texts @ self._coef
-        else:
-            scores = texts @ self.cross_fitted.reshape(len(self.terms), -1)
-            out[:] = scores.reshape(-1, *self.cross_fitted.shape[1:])[np.arange(len(out)), folds]
+        coef = self.cross_fitted
+        if folds is None or coef is None:
+            coef, folds = self.coef[:, None], np.zeros(len(packed), np.intp)
+        scores = np.zeros(out.shape)
+        _score(*self._weighed(packed), coef, folds, scores)
+        out[:] = scores
 
     def vectors(self, packed: np.ndarray) -> sparse.csr_array:
+        return sparse.csr_array(self._weighed(packed), shape=(len(packed), len(self.terms)))
+
+    def _weighed(self, packed: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         found, starts = _terms(packed, self._places, len(self.terms))
         values = np.empty(len(found))
         _weigh(found, starts, self.rarity, values)
-        return sparse.csr_array((values, found, starts), shape=(len(packed), len(self.terms)))
+        return values, found, starts
 
     def check(self) -> None:
         require_indices(self.terms, 2**_TERM_BITS)
         require_array(self.rarity, "f", len(self.terms))
         require_array(self.coef, "f", len(self.terms), None)
         require((self.rarity >= 1).all())
+        if self.cross_fitted is not None:
+            require_array(self.cross_fitted, "f", len(self.terms), N_FOLDS, self.width)
 
     @cached_property
     def _places(self) -> np.ndarray:
         places = np.full(2**_TERM_BITS, -1, np.int32)
         places[self.terms] = np.arange(len(self.terms))
         return places
-
-    @cached_property
-    def _coef(self) -> np.ndarray:
-        return self.coef.astype(float)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -228,7 +244,8 @@ def regress(
         residual = residual - step * product
         size, before = (residual**2 / scale).sum(axis=0), size
         direction = residual / scale + size / (before + 1e-300) * direction
-    return replace(part, coef=coef.mean(axis=1).astype(np.float32), cross_fitted=coef)
+    coef = coef.astype(np.float32)
+    return replace(part, coef=coef.mean(axis=1), cross_fitted=coef)
 
 
 def _as_examples(
