@@ -82,7 +82,7 @@ def calibrated(
     )
     novelty, near = None, np.tensordot(weights, held.scores, 1) + offsets
     if rehearsal:
-        blend, novelty = _by_situation(blend, held, near, offsets, rehearsal), rehearsal.novelty
+        blend, novelty = _by_situation(blend, held, offsets, rehearsal), rehearsal.novelty
     found: dict[str, object] = {}
     if isinstance(targets, NumberTargets):
         bias = weights[0] * _bias(targets, solved, held.rows)
@@ -191,88 +191,95 @@ def near_weights(
     Offsets are kept only where they are clearly better, as for a rare class, whose plane ranks
     rows well but seldom comes out on top. On few rows they would be mostly noise.
     """
-    count, by_class = scores[0].shape[1], rows.y.ndim == 1
-    weights, zeros = np.ones(1), np.zeros(count)
-    if len(scores) > 1:
-        weights = _fit_weights(0 * scores[0], scores, rows, np.zeros(len(scores)))[0]
+    parts, by_class = np.array(scores, float), rows.y.ndim == 1
+    # A row that recurs counts each time.
+    worth, count = float((1 / held_out_share(rows)).sum()), parts.shape[2]
+    weights, zeros, precisions = np.ones(1), np.zeros(count), np.full(len(parts), 0.1)
+    if by_class:
+        # The weak prior keeps the weights finite where the classes are separable.
+        sizes = parts.std(axis=2).mean(axis=1)
+        precisions *= np.where(sizes > 0, sizes, 1)
+    if len(parts) > 1:
+        weights = _fit_weights(0 * parts[0], parts, rows, worth, precisions)[0]
     elif by_class:
-        weights = np.array([inverse_temperature(scores[0], rows)[0]])
+        weights = np.array([inverse_temperature(parts[0], rows)[0]])
     if not (by_class and may_offset):
         return weights, zeros
-    plain = np.tensordot(weights, scores, 1)
-    changes, offsets = _fit_weights(plain, scores, rows, -weights, with_offsets=True)
-    moved = plain + np.tensordot(changes, scores, 1) + offsets
+    plain = np.tensordot(weights, parts, 1)
+    changes, offsets = _fit_weights(plain, parts, rows, worth, precisions, (-weights, np.inf), True)
+    moved = plain + np.tensordot(changes, parts, 1) + offsets
     # As in Akaike's criterion, each offset costs one nat over all the rows.
-    losses = plain_losses(moved, rows) + (count - 1) / _worth(rows)
+    losses = plain_losses(moved, rows) + (count - 1) / worth
     if is_better(losses, plain_losses(plain, rows), rows, count):
         return weights + changes, offsets
     return weights, zeros
 
 
-def _by_situation(
-    blend: Blend, held: HeldOut, near: np.ndarray, offsets: np.ndarray, rehearsal: Rehearsal
-) -> Blend:
-    """The blend with other weights for far rows, and for later ones, where those are better."""
+def _by_situation(blend: Blend, held: HeldOut, offsets: np.ndarray, rehearsal: Rehearsal) -> Blend:
+    """The blend with lower weights for far and for later rows, and a trend, where those are better.
+
+    Stand-ins are too weak to say that a part deserves more weight. They can show that what it knows
+    does not carry.
+    """
     weights, moves, slope = blend.weights.copy(), blend.offsets.copy(), blend.slope
     # A part whose weight falls is drawn to its mean. With no weight left, the prior must remain.
-    means, sizes = (
-        np.average(held.scores, axis=1, weights=held.rows.weight),
-        np.std(held.scores, axis=1).mean(axis=1),
-    )
+    means = np.average(held.scores, axis=1, weights=held.rows.weight)
+    sizes = np.std(held.scores, axis=1).mean(axis=1)
     excess = weights[0] @ means + offsets - _prior_scores(held.rows, len(offsets))
     means -= np.outer(sizes / (weights[0] @ sizes or 1), excess)
     base = np.tensordot(weights[0], held.far, 1) + offsets
+    if slope_share := _shares_that_help(base, [rehearsal.trend], rehearsal, [LATER]).item():
+        base, slope = base + slope_share * rehearsal.trend, slope_share * rehearsal.slope
+    falls = weights[0, :, None, None] * (means[:, None] - held.far)
     for situations in ([1, 2], [LATER]):
-        at = rehearsal.shares[:, situations].sum(axis=1) > 0
-        if not at.any():
-            continue
-        rows, shares = rehearsal.rows.take(at), rehearsal.shares[at]
-        parts = [scores[at] - mean for scores, mean in zip(held.far, means, strict=True)]
-        features = [shares[:, [s]] * part for s in situations for part in parts]
-        lowest = np.tile(-weights[0], len(situations))
-        if has_trend := situations == [LATER] and rehearsal.slope.any():
-            features, lowest = [*features, rehearsal.trend[at]], np.append(lowest, 0)
-        # In units of the whole blend's size, a weight is expected to change by about a third.
-        reach = float(np.std(near - near.mean(axis=0))) / 3
-        changes = _fit_weights(base[at], features, rows, lowest, reach=reach)[0]
-        if has_trend:
-            changes[-1] = min(changes[-1], 1)
-        moved = base[at] + np.tensordot(changes, features, 1)
-        if is_better(plain_losses(moved, rows), plain_losses(base[at], rows), rows):
-            if has_trend:
-                changes, slope = changes[:-1], changes[-1] * rehearsal.slope
-            weights[situations] += changes.reshape(len(situations), -1)
-            moves[situations] -= changes.reshape(len(situations), -1) @ means
+        features = [rehearsal.shares[:, [s]] * fall for s in situations for fall in falls]
+        lost = _shares_that_help(base, features, rehearsal, situations)
+        lost = lost.reshape(len(situations), -1) * weights[0]
+        weights[situations] -= lost
+        moves[situations] += lost @ means
     return Blend(weights, moves, slope)
+
+
+def _shares_that_help(
+    base: np.ndarray, features: list[np.ndarray], rehearsal: Rehearsal, situations: list[int]
+) -> np.ndarray:
+    """How much of each feature, from none to all, the scores of these situations' rows want."""
+    at = rehearsal.shares[:, situations].sum(axis=1) > 0
+    rows, base, some = rehearsal.rows.take(at), base[at], np.array(features)[:, at]
+    if not some.any():
+        return np.zeros(len(some))
+    worth = min(len(rows), _REHEARSED_WORTH)
+    shares = _fit_weights(base, some, rows, worth, np.full(len(some), 2.0), (0, 1))[0]
+    before, after = (plain_losses(s, rows) for s in (base, base + np.tensordot(shares, some, 1)))
+    # A stand-in has fewer rows than the model, so a little caution always seems to pay for it.
+    gain = np.average(before - after, weights=rows.weight)
+    nats = worth * gain / (2 * np.average(after, weights=rows.weight) if rows.y.ndim == 2 else 1)
+    return shares * (nats > 4 and is_better(after, before, rows))
 
 
 def _fit_weights(
     base: np.ndarray,
-    features: Sequence[np.ndarray],
+    features: np.ndarray,
     rows: Block,
-    lowest: np.ndarray,
-    reach: float | None = None,
+    worth: float,
+    precisions: np.ndarray,
+    bounds: tuple[np.ndarray | float, float] = (0, np.inf),
     with_offsets: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weights, from `lowest` up, and the offsets that give base + weights·features least loss.
+    """The weights and the offsets that give base + weights·features + offsets the least loss.
 
-    A weak prior keeps them finite where classes are separable. With `reach`, the rows are those of
-    a rehearsal, and each weighted feature is expected to be about that large.
+    The rows count as `worth` in all. Each weight has a normal prior about zero, with a standard
+    deviation of one over its entry in `precisions`.
     """
     by_class, count = rows.y.ndim == 1, base.shape[1]
-    F = np.array(features, float)
-    F = F - F.mean(axis=2, keepdims=True) if by_class else F
-    worth = min(_worth(rows), _REHEARSED_WORTH) if reach else _worth(rows)
     weight = (rows.weight * worth / rows.weight.sum())[:, None]
     truth = (rows.y[:, None] == np.arange(count)) if by_class else rows.y
     if not by_class:
-        # Each output counts in units of its noise, which the best single part shows.
-        tried = [base, *(base + F[: 0 if reach else None])]
+        # Each output counts in units of its noise, which the best single feature shows.
+        tried = [base, *(base + features)]
         noise = np.min([(weight * np.square(truth - t)).sum(axis=0) for t in tried], axis=0)
         weight = weight * worth / np.maximum(noise, 1e-12 * noise.max() or 1)
-    sizes = np.sqrt(np.square(F).mean(axis=(1, 2)))
-    sizes = np.where(sizes > 0, sizes, 1) / (reach or (10 if by_class else 10 * sizes.max() or 1))
-    F, free = F / sizes[:, None, None], 10.0 * (truth.any(axis=0) & with_offsets)
+    F, free = features / precisions[:, None, None], 10.0 * (truth.any(axis=0) & with_offsets)
 
     def loss(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
         scores = base + np.tensordot(unknowns[: len(F)], F, 1) + free * unknowns[len(F) :]
@@ -280,19 +287,19 @@ def _fit_weights(
             logs = log_softmax(scores, axis=1)
             value, excess = -(weight * truth * logs).sum(), weight * (np.exp(logs) - truth)
         else:
-            value, excess = (
-                (weight * np.square(scores - truth)).sum() / 2,
-                weight * (scores - truth),
-            )
+            excess = weight * (scores - truth)
+            value = (excess * (scores - truth)).sum() / 2
         slopes = np.r_[np.tensordot(F, excess, 2), free * excess.sum(axis=0)]
         return value + unknowns @ unknowns / 2, slopes + unknowns
 
-    bounds = [(low, None) for low in lowest * sizes] + [(None, None)] * count
-    start = np.zeros(len(bounds))
-    best = minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-12}).x
+    limits = [
+        *zip(bounds[0] * precisions, bounds[1] * precisions, strict=True),
+        *[(None, None)] * count,
+    ]
+    best = minimize(loss, np.zeros(len(limits)), jac=True, bounds=limits, options={"ftol": 1e-12}).x
     # Rounded, so that rounding elsewhere does not reach the scores.
-    weights = np.array([float(f"{w:.3g}") for w in best[: len(F)] / sizes])
-    return np.maximum(weights, lowest), (free * best[len(F) :]).round(2)
+    weights = np.array([float(f"{w:.3g}") for w in best[: len(F)] / precisions])
+    return weights.clip(*bounds), (free * best[len(F) :]).round(2)
 
 
 def _prior_scores(rows: Block, count: int) -> np.ndarray:
@@ -301,11 +308,6 @@ def _prior_scores(rows: Block, count: int) -> np.ndarray:
         return np.zeros(count)
     totals = np.bincount(rows.y, rows.weight, count)
     return np.log(np.maximum(totals, totals[totals > 0].min()) / totals.sum())
-
-
-def _worth(rows: Block) -> float:
-    """How many rows the distinct `rows` are, if one that recurs counts each time."""
-    return float((1 / held_out_share(rows)).sum())
 
 
 def _bias(targets: NumberTargets, solved: Solved, rows: Block) -> np.ndarray:

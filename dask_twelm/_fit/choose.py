@@ -89,7 +89,8 @@ def _race(layers: list[HiddenLayer], targets: Targets) -> tuple[int, str]:
     has_more = len(targets.labeled.sample) > TRIAL_ROWS
     incumbent, challenger = (learned[0], best) if has_more else (best, learned[0])
     final = Trial.of(targets)
-    if final.is_better(*map_threads(final.run, [layers[challenger], layers[incumbent]])):
+    one, other = map_threads(final.run, [layers[challenger], layers[incumbent]])
+    if final.is_better(one, other, len(others) if has_more else 1):
         return challenger, f"clearly better than {layers[incumbent].kind!r} on held-out rows"
     return incumbent, f"{layers[challenger].kind!r} was not clearly better on held-out rows"
 

@@ -88,11 +88,13 @@ class Trial:
         assert best is not None
         return best
 
-    def is_better(self, challenger: Outcome, incumbent: Outcome) -> bool:
+    def is_better(self, challenger: Outcome, incumbent: Outcome, comparisons: int = 1) -> bool:
         """`is_better`, on the rows that neither layer can have read."""
         rows = self.rows.take(self.unread)
-        losses = (row_losses(each.scores[self.unread], rows) for each in (challenger, incumbent))
-        return is_better(*losses, rows)  # type: ignore[call-arg, arg-type]
+        one, other = (
+            row_losses(each.scores[self.unread], rows) for each in (challenger, incumbent)
+        )
+        return is_better(one, other, rows, comparisons)
 
 
 def plane_targets(rows: Block, count: int) -> np.ndarray:

@@ -129,7 +129,7 @@ _CELL_ROWS = 128
 # The cells are cut anew, in the metric so far, for each round. Few rows get fewer steps.
 _ROUNDS, _FEWEST_STEPS, _MOST_STEPS, _ROWS_A_STEP = 4, 25, 200, 32
 _RATE, _MIXING_RATE = 0.05, 0.018
-_FIRST_RIDGE = 0.05
+_FIRST_RIDGE, _NOISY = 0.05, 0.2
 # Added whatever the weights, so that float32 can factor any cell's kernel.
 _LEAST_RIDGE = 1e-3
 
@@ -164,8 +164,8 @@ def descend(
 
     a_round = int(np.clip(len(rows) // _ROWS_A_STEP, _FEWEST_STEPS, _MOST_STEPS))
     for first in range(0, _ROUNDS * a_round, a_round):
-        if current()[2] > 1 and first < (_ROUNDS - 1) * a_round:
-            continue  # There is more noise than signal, so only the last, slow round is of use.
+        if current()[2] > _NOISY and first < (_ROUNDS - 1) * a_round:
+            continue  # Noise hides the finer points, so only the last, slow round is of use.
         cells = _cells(rows.z[: a_round * _CELL_ROWS] @ current()[1], a_round, rng)
         for step, at in enumerate(cells, first):
             scaled, matrix, ridge = current()

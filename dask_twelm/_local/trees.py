@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.block import Block, dense
+from .._core.block import Block, dense, spans
 from .._core.codec import require, require_array, require_indices, stored
 from .._core.folds import N_FOLDS, Folds
 from .._core.hashing import draw
@@ -39,13 +39,13 @@ _SETTINGS = {
 _QUICK = _SETTINGS | {"learning_rate": 0.25, "max_bin": 63, "early_stopping_round": 5}
 _MOST_ROUNDS = 600
 # All models together read about so many rows, unless one alone has more.
-_AVERAGED_ROWS = 200_000
+_MOST_AVERAGED, _AVERAGED_ROWS = 4, 200_000
 _SHARE_BYTES = 2**28
 _STOPPING_ROWS = 50_000
 # Each model sees this share of a category's rows without their level, and so learns what to do
 # with one that it does not know.
 _BLANKED = 0.05
-_BYTES_A_LEAF = 20
+_BYTES_A_LEAF, _TILE_ROWS = 20, 4_096
 GAP = -1e38
 """What the trees read in the place of NaN."""
 
@@ -90,7 +90,10 @@ class Forest:
     def scores(self, features: np.ndarray) -> np.ndarray:
         sums = np.zeros((len(features), len(self.mixing)))
         trees = self.roots, self.targets, self.features, self.thresholds, self.children, self.values
-        _walk(sums, *map(read_only, (features, *trees)))
+        pending = np.empty((min(len(features), _TILE_ROWS) + 1, 3), np.int32)
+        for span in spans(len(features), _TILE_ROWS):
+            order = np.tile(np.arange(span.stop - span.start, dtype=np.uint32), (2, 1))
+            _descend(sums[span], order, pending, *map(read_only, (features[span].T, *trees)))
         return sums @ self.mixing
 
     def __sizeof__(self) -> int:
@@ -98,9 +101,11 @@ class Forest:
 
 
 @compiled()
-def _walk(
+def _descend(
     sums: np.ndarray,
-    rows: np.ndarray,
+    order: np.ndarray,
+    pending: np.ndarray,
+    columns: np.ndarray,
     roots: np.ndarray,
     targets: np.ndarray,
     features: np.ndarray,
@@ -108,24 +113,40 @@ def _walk(
     children: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    """Several rows step down a tree in turn, so that none waits for its own loads."""
-    nodes = np.empty(16, np.int32)
-    for first in range(0, len(rows), 16):
-        count = min(16, len(rows) - first)
-        for t in range(len(roots)):
-            for i in range(count):
-                nodes[i] = roots[t]
-            moving = roots[t] >= 0
-            while moving:
-                moving = False
+    """All rows go down a tree together, parted at each node without a branch to mispredict.
+
+    A node's rows are a stretch of `order[0]`. `pending` is a stack of nodes and their stretches.
+    """
+    rows, others = order[0], order[1]
+    for t in range(len(roots)):
+        pending[0, 0], pending[0, 1], pending[0, 2], top = roots[t], 0, len(rows), 1
+        while top:
+            top -= 1
+            node, start, stop = pending[top, 0], pending[top, 1], pending[top, 2]
+            while node >= 0:
+                column, threshold = columns[features[node]], thresholds[node]
+                middle, count = np.uint64(start), np.uint64(0)
+                for row in rows[start:stop]:
+                    above = np.uint64(column[row] > threshold)
+                    rows[middle] = others[count] = row
+                    middle, count = middle + np.uint64(1) - above, count + above
                 for i in range(count):
-                    node = nodes[i]
-                    at = np.uint32(max(node, 0))
-                    above = rows[np.uint32(first + i), np.uint32(features[at])] > thresholds[at]
-                    nodes[i] = node = children[at, np.uint32(above)] if node >= 0 else node
-                    moving |= node >= 0
-            for i in range(count):
-                sums[first + i, targets[t]] += values[~nodes[i]]
+                    rows[middle + np.uint64(i)] = others[np.uint64(i)]
+                if count and middle > start:
+                    pending[top, 0], pending[top, 1], pending[top, 2] = (
+                        children[node, 1],
+                        middle,
+                        stop,
+                    )
+                    top += 1
+                node, stop = (
+                    (children[node, 0], np.int32(middle))
+                    if middle > start
+                    else (children[node, 1], stop)
+                )
+            target, value = np.uint32(targets[t]), values[~node]
+            for row in rows[start:stop]:
+                sums[row, target] += value
 
 
 def _features(columns: np.ndarray, shift: np.ndarray, X: Matrix) -> np.ndarray:
@@ -202,7 +223,7 @@ class Booster:
         """The forest, and the scores that the `judges` get from models that were grown without."""
         # Models that leave out whole groups must be two, or those groups would be lost.
         fewest = 1 if judges.groups is None else 2
-        n_folds = int(np.clip(_AVERAGED_ROWS // labeled.n_rows, fewest, N_FOLDS))
+        n_folds = int(np.clip(_AVERAGED_ROWS // labeled.n_rows, fewest, _MOST_AVERAGED))
         n_shares = -(-labeled.n_rows * (4 * len(self.columns) + 40) // _SHARE_BYTES)
         judges = self._prepared(judges)
         rows = labeled.rows.map(self._prepared).map(partial(_dealt, n_folds, n_shares))
@@ -237,7 +258,9 @@ class Booster:
         a_round = n_folds * n_shares * len(self.mixing) * _leaves(len(rows)) * _BYTES_A_LEAF
         rounds = int(min(_MOST_ROUNDS, self.most_bytes / a_round))
         trees = self._grown(rows, left_out, number, _SETTINGS, rounds)
-        return [(trees, self._forest([trees]).scores(judges.X) * is_judged[:, None])]
+        scores = np.zeros((len(judges), self.mixing.shape[1]))
+        scores[is_judged] = self._forest([trees]).scores(judges.X[is_judged])
+        return [(trees, scores)]
 
     def _grown(
         self, rows: Block, left_out: np.ndarray, number: int, settings: dict[str, Any], rounds: int

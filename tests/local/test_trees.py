@@ -75,7 +75,7 @@ def test_the_forest_is_the_mean_of_lightgbms_models(n_classes, monkeypatch):
     given = np.nan_to_num(rows, nan=trees.GAP).astype("f4")
     expected = np.mean([booster.predict(given, raw_score=True) for booster in boosters], axis=0)
     scores = forest(rows)
-    assert len(boosters) == 5
+    assert len(boosters) == 4
     assert_allclose(np.diff(scores)[:, 0] if n_classes == 2 else scores, expected, atol=1e-5)
 
 
