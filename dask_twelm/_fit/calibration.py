@@ -254,7 +254,7 @@ def _shares_that_help(
     # A stand-in has fewer rows than the model, so a little caution always seems to pay for it.
     gain = np.average(before - after, weights=rows.weight)
     nats = worth * gain / (2 * np.average(after, weights=rows.weight) if rows.y.ndim == 2 else 1)
-    return shares * (nats > 4 and is_better(after, before, rows))
+    return shares * (nats > 2 and is_better(after, before, rows))
 
 
 def _fit_weights(
@@ -343,7 +343,7 @@ def _with_unknown_levels(novelty: Novelty, data: Surveyed, scorer: Scorer, noise
 
     That is how far the scores move when the level is taken away, beside the `noise`.
     """
-    levels, X = data.known_levels, data.label_free_sample().X[:_PROBED_ROWS]
+    levels, X = data.known_levels(), data.label_free_sample().X[:_PROBED_ROWS]
     if not len(levels) or sparse.issparse(X):
         return novelty
     blanked = np.tile(X, (len(levels) + 1, 1, 1))

@@ -65,29 +65,40 @@ def rehearse(
     targets: Targets,
     solved: Solved,
     space: Space,
-    size: int = REHEARSED_ROWS,
+    timed_rows: int = REHEARSED_ROWS,
     most_bytes: float = np.inf,
 ) -> Rehearsal | None:
-    """A rehearsal on `size` rows of the sample, unless there are too few."""
+    """A rehearsal on rows of the sample, unless there are too few.
+
+    Stretches of time are cut from `timed_rows`. The centres take at most `most_bytes`.
+    """
     sample = targets.tame_sample
     is_read = learning_share(sample)
     support = max(data.min_support, 3)
     most = support * int(min(_MOST_CENTERS, most_bytes / (2 * _DIRECTIONS)))
     # No row of a rare class is read, but the model knows them as well as any.
     is_known = is_read | ~np.isin(classes_of(sample), classes_of(sample)[is_read])
-    known, near = thin(sample.take(is_known), most), sample.take(~is_known).take(slice(size // 2))
+    known, near = (
+        thin(sample.take(is_known), most),
+        sample.take(~is_known).take(slice(REHEARSED_ROWS // 2)),
+    )
     if min(len(near), len(known) // support) < _FEWEST_JUDGES:
         return None
     space = _reduced(space, known.X)
     points = space.points(known.X)
     centers = points[near_groups(points, support)].mean(axis=1).clip(-6e4, 6e4).astype(np.float16)
     novelty = Novelty(space, centers, np.ones(3))
-    rows = replace(targets.labeled, sample=sample).representative(size)
-    rows = replace(rows, groups=None, offset=solved.margins(rows.X))
-    novelty, found = _regions(novelty, rows, near, data.seed)
+
+    def drawn(size: int) -> Block:
+        rows = replace(targets.labeled, sample=sample).representative(size)
+        return replace(rows, groups=None, offset=solved.margins(rows.X))
+
+    novelty, found = _regions(novelty, drawn(REHEARSED_ROWS), near, data.seed)
     slope = np.zeros(targets.count)
-    if data.time is not None and not sparse.issparse(rows.X):
-        novelty, slope, later = _stretches(novelty, rows, sample, data.time, solved.layer.scaling)
+    if data.time is not None and not sparse.issparse(sample.X):
+        novelty, slope, later = _stretches(
+            novelty, drawn(timed_rows), sample, data.time, solved.layer.scaling
+        )
         found += later
     if not (found := [split for split in found if len(split.kept) and len(split.asked)]):
         return None
@@ -150,6 +161,7 @@ def _stretches(
     splits = []
     for first, last in (edges[[0, 4]], edges[[4, 8]]):
         kept, asked = rows.take(times <= first), rows.take((first < times) & (times <= last))
+        asked = asked.take(slice(REHEARSED_ROWS // 3))
         X, at = asked.X.copy(), asked.X[:, time].astype(float)
         if isinstance(scaling, RobustScaling):
             # As the real scaling would, had it seen only the kept rows.

@@ -76,13 +76,18 @@ class Surveyed:
         """Other labelled rows in the place of these, at the price of a pass."""
         return replace(self, rows=rows, survey=survey(rows, self.seed, unit_length=unit_length))
 
-    @property
-    def known_levels(self) -> np.ndarray:
-        """Where the encoded columns start and stop, of each category that is seldom unknown."""
+    def known_levels(self, only_many: bool = False) -> np.ndarray:
+        """Where the encoded columns start and stop, of each category that is seldom unknown.
+
+        With `only_many`, those that have an indicator for every level are left out.
+        """
         parts = self.encoding.parts if self.encoding else ()
         first = len(self.encoding.numbers) if self.encoding else 0
         ends = first + np.cumsum([0, *(part.width for part in parts)], dtype=np.intp)
-        is_category = [isinstance(part, Categories) and part.width > 0 for part in parts]
+        is_category = [
+            isinstance(part, Categories) and part.width > only_many * part.n_indicators
+            for part in parts
+        ]
         levels = np.column_stack([ends[:-1], ends[1:]])[np.array(is_category, bool)]
         return levels[are_unknown(self.survey.sample.X, levels).mean(axis=0) < 0.02]
 

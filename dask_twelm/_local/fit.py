@@ -24,7 +24,7 @@ from .._fit.choose import choose, choose_layer
 from .._fit.fit import result_of
 from .._fit.model import FitResult
 from .._fit.plan import Solved
-from .._fit.rehearsal import REHEARSED_ROWS, StandIn, planes_stand_in, rehearse, space_of
+from .._fit.rehearsal import StandIn, planes_stand_in, rehearse, space_of
 from .._fit.spec import FitSpec, TrainingSet
 from .._fit.surveying import surveyed
 from .._fit.targets import NumberTargets, Surveyed, Targets
@@ -64,7 +64,8 @@ def fit(spec: FitSpec, local: LocalSpec, training_set: TrainingSet) -> tuple[Fit
         with data.progress.phase("calibration"):
             space = _learned_space(spec, data, targets, solved.layer)
             planes = _judges(targets, solved)
-            rehearsal = rehearse(data, targets, solved, space, REHEARSED_ROWS, room / 8)
+            # Cells and trees learn single days by heart only if they have most rows of those.
+            rehearsal = rehearse(data, targets, solved, space, _TRIAL_ROWS[1], room / 8)
         room -= 2 * rehearsal.novelty.__sizeof__() if rehearsal else 0
 
         # A part that would get no weight is not fitted in full.

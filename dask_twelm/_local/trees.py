@@ -191,7 +191,7 @@ class Booster:
         spread = np.sqrt(data.survey.moments.variance[space.columns])
         step = 2 ** np.ceil(np.log2(np.where(spread > 0, 64 * spread, 1)))
         shift = np.round(data.survey.moments.mean[space.columns] / step) * step
-        levels = space.columns.searchsorted(data.known_levels)
+        levels = space.columns.searchsorted(data.known_levels(only_many=True))
         weight = float(np.float32(np.mean(sample.weight / sample.copies)))
         return cls(
             space.columns,

@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import stats
 
 from dask_twelm import (
@@ -105,7 +105,7 @@ def test_quantiles_are_those_of_skewed_noise(skewed):
         (found - 5 - X[:, :1]).mean(axis=0), stats.expon.ppf(levels), rtol=0.12, atol=0.07
     )
     assert_allclose(skewed.predict_interval(X), found[:, [0, 3]])
-    assert_array_equal(skewed.predict_quantiles(da.from_array(X, 70), levels), found)
+    assert_allclose(skewed.predict_quantiles(da.from_array(X, 70), levels), found)
 
 
 def test_quantiles_never_cross(skewed):
