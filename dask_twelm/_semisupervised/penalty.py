@@ -81,11 +81,11 @@ def layer_for_term(
     if targets.classes is not None:
         # A border that cuts far fewer edges is evidence that a few labels cannot give. It counts
         # only if they do not object.
-        walk = RandomWalk(sample.adjacency)
-        cuts = [walk.cut(_scores(trial, each, sample.rows)) for each in (best, *challengers)]
-        cleanest = challengers[int(np.argmin(np.round(cuts[1:], 6)))]
-        if min(cuts) < _CLEANER_CUT * cuts[0] and not _beats(trial, best, cleanest):
-            best, reason = cleanest, "its borders follow the gaps in the graph"
+        walk, allowed = RandomWalk(sample.adjacency), _errors(trial, best, alone)
+        rivals = [best, *(each for each in challengers if _errors(trial, each, alone) <= allowed)]
+        cuts = np.round([walk.cut(_scores(trial, each, sample.rows)) for each in rivals], 6)
+        if cuts.min() < _CLEANER_CUT * cuts[0]:
+            best, reason = rivals[cuts.argmin()], "its borders follow the gaps in the graph"
     data.progress.say(f"hidden={best.layer.kind!r}: {reason}")
     if best is incumbent or spec.n_hidden <= 1_000:
         return best.layer
@@ -168,6 +168,11 @@ def _beats(trial: Trial, one: _Candidate, other: _Candidate, comparisons: int = 
     rows = trial.rows.take(fair)
     losses = [row_losses(each.scores[fair], rows) for each in (one, other)]
     return is_better(losses[0], losses[1], rows, comparisons)
+
+
+def _errors(trial: Trial, candidate: _Candidate, rival: HiddenLayer) -> float:
+    is_wrong = candidate.scores.argmax(axis=1) != trial.rows.y
+    return trial.rows.weight @ (is_wrong & _fair(trial, rival))
 
 
 def _fair(trial: Trial, layer: HiddenLayer) -> np.ndarray:
