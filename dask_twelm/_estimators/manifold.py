@@ -14,24 +14,25 @@ from .classifier import GraphClassifier
 
 
 class LapLRTELMClassifier(GraphClassifier):
-    """Laplacian LRTELM: twin planes that also vary little between neighbouring rows.
+    """Laplacian LRTELM: twin planes that also learn from rows without labels.
 
-    Each plane minimises the objective of `LRTELMClassifier` on the labelled rows, plus
+    By default it spreads the labels along one nearest-neighbour graph across all chunks, and fits
+    the planes to the resulting pseudo-labels too. With `spread_labels=False` it is the paper's
+    model: each plane minimises the objective of `LRTELMClassifier` on the labelled rows, plus
 
         (C3/2)·βᵀHᵀLHβ
 
-    where H holds all rows, labelled or not, and L is the Laplacian of one nearest-neighbour graph
-    across all chunks. Parameters and attributes not listed here are those of `LRTELMClassifier`.
+    where H holds all rows, labelled or not, and L is the graph's Laplacian. Parameters and
+    attributes not listed here are those of `LRTELMClassifier`.
 
     Parameters
     ----------
     hidden : str or transformer, default="auto"
-        "auto" takes the layer that `LRTELMClassifier` would choose. Without pseudo-labels it takes
-        anchors, through which the graph term does most, if held-out labels clearly favour them.
+        "auto" chooses as `LRTELMClassifier` does. Without pseudo-labels it also tries anchors,
+        through which the graph term does most.
     C3 : float or "auto", default="auto"
-        The weight of the graph term. "auto" is relative to the size of HᵀLH, so it follows the
-        number of rows; a warm start keeps it. With 0, no graph is built, except for
-        `spread_labels=True`.
+        The weight of the graph term. A number is used as it is, beside pseudo-labels too. "auto" is
+        0 with pseudo-labels, and otherwise chosen on held-out labels; a warm start keeps it.
     n_neighbors : int, default=7
         Edges from each distinct row. Of a given `NeighborGraph`, the first so many are used.
     metric : {"euclidean", "cosine"}, default="euclidean"
@@ -48,15 +49,13 @@ class LapLRTELMClassifier(GraphClassifier):
     max_cell_rows : int, default=None
         The most rows that are searched together; see `nearest_neighbors`.
     spread_labels : bool or "auto", default="auto"
-        Depart from the paper: give unlabelled rows pseudo-labels over the graph, and fit the planes
-        to those too. "auto" blends several kinds of them by how well they predict held-out labels,
-        or uses none; it acts only while `hidden` and `C3` are "auto" and labels are few. True
-        always runs label spreading, which gains only where classes are well separated.
+        Whether to give unlabelled rows pseudo-labels. "auto" does, unless the labels alone are
+        clearly better on held-out rows, or there are over 3,000 labels or 200 classes.
 
     Attributes
     ----------
     C3_ : float
-        The weight that was used; 0 where `spread_labels="auto"` has spread.
+        The weight that was used.
     spread_labels_ : bool
         Whether the planes were fitted to pseudo-labels too.
     graph_recall_ : float or None
@@ -73,7 +72,7 @@ class LapLRTELMClassifier(GraphClassifier):
     >>> from dask_twelm import LapLRTELMClassifier
     >>> X, truth = make_moons(400, noise=0.07, random_state=0)
     >>> y = np.where(np.arange(400) < 12, truth, -1)  # -1 marks a row without a label
-    >>> model = LapLRTELMClassifier(80, unlabeled=-1, random_state=0).fit(X, y)
+    >>> model = LapLRTELMClassifier(80, random_state=0).fit(X, y)
     >>> model.n_unlabeled_
     388
     >>> model.score(X, truth) > 0.95

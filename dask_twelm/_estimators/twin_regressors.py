@@ -104,7 +104,8 @@ class LapLRTELMRegressor(Regressor):
         (C3/2)·βᵀHᵀLHβ
 
     over all rows. NaN in y marks an unlabelled row. The graph, its parameters and its attributes
-    are those of `LapLRTELMClassifier`, and the rest are those of `LRTELMRegressor`.
+    are those of `LapLRTELMClassifier`, and the rest are those of `LRTELMRegressor`. `C3_` is 0
+    unless the term is clearly better on held-out rows.
 
     Examples
     --------

@@ -7,16 +7,11 @@ between neighbours, which `penalty` weighs. By default a fit uses the first, the
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
-from .._fit.choose import (
-    choose_layer,
-    choose_ridge,
-    for_this_fit,
-    plan_with,
-)
+from .._fit.choose import choose_layer, choose_ridge, for_this_fit, plan_with
 from .._fit.fit import carry_out
 from .._fit.model import FitResult
 from .._fit.spec import FitSpec, TrainingSet
@@ -50,15 +45,13 @@ def fit(
 
         recall, C3 = None, _given_C3(spec, settings)
         if blend := _blend_to_use(spec, settings, data, targets, given):
+            targets, recall = pseudo_targets(spec, targets, blend)
             # Pseudo-labels carry what the graph knows, so the term is there only on request.
-            (targets, recall), C3 = pseudo_targets(spec, targets, blend), C3 or 0.0
+            C3 = C3 or 0.0
             choose = partial(choose_layer, replace(spec, scaling=blend.scaling), data, targets)
         else:
             choose = partial(layer_for_term, spec, settings, data, targets, given)
-        with data.progress.phase("choice"):
-            layer = data.checkpoint.phase("spread-layer" if blend else "layer", choose)
-        # An older checkpoint has a ridge beside the layer.
-        layer = layer[0] if isinstance(layer, tuple) else layer
+        layer = _kept_or_chosen(data, "spread-layer" if blend else "layer", choose)
         require_room(spec, data.rows, targets.count, layer)
 
         if C3 == 0:
@@ -69,8 +62,7 @@ def fit(
             M, recall = data.checkpoint.phase(
                 "graph", lambda: (graph.term(layer, settings.n_neighbors), graph.recall)
             )
-            with data.progress.phase("choice"):
-                penalty = choose_penalty(spec, targets, layer, M, C3)
+            penalty = choose_penalty(spec, data, targets, layer, M, C3)
         result = carry_out(plan_with(spec, data, targets, layer, penalty), data, targets)
     return replace(result, more=_attributes(spec, data, penalty.C3, recall, bool(blend)))
 
@@ -92,32 +84,32 @@ def _blend_to_use(
 ) -> Blend | None:
     """The guesses at the unlabelled rows' classes, or None if the fit does without them."""
     wanted, labeled, say = settings.spread_labels, targets.labeled, data.progress.say
+    is_small = labeled.complete and len(labeled.sample) <= TRIAL_ROWS
     if wanted == "auto":
         # A resumed fit and a warm round keep to what was decided.
         if data.checkpoint.has("spread-layer") or data.checkpoint.has("layer"):
             wanted = data.checkpoint.has("spread-layer")
         elif spec.warm:
             wanted = spec.warm.has_spread
-        elif not data.n_unlabeled:
-            wanted = False
-        elif (
-            not labeled.complete
-            or len(labeled.sample) > TRIAL_ROWS
-            or targets.count > _MOST_CLASSES
-        ):
-            say("spread_labels=False: there are too many labels or classes to try it")
-            wanted = False
+        elif not (data.n_unlabeled and is_small and targets.count <= _MOST_CLASSES):
+            say("spread_labels=False: no row lacks a label, or a trial cannot hold the labels")
+            return None
     if not wanted:
         return None
     with data.progress.phase("choice"):
         blend = blend_guesses(spec, settings, data, targets, given)
-        say(f"weights of the supervised, Poisson and thresholded guesses: {blend.weights.round(2)}")
-        if wanted == "auto":
-            if labels_alone_are_better(spec, data, targets, blend):
-                say("spread_labels=False: the labels alone were clearly better on held-out rows")
-                return None
-            say("spread_labels=True: the labels alone were not clearly better on held-out rows")
+        if wanted == "auto" and labels_alone_are_better(spec, data, targets, blend):
+            say("spread_labels=False: the labels alone were clearly better on held-out rows")
+            return None
+    say(f"spread_labels=True: supervised, Poisson and thresholded guesses weigh {blend.weights}")
     return blend
+
+
+def _kept_or_chosen(data: Surveyed, phase: str, choose: Callable[[], HiddenLayer]) -> HiddenLayer:
+    """A checkpoint's layer, under either name, and without the ridge that older ones have."""
+    kept = data.checkpoint.read("spread-layer") or data.checkpoint.read("layer")
+    with data.progress.phase("choice"):
+        return kept[0] if isinstance(kept, tuple) else kept or data.checkpoint.phase(phase, choose)
 
 
 def _attributes(

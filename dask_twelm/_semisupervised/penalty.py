@@ -19,6 +19,7 @@ from .._fit.spec import FitSpec
 from .._fit.targets import Surveyed, Targets
 from .._fit.trials import (
     SEARCHED_RIDGES,
+    TRIAL_WIDTH,
     Trial,
     held_out_ridge,
     is_better,
@@ -56,17 +57,13 @@ def layer_for_term(
 
     Anchors are tried on the graph of a sample.
     """
-    if (
-        spec.given_layer
-        or spec.hidden != "auto"
-        or spec.activation != "sigmoid"
-        or settings.C3 == 0
-    ):
-        return choose_layer(spec, data, targets)
-    alone, trial = choose_layer(spec, data, targets), Trial.of(targets.for_choices())
+    alone = choose_layer(spec, data, targets)
+    if spec.given_layer or (spec.hidden, spec.activation) != ("auto", "sigmoid") or not settings.C3:
+        return alone
+    trial = Trial.of(targets.for_choices())
     source = learning_set(spec, data)
     scaling = likeliest_scaling(spec, source)
-    sharp = make_layer(source, "anchor", scaling, min(spec.n_hidden, 1_000))
+    sharp = make_layer(source, "anchor", scaling, min(spec.n_hidden, 4 * TRIAL_WIDTH))
     graph = FitGraph.denoised(settings, data, sharp, given)
     sample = SampleGraph.of(graph, trial.rows, targets.count)
     challengers = []
@@ -87,13 +84,18 @@ def layer_for_term(
         if cuts.min() < _CLEANER_CUT * cuts[0]:
             best, reason = rivals[cuts.argmin()], "its borders follow the gaps in the graph"
     data.progress.say(f"hidden={best.layer.kind!r}: {reason}")
-    if best is incumbent or spec.n_hidden <= 1_000:
+    if best is incumbent or spec.n_hidden <= 4 * TRIAL_WIDTH:
         return best.layer
     return make_layer(source, best.layer.kind, scaling, spec.n_hidden)
 
 
 def choose_penalty(
-    spec: FitSpec, targets: Targets, layer: HiddenLayer, M: np.ndarray, C3: float | None
+    spec: FitSpec,
+    data: Surveyed,
+    targets: Targets,
+    layer: HiddenLayer,
+    M: np.ndarray,
+    C3: float | None,
 ) -> Penalty:
     """C1 and C3 for the graph term M of all rows, where they are not given."""
     C1, trial = spec.given_C1, Trial.of(targets.for_choices())
@@ -101,12 +103,14 @@ def choose_penalty(
         return Penalty(C1 or _ridge_beside(trial, layer, M, C3), C3, M)
     # Anchors are of no use without the term, so they start from a strength that counts.
     strengths = _STRENGTHS if layer.kind in ANCHOR_KINDS else (0.0, 1.0, _STRENGTHS[0])
-    chosen, *others = _at_strengths(trial, layer, M, strengths, C1)
-    if _beats(trial, best := min(others, key=_loss), chosen, len(others)):
-        chosen = best
-    if chosen.penalty.C3 == 0:
+    with data.progress.phase("choice"):
+        weakest, *others = _at_strengths(trial, layer, M, strengths, C1)
+    best = min(others, key=_loss)
+    chosen = (best if _beats(trial, best, weakest, len(others)) else weakest).penalty
+    data.progress.say(f"C3={chosen.C3:.3g}: no stronger term was clearly better on held-out rows")
+    if chosen.C3 == 0:
         return Penalty(C1 or choose_ridge(spec, layer, targets))
-    return Penalty(C1 or _rounded(chosen.penalty.C1), _rounded(chosen.penalty.C3), M)
+    return Penalty(C1 or _rounded(chosen.C1), _rounded(chosen.C3), M)
 
 
 def _at_strengths(
@@ -130,6 +134,7 @@ def _at_strengths(
         ]
         best = min(tried, key=_loss)
         if layer.kind in ANCHOR_KINDS:
+            # Anchors hardly overlap, so their loss is flat in the ridge, and its minimum is noise.
             best = next(each for each in tried if not _beats(trial, best, each))
         found.append(best)
     return found

@@ -28,21 +28,14 @@ from .._core.labels import UNLABELED, encode
 from .._fit.choose import choose_layer, learning_set, likeliest_scaling
 from .._fit.spec import FitSpec
 from .._fit.targets import Surveyed, Targets, set_apart
-from .._fit.trials import (
-    TRIAL_ROWS,
-    TRIAL_WIDTH,
-    Trial,
-    inverse_temperature,
-    is_better,
-    ridge_unit,
-)
+from .._fit.trials import TRIAL_ROWS, TRIAL_WIDTH, Trial, inverse_temperature, is_better, ridge_unit
 from .._graph.attached import find
 from .._graph.propagation import Propagation
 from .._graph.spreading import FAR, NEAR, ROUNDS, RandomWalk, likely_sizes, refine
 from .._layers.hidden import HiddenLayer
 from .._layers.registry import make_layer
 from .._passes.exchange import Records
-from .._passes.rows import Rows
+from .._passes.runner import Graph
 from .._threads import map_threads
 from .._types import Matrix
 from .graph import FitGraph, GivenGraph, GraphSpec, SampleGraph
@@ -65,7 +58,8 @@ _ISLAND_LEAN = 0.2
 class Blend:
     """The probabilities of the rows of `sample`. `weights` are in the order of the table above.
 
-    `held_out` are the scores of the rows of `trial`, each made without its label if it `judges`.
+    The layer must take the same `scaling`, so that one attribute tells of both. `held_out` are
+    the scores of the rows of `trial`, each made without its label if it `judges`.
     """
 
     scaling: str | None
@@ -133,25 +127,22 @@ def pseudo_targets(spec: FitSpec, targets: Targets, blend: Blend) -> tuple[Targe
     )
     components = connected_components(sample.adjacency, directed=False)[1]
     is_reached = np.isin(components, components[sample.nodes])
-    # Each class gets a copy of a row on an island, and no more are made than the sample has rows.
-    islands = guesses.take(
-        np.flatnonzero(~is_reached)[: max(len(is_reached), 20_000) // targets.count]
-    )
-    guesses = guesses.take(is_reached)
+    most_rows = _ROWS_PER_UNIT * spec.n_hidden
+    islands = guesses.take(np.flatnonzero(~is_reached)[: most_rows // targets.count])
     relabel = partial(_relabel, targets.classes, real.sample.weight.mean(), islands)
+    guesses, count = guesses.take(is_reached), len(islands["index"]) * targets.count
 
     # Only thresholding can go on over all rows. It must have earned that, unless the user's graph
     # would otherwise go unused.
     is_trusted = blend.weights.argmax() == 2
     if sample.is_whole or not (is_trusted or graph.given is not None):
-        rows, count = data.rows.map(partial(relabel, guesses=guesses)), len(sample.rows)
-        graph = sample.graph
+        rows, graph = data.rows.map(partial(relabel, guesses=guesses)), sample.graph
+        count += len(sample.rows)
     else:
-        rate = min(_ROWS_PER_UNIT * spec.n_hidden / max(data.n_unlabeled, 1), 1.0)
-        rows = _refined(
-            graph, targets, guesses, is_trusted, partial(_some, relabel, rate, data.seed)
-        )
-        count = int(rate * data.n_unlabeled)
+        rate = most_rows / max(data.n_unlabeled, most_rows)
+        refined = _refined(graph, targets, guesses, is_trusted)
+        rows = data.rows.map(partial(_some, relabel, rate, data.seed), refined)
+        count += int(rate * data.n_unlabeled)
     relabelled = data.with_rows(replace(rows, n_rows=real.n_rows + count), spec.unit_length)
     found = spec.task.targets(replace(relabelled, markers=[]))
     labeled = set_apart(found.labeled, data.survey.n_rows)
@@ -178,6 +169,7 @@ def _supervised_layer(spec: FitSpec, data: Surveyed, trial: Trial) -> HiddenLaye
     source = replace(learning_set(spec, data), activation="sigmoid")
     given = spec.given_layer
     scalings = [given.scaling.method if given else likeliest_scaling(spec, source)]
+    # Pixels keep their common unit, which a few labels could wrongly vote away.
     if spec.scaling == "auto" and scalings == ["robust"] and not given:
         scalings.append("standard")
     options = list(product(("gaussian", "rbf", "laplace"), scalings))
@@ -210,10 +202,8 @@ def _graph_guesses(
     poisson = walk.poisson(seeds, NEAR)
     near, far = (walk.thresholded(seeds, start) for start in (poisson, walk.poisson(seeds, FAR)))
     goes_far = walk.cut(far) < _CLEANER_CUT * walk.cut(near)
-    guesses = [
-        _of_unit_size(scores, scores[sample.nodes])
-        for scores in (poisson, far if goes_far else near)
-    ]
+    thresholded = far if goes_far else near
+    guesses = [_of_unit_size(scores, scores[sample.nodes]) for scores in (poisson, thresholded)]
 
     def hold_out(fold: int) -> None:
         seeds, at = seeds_of(folds != fold), folds == fold
@@ -223,7 +213,7 @@ def _graph_guesses(
             held_out[at] = _of_unit_size(scores, scores[sample.nodes[at]])[1]
 
     map_threads(hold_out, np.unique(folds[folds >= 0]).tolist())
-    return guesses, walk.cut(guesses[1][0])
+    return guesses, walk.cut(thresholded)
 
 
 def _of_unit_size(scores: np.ndarray, more: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -250,17 +240,15 @@ def _stacked(held_out: np.ndarray, judges: Block, prior: np.ndarray) -> np.ndarr
     return best.round(3)
 
 
-def _refined(
-    graph: FitGraph, targets: Targets, guesses: Records, is_trusted: bool, relabel: partial
-) -> Rows:
-    """All rows, relabelled after rounds of thresholding that start from the sample's guesses."""
+def _refined(graph: FitGraph, targets: Targets, guesses: Records, is_trusted: bool) -> Graph:
+    """Guesses for all rows, from rounds of thresholding that start at those of the sample."""
     seeds = partial(_looked_up, guesses)
     propagation = Propagation(graph.attached, graph.spreading_edges(), seeds, targets.count)
     sizes = likely_sizes(guesses["code"], targets.labeled.class_totals)
     # A round moves a border by a few edges, so it takes many to win back a cluster's far end.
     affordable = _AFFORDABLE_SCORES // (graph.data.survey.n_rows * targets.count)
     n_rounds = int(np.clip(affordable * is_trusted, ROUNDS, 4 * ROUNDS))
-    return graph.data.rows.map(relabel, refine(propagation, sizes, n_rounds))
+    return refine(propagation, sizes, n_rounds)
 
 
 def _some(relabel: partial, rate: float, seed: int, block: Block, guesses: Records) -> Block:
