@@ -18,7 +18,7 @@ from .scaling.meters import Phases, measured
 from .scaling.projection import extrapolate
 
 N_CLASSES, N_FEATURES, LABELS_PER_CLASS = 3, 28, 10
-MODES = {"default": "auto", "paper": False, "spread": True}
+MODES = {"default": "auto", "paper": False}
 
 
 def spirals(n_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -55,13 +55,13 @@ def run(options: Namespace) -> Iterator[dict[str, Any]]:
         client = stack.enter_context(Client(cluster))
         # An untimed fit first, so that no size pays for the workers' imports.
         few = lazy_rows(spirals, 30_000, 10_000)[0]
-        LapLRTELMClassifier(50, hidden="anchor", max_cell_rows=5_000).fit(X, y, X_unlabeled=few)
+        LapLRTELMClassifier(50, C3=1.0, max_cell_rows=5_000).fit(X, y, X_unlabeled=few)
         runs = defaultdict(list)
         for n_rows in [50_000] if options.quick else options.rows:
             store = f"{folder}/rows.zarr"
             write_zarr(store, lazy_rows(spirals, n_rows, 100_000)[0], overwrite=True)
             seconds = {}
-            for spread in [MODES[name] for name in options.only or ("default", "paper")]:
+            for spread in [MODES[name] for name in options.only or MODES]:
                 model = LapLRTELMClassifier(spread_labels=spread, random_state=0)
                 with measured(client) as record, Phases() as phases:
                     model.fit(X, y, X_unlabeled=read_zarr(store)[0])

@@ -110,7 +110,6 @@ def _against_peers(options: Namespace) -> Iterator[dict[str, Any]]:
         "Lap-LRTELM": ours,
         "Lap-LRTELM-2000": partial(ours, n_hidden=2_000),
         "Lap-LRTELM-paper": partial(ours, n_hidden=2_000, spread_labels=False),
-        "Lap-LRTELM-spread": partial(ours, n_hidden=2_000, spread_labels=True),
     }
     peers = ["LabelSpreading", "graphlearning"]
     quick = ["Lap-LRTELM", "LabelSpreading"]

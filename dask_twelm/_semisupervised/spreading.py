@@ -33,6 +33,7 @@ from .._graph.attached import find
 from .._graph.propagation import Propagation
 from .._graph.spreading import FAR, NEAR, ROUNDS, RandomWalk, likely_sizes, refine
 from .._layers.hidden import HiddenLayer
+from .._layers.layer import LearningSet
 from .._layers.registry import make_layer
 from .._passes.exchange import Records
 from .._passes.runner import Graph
@@ -46,6 +47,8 @@ _PRIOR, _PRIOR_PRECISION = 0.6, 4.0
 _CLEAN_CUT, _CLEAN_WEIGHT = 0.01, 2.0
 # Thresholding starts from labels that were carried far only if it then cuts this share or less.
 _CLEANER_CUT = 0.8
+# As a column's standard deviation over its robust spread, which is 1 for a normal one.
+_HEAVY_TAIL = 1.3
 # In rounds × rows × classes: a few seconds' work.
 _AFFORDABLE_SCORES = 10_000_000
 # More pseudo-labelled rows than this for each unit teach the planes nothing.
@@ -88,13 +91,14 @@ def blend_guesses(
     # A clean border is evidence that a few labels cannot give. It counts only if they do not
     # object, since indicator columns leave clean gaps too.
     errors = (held_out.argmax(axis=2) != trial.rows.y) @ (trial.rows.weight * judges)
-    weights[2] += _CLEAN_WEIGHT * np.exp(-cut / _CLEAN_CUT) * (errors[2] <= errors[0])
+    cleanness = np.exp(-cut / _CLEAN_CUT) * (errors[2] <= errors[0])
+    weights[2] += _CLEAN_WEIGHT * cleanness
     if judges.any():
-        # The graph's guesses average to zero over all nodes, which gives a rare class far more of
-        # them than are its own. Their average over the labelled rows is the better zero.
+        # The graph's guesses average to zero over all nodes. Where no gap stops it, that gives a
+        # rare class far too many of them. Their average over the labelled rows is the better zero.
         bias = np.average(held_out[1:], axis=1, weights=trial.rows.weight, keepdims=True)
-        scores[1:] -= bias
-        held_out[1:] -= bias
+        scores[1:] -= (1 - cleanness) * bias
+        held_out[1:] -= (1 - cleanness) * bias
         weights = _stacked(held_out[:, judges], trial.rows.take(judges), weights)
     scores, held_out = np.tensordot(weights, scores, 1), np.tensordot(weights, held_out, 1)
     counted = judges | ~judges.any()
@@ -167,15 +171,21 @@ def _folds(data: Surveyed, rows: Block) -> np.ndarray:
 def _supervised_layer(spec: FitSpec, data: Surveyed, trial: Trial) -> HiddenLayer:
     """The best of the layers that read no labels, so that every label can judge it."""
     source = replace(learning_set(spec, data), activation="sigmoid")
-    given = spec.given_layer
-    scalings = [given.scaling.method if given else likeliest_scaling(spec, source)]
-    # Pixels keep their common unit, which a few labels could wrongly vote away.
-    if spec.scaling == "auto" and scalings == ["robust"] and not given:
-        scalings.append("standard")
-    options = list(product(("gaussian", "rbf", "laplace"), scalings))
+    options = list(product(("gaussian", "rbf", "laplace"), _scalings(spec, source)))
     narrow = [make_layer(source, *each, min(spec.n_hidden, TRIAL_WIDTH)) for each in options]
     losses = [round(outcome.loss, 6) for outcome in map_threads(trial.run, narrow)]
     return make_layer(source, *options[np.argmin(losses)], min(spec.n_hidden, 4 * TRIAL_WIDTH))
+
+
+def _scalings(spec: FitSpec, source: LearningSet) -> list[str | None]:
+    """The graph hangs on the scaling, so a few labels get a say only where X leaves it in doubt."""
+    given = spec.given_layer
+    likeliest = given.scaling.method if given else likeliest_scaling(spec, source)
+    if given or spec.scaling != "auto" or likeliest != "robust":
+        return [likeliest]
+    robust = source.robust_scaling
+    tails = (np.sqrt(source.moments.variance) * robust.scale)[robust.curved]
+    return ["robust", "standard"] if (tails > _HEAVY_TAIL).any() else ["standard"]
 
 
 def _supervised_guess(layer: HiddenLayer, trial: Trial, X: Matrix) -> tuple[np.ndarray, np.ndarray]:

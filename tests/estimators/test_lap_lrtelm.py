@@ -6,12 +6,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.datasets import make_moons
+from sklearn.datasets import make_moons, make_swiss_roll
 from sklearn.frozen import FrozenEstimator
 
 from dask_twelm import (
     LapLRTELMClassifier,
+    LapLRTELMRegressor,
     LRTELMClassifier,
+    LRTELMRegressor,
     load,
     nearest_neighbors,
     read_zarr,
@@ -61,7 +63,7 @@ def test_planes_match_an_independent_solver(n_hidden, settings):
 def test_sharp_anchors_are_multiplied_as_a_sparse_matrix_without_loss(laplacian):
     X = np.random.default_rng(0).random((1_800, 2))
     y = np.where(np.arange(1_800) < 30, X[:, 0] > 0.5, -1)
-    model = lap(600, hidden="anchor", laplacian=laplacian, unlabeled=-1).fit(X, y)
+    model = lap(600, hidden="anchor", laplacian=laplacian, min_support=1).fit(X, y)
     assert sparse.issparse(compact_matrix(model.hidden_layer_, X))
     assert gap(model, X, y, adjacency(*true_neighbors(X, 7))) < 1e-6
 
@@ -331,3 +333,18 @@ def test_unlabelled_rows_may_be_a_dask_frame_but_not_a_pair():
     assert_allclose(model.coef_, lap().fit(X, y).coef_, atol=1e-6)
     with pytest.raises(TypeError, match="not a pair"):
         lap().fit(X[:40], y[:40], X_unlabeled=(lazy, None))
+
+
+def test_the_regressor_takes_the_graph_term_only_where_it_helps():
+    X, angle = make_swiss_roll(1_500, random_state=0)
+    model = LapLRTELMRegressor(300, random_state=0).fit(X[:40], angle[:40], X_unlabeled=X[40:])
+    assert model.C3_ > 0
+    assert model.score(X, angle) > 0.98
+
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1_000, 15))
+    y = X[:, 0] - X[:, 1] + rng.normal(size=1_000)
+    alone = LRTELMRegressor(300, random_state=0).fit(X[:100], y[:100])
+    model.fit(X[:100], y[:100], X_unlabeled=X[100:])
+    assert model.C3_ == 0
+    assert model.score(X[100:], y[100:]) > alone.score(X[100:], y[100:]) - 0.02

@@ -89,10 +89,10 @@ def test_a_rare_class_with_as_many_labels_does_not_swallow_the_common_one(seed):
 
 def test_auto_refines_a_samples_labels_over_all_rows_on_a_cluster(client, monkeypatch):
     monkeypatch.setattr(graph_step, "_MOST_ROWS", 500)
-    monkeypatch.setattr("dask_twelm._graph.propagation.TASK_EDGES", 8_000)
+    monkeypatch.setattr("dask_twelm._graph.propagation.TASK_EDGES", 4_000)
     monkeypatch.setattr("dask_twelm._semisupervised.spreading._AFFORDABLE_SCORES", 0)
-    more, truth = make_moons(2_000, noise=0.05, random_state=1)
-    model = lap().fit(X[:8], TRUTH[:8], X_unlabeled=da.from_array(more, (300, 2)))
+    more, truth = make_moons(1_000, noise=0.05, random_state=1)
+    model = lap().fit(X[:8], TRUTH[:8], X_unlabeled=da.from_array(more, (400, 2)))
     assert model.score(more, truth) > 0.99
     assert_allclose(model.coef_, lap().fit(X[:8], TRUTH[:8], X_unlabeled=more).coef_, rtol=0.05)
 
