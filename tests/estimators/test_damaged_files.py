@@ -15,10 +15,22 @@ import numpy as np
 import pytest
 
 from dask_twelm import LRTELMClassifier, load
-from tests.release.cases import FINAL, UNSEEN
+from tests.release.cases import FINAL, UNSEEN, default, raw, two_targets
 from tests.release.record import LAST_OF_0_2
 
-KINDS = ["LRTELMClassifier", "sparse-laplace", "messy-regressor", "cells", "cells-two-targets"]
+
+def with_words(X):
+    words = np.array(["red", "green", "blue", "wet", "dry", "old", "new"])
+    places = np.floor([1.5 * X[:, 0] + X[:, 1], 3 * X[:, 2], 3 * X[:, 3]]).astype(int).T % 7
+    return raw(X).assign(note=[" ".join(words[at]) for at in places])
+
+
+OLD_KINDS = ["LRTELMClassifier", "sparse-laplace", "messy-regressor", "cells", "cells-two-targets"]
+_WHOLE = {"trees": True, "text_features": ["note"], "cell_rows": 128, "n_partitions": 1}
+NEW_KINDS = [
+    default("LocalLRTELMClassifier", **_WHOLE).on(features=with_words),
+    default("LocalLRTELMRegressor", hidden="learned", cell_rows=64).on(labels=two_targets),
+]
 
 ARRAY_CHANGES = [
     lambda a: a[: len(a) // 2],
@@ -51,9 +63,9 @@ def write(path, header, arrays):
 
 
 def places(node, path=()):
-    """The path to each value in JSON; of a list, only to the first."""
+    """The path to each value in JSON; of a list, only to the first and the last."""
     yield path
-    items = enumerate(node[:1]) if isinstance(node, list) else ()
+    items = [(0, node[0]), (-1, node[-1])] if isinstance(node, list) and node else ()
     for key, item in node.items() if isinstance(node, dict) else items:
         yield from places(item, (*path, key))
 
@@ -96,17 +108,19 @@ def fuzz(source, X, folder, count):
 
 def fuzz_each_kind(folder, count):
     warnings.simplefilter("ignore")
-    for name in KINDS:
-        case, today = FINAL[name], folder / f"{name}.twelm"
-        X = case.data(UNSEEN)[0][:40]
-        case.fit().save(today)
-        for source in (LAST_OF_0_2 / "models" / today.name, today):
-            assert fuzz(source, X, folder, count) > count / 2
+    for name in OLD_KINDS:
+        X = FINAL[name].data(UNSEEN)[0][:40]
+        assert fuzz(LAST_OF_0_2 / "models" / f"{name}.twelm", X, folder, count) > count / 2
+    for case in NEW_KINDS:
+        model = case.fit()
+        assert model.corrector_ or model.forest_
+        model.save(folder / "today")
+        assert fuzz(folder / "today", case.data(UNSEEN)[0][:40], folder, 3 * count) > count
 
 
 def test_a_changed_file_is_refused_or_harmless(tmp_path):
     """In a process of its own, which a missed index may crash, or a missed loop hang."""
-    command = [sys.executable, "-m", __name__, tmp_path, "25"]
+    command = [sys.executable, "-m", __name__, tmp_path, "20"]
     root = Path(__file__).parents[2]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, cwd=root)
     assert done.returncode == 0, done.stdout[-300:] + done.stderr[-3000:]

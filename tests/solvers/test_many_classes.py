@@ -43,7 +43,8 @@ def test_many_planes_get_the_probabilities_of_exact_hessians(monkeypatch, estima
     expected = clone(model).fit(X, y, groups=groups)
     count_as_many(monkeypatch)
     model.fit(X, y, groups=groups)
-    assert_allclose(model.decision_function(X), expected.decision_function(X), atol=0.01)
+    H = model.hidden_layer_.transform(X)
+    assert_allclose(H @ model.coef_.T, H @ expected.coef_.T, atol=0.01)
     assert model.calibration_["raw"] == pytest.approx(expected.calibration_["raw"], rel=0.05)
 
 

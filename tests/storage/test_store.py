@@ -251,17 +251,14 @@ def test_labels_from_a_shuffled_frame_are_refused(method, step):
         "merge": lambda: frame.merge(frame[["a"]], shuffle_method=method, broadcast=False),
         "sort": lambda: frame.sort_values("key", shuffle_method=method),
     }[step]()
-    with pytest.raises(ValueError, match=r"would not match X. Call persist\(\)"):
+    with pytest.raises(ValueError, match=r"cannot be matched.* Call persist\(\)"):
         as_vector(moved["y"], "y")
 
 
-def test_columns_of_a_shuffled_frame_are_written_in_step_once_it_is_persisted(tmp_path):
+def test_columns_of_a_shuffled_frame_are_written_in_step(tmp_path):
     frame = dd.from_pandas(pd.DataFrame({"a": range(50), "y": range(50)}), 8)
     shuffled = frame.shuffle("a", shuffle_method="disk")
-    with pytest.raises(ValueError, match="persist"):
-        write_zarr(tmp_path / "s", shuffled[["a"]], shuffled["y"])
-    held = shuffled.persist()
-    write_zarr(tmp_path / "s", held[["a"]], held["y"])
+    write_zarr(tmp_path / "s", shuffled[["a"]], shuffled["y"])
     features, labels = read_zarr(tmp_path / "s")
     assert_array_equal(features[:, 0], labels)
 
