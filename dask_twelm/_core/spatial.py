@@ -233,15 +233,18 @@ def near_groups(points: Matrix, size: int, batch_rows: int | None = None) -> np.
         apart = (apart * (2**20 / (apart.max() or 1))).astype(np.int32)
         # The loneliest choose first, while their few neighbours are free.
         order = np.argsort(-np.partition(apart, size - 1)[:, size - 1], kind="stable")
-        groups.append(at[_take_nearest(apart, order, size)])
+        chosen = np.empty((len(at) // size, size), np.intp)
+        _take_nearest(apart, order, np.zeros(len(at), bool), chosen)
+        groups.append(at[chosen])
     found = np.vstack(groups)
     return found[np.argsort(found.min(axis=1))]
 
 
 @compiled()
-def _take_nearest(apart: np.ndarray, order: np.ndarray, size: int) -> np.ndarray:
-    groups, taken = np.empty((len(order) // size, size), np.intp), np.zeros(len(order), np.bool_)
-    count = 0
+def _take_nearest(
+    apart: np.ndarray, order: np.ndarray, taken: np.ndarray, groups: np.ndarray
+) -> None:
+    count, size = 0, groups.shape[1]
     for point in order:
         if count < len(groups) and not taken[point]:
             for member in range(size):
@@ -253,4 +256,3 @@ def _take_nearest(apart: np.ndarray, order: np.ndarray, size: int) -> np.ndarray
                         best = other
                 groups[count, member], taken[best] = best, True
             count += 1
-    return groups

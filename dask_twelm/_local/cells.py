@@ -153,7 +153,10 @@ class Cells:
             branch = part.cells[leaves[order], 0]
             on_grid = (points[order] - grid.origins[branch]) / grid.steps[branch, None]
             arrays = map(read_only, (grid.codes, part.starts, part.units, part.planes, part.coef))
-            total[order] += _correct(on_grid, grid.steps[branch], leaves[order], n_planes, *arrays)
+            room = np.empty(part.cells[:, 1].max(), np.float32)
+            out = np.zeros(total.shape, np.float32)
+            _correct(on_grid, grid.steps[branch], leaves[order], room, out, *arrays)
+            total[order] += out
         return total / len(self.partitions)
 
 
@@ -162,18 +165,19 @@ def _correct(
     points: np.ndarray,
     steps: np.ndarray,
     leaves: np.ndarray,
-    n_planes: int,
+    room: np.ndarray,
+    out: np.ndarray,
     codes: np.ndarray,
     starts: np.ndarray,
     units: np.ndarray,
     planes: np.ndarray,
     coef: np.ndarray,
-) -> np.ndarray:
-    out = np.zeros((len(points), n_planes), np.float32)
-    for i, cell in enumerate(leaves):
+) -> None:
+    for i in range(len(leaves)):
+        cell = leaves[i]
         own = units[starts[cell, 0] : starts[cell + 1, 0]]
         size = len(own)
-        values = np.empty(size, np.float32)
+        values = room[:size]
         # Four units at a time, whose sums the processor can work on side by side.
         for a in range(0, size, 4):
             b, c, d = min(a + 1, size - 1), min(a + 2, size - 1), min(a + 3, size - 1)
@@ -188,12 +192,11 @@ def _correct(
         for u in range(size):
             values[u] = -steps[i] * np.sqrt(values[u])
         exp32(values)
-        for k, plane in enumerate(planes[starts[cell, 1] : starts[cell + 1, 1]]):
+        for k in range(starts[cell + 1, 1] - starts[cell, 1]):
             weights, total = coef[starts[cell, 2] + k * size :], np.float32(0)
             for u in range(size):
                 total += weights[u] * values[u]
-            out[i, plane] = total
-    return out
+            out[i, planes[starts[cell, 1] + k]] = total
 
 
 @stored("corrector")
