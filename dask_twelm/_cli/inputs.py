@@ -18,7 +18,6 @@ from sklearn.base import BaseEstimator
 from .._passes.parts import reader_of
 from .._passes.runner import map_in_order
 from .._progress import Progress
-from .._storage.scratch import Scratch
 from .._storage.store import Store
 from .._storage.zarr_writing import write_arrays
 from .._tables.containers import as_table, as_vector, read_table, table_like
@@ -26,6 +25,7 @@ from .._tables.frames import list_of
 from .._tables.learning import EncodingSpec
 from .._tables.table import Kind, Table, all_numbers, named_columns
 from .._types import Column, Input
+from .files.paths import Scratch
 from .files.reading import Columns, TableFiles
 from .files.spellings import Spelling, Use
 from .options import Names

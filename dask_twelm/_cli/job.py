@@ -22,8 +22,7 @@ from distributed import Client, LocalCluster
 from .._passes.runner import Runner
 from .._progress import Progress
 from .._storage.locations import Location
-from .._storage.scratch import Scratch
-from .files.paths import is_table
+from .files.paths import Scratch, is_table
 from .files.reading import TableFiles
 from .inputs import Selection, StoreInput, TableInput
 from .options import OTHER_FORMATS, CsvOptions

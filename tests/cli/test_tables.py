@@ -15,9 +15,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from dask_twelm import ELMRegressor, LRTELMClassifier, LRTELMRegressor, load, read_zarr
 from dask_twelm._cli.files import parquet
+from dask_twelm._cli.files.paths import Scratch
 from dask_twelm._cli.files.reading import Columns
 from dask_twelm._storage.locations import Location
-from dask_twelm._storage.scratch import Scratch
 from tests.cli.samples import FLAGS, FRAME, SETTINGS, SPECIES, X, parcels
 from tests.storage.conftest import site  # noqa: F401
 

@@ -31,11 +31,10 @@ import pyarrow.parquet as pq
 
 from ..._core.identity import GAP_WORDS, NUMBER, identity
 from ..._storage.locations import Location, with_retries
-from ..._storage.scratch import Scratch
 from ..._tables.table import find_columns
 from ..options import CsvOptions
 from .parquet import PIECE_ROWS, Piece
-from .paths import separator_of, through_compression
+from .paths import Scratch, separator_of, through_compression
 from .spellings import plain_numbers
 
 _BLOCK_CHARACTERS = 2**24

@@ -1,17 +1,21 @@
-"""Which files a path names, and whether they are text, Parquet or a Zarr store."""
+"""Which files a path names, whether they are text, Parquet or Zarr, and where they are staged."""
 
 from __future__ import annotations
 
 import bz2
 import gzip
 import lzma
+import os
 import re
+import shutil
+import uuid
 import zipfile
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from posixpath import splitext
-from typing import IO
+from typing import IO, Self
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -37,6 +41,8 @@ _NO_ROWS = re.compile(
     r"/\.|/_[^/=]*/|/_[^/.]*$|/(readme|licen[cs]e|thumbs\.db)[^/]*$|\.(md|json|ya?ml|crc|ini)$",
     re.IGNORECASE,
 )
+
+_MARKER = "in-use"
 
 
 def through_compression(file: Location, stream: IO[bytes], mode: str) -> IO[bytes]:
@@ -121,3 +127,48 @@ def _keys(path: str) -> dict[str, str | None]:
         unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for name, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", path)
     }
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """It is made when it is first needed, and removed on leaving."""
+
+    location: Location
+    private: bool  # whether other users are kept out; remote workers may run as another user
+
+    @classmethod
+    def under(cls, parent: Location, private: bool) -> Scratch:
+        # Readers of a folder of tables, this package's too, pass over names that begin with a dot.
+        return cls(parent / f".dask-twelm-{uuid.uuid4().hex[:12]}", private)
+
+    def make(self) -> Location:
+        try:
+            if self.location.local:
+                os.makedirs(self.location.url, 0o700 if self.private else 0o777, exist_ok=True)
+            (self.location / _MARKER).write(b"")
+        except OSError as error:
+            raise OSError(
+                f"Cannot make the temporary folder {self.location}: {error} "
+                "Name another place with --scratch."
+            ) from error
+        return self.location
+
+    def check_shared(self) -> None:
+        """A worker calls this before it writes here."""
+        if (self.location / _MARKER).kind() is None:
+            raise FileNotFoundError(
+                f"A worker cannot see the temporary folder {self.location}. Name a folder or a "
+                "bucket that all workers share with --scratch."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(OSError):
+            (self.location / _MARKER).remove()  # Tasks that are still running stop at this.
+            if self.location.local:
+                shutil.rmtree(self.location.url)
+            else:
+                for key in self.location.keys():  # noqa: SIM118
+                    (self.location / key).remove()

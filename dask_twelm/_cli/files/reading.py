@@ -19,13 +19,12 @@ import pyarrow as pa
 from ..._passes.runner import map_in_order
 from ..._progress import Progress
 from ..._storage.locations import Location
-from ..._storage.scratch import Scratch
 from ..._tables.table import match_columns
 from ..._warnings import warn
 from ..options import CsvOptions
 from .csv_files import CsvFile
 from .parquet import Piece, cut_file
-from .paths import find_files, is_parquet
+from .paths import Scratch, find_files, is_parquet
 from .spellings import Readings, Spelling, Use, choose_spellings
 
 
