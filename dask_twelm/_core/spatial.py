@@ -208,12 +208,15 @@ def _best(ranker: np.ndarray, tile: Matrix) -> np.ndarray:
     return (tile @ ranker).argmax(axis=1)
 
 
-def near_groups(points: Matrix, size: int, batch_rows: int | None = None) -> np.ndarray:
+def near_groups(
+    points: Matrix, size: int, batch_rows: int | None = None, alone: np.ndarray | None = None
+) -> np.ndarray:
     """Disjoint groups of `size` near points, as positions of shape (groups, size).
 
     Their means can be stored in the place of rows. Groups that overlapped could be solved for their
     rows, so a few points are left over. Groups are sought within the leaves of a tree, or else
-    among `batch_rows` consecutive points; they come in the order of their first point.
+    among `batch_rows` consecutive points; they come in the order of their first point. A point
+    that stands for enough rows `alone` fills a group by itself.
     """
     everyone = np.arange(points.shape[0])
     if size == 1:
@@ -224,7 +227,11 @@ def near_groups(points: Matrix, size: int, batch_rows: int | None = None) -> np.
         leaf_rows = max(_SAMPLE_ROWS, 4 * size)
         leaves = Tree.grow(np.asarray(points), leaf_rows, 0).members(np.asarray(points))
         batches = [at[span] for at in leaves for span in spans(len(at), leaf_rows)]
-    groups = [np.empty((0, size), np.intp)]
+    alone = np.zeros(len(everyone), bool) if alone is None else alone
+    groups, batches = (
+        [everyone[alone, None].repeat(size, axis=1)],
+        [at[~alone[at]] for at in batches],
+    )
     for at in (at for at in batches if len(at) >= size):
         some = points[at].astype(float)
         products = dense(some @ some.T)

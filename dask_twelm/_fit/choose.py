@@ -24,7 +24,7 @@ from .._threads import map_threads
 from .plan import PiecewiseQuadratic, Plan, TwinPlanes
 from .spec import FitSpec, WarmStart
 from .surveying import require_room
-from .targets import NumberTargets, Surveyed, Targets, require_outputs, unread
+from .targets import NumberTargets, Surveyed, Targets, require_outputs
 from .trials import RIDGES, TRIAL_ROWS, TRIAL_WIDTH, Trial, inverse_temperature, ridge_unit
 
 # In rows × n_hidden²: below this, float64 costs a fraction of a second.
@@ -149,13 +149,6 @@ def for_this_fit(spec: FitSpec, data: Surveyed, layer: HiddenLayer, n_rows: int)
         feature_names=names,
         encoding=data.encoding,
     )
-
-
-def fair_to(layers: list[HiddenLayer], targets: Targets) -> Targets:
-    """The targets, with a sample that none of the layers has learnt from."""
-    if not any(layer.units.reads_labels for layer in layers):
-        return targets
-    return replace(targets, labeled=unread(targets.labeled))
 
 
 def learning_set(spec: FitSpec, data: Surveyed, targets: Targets | None = None) -> LearningSet:

@@ -133,14 +133,14 @@ def _regions(novelty: Novelty, rows: Block, near: Block, seed: int) -> tuple[Nov
         replace(novelty, centers=novelty.centers[of_centers != k]).distances(rows.X[out])
         for k, out in enumerate(inside)
     ]
-    usual, rare = np.quantile(novelty.distances(near.X), [0.8, 0.97])
+    # As far as single held-out rows reach, they are the better guide: they had the real model.
+    usual = np.quantile(novelty.distances(near.X), 0.98)
     close, distant = np.quantile(np.concatenate(apart), [0.15, 0.9])
-    far = max(rare, close, 1.1 * usual, 1e-3)
+    far = max(close, 1.5 * usual, 1e-3)
     knots = np.array([float(f"{knot:.3g}") for knot in (usual, far, max(distant, 1.5 * far))])
     novelty, splits = replace(novelty, knots=knots), []
     for out, distances in zip(inside, apart, strict=True):
-        # Where single held-out rows reach, they are the better guide: they had the real model.
-        counts = distances > 0.99 * min(rare, far)
+        counts = distances > usual
         shares = np.pad(novelty.shares(distances[counts]), ((0, 0), (0, 1)))
         kept = replace(rows.take(~out), groups=None)
         splits.append(_Split(kept, rows.take(out).take(counts), shares, np.zeros(len(shares))))

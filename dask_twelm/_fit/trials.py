@@ -115,12 +115,16 @@ def standard_gain(losses: np.ndarray, incumbent: np.ndarray, rows: Block) -> flo
     """The mean gain over the `incumbent`, in standard errors. A group counts as one row."""
     share, gains = rows.weight / rows.weight.sum(), incumbent - losses
     deviations = share * (gains - share @ gains)
+    count = (1 / held_out_share(rows)).sum()
     if rows.groups is not None:
         deviations = np.bincount(factorize(rows.groups)[1], deviations)
+        count = len(deviations)
     else:
         deviations = deviations * np.sqrt(held_out_share(rows))
     # Rounding must not pass for a gain.
-    return float(share @ gains / (np.linalg.norm(deviations) + 1e-6 * share @ incumbent or 1))
+    error = np.linalg.norm(deviations) + 1e-6 * share @ incumbent or 1
+    # The spread of Student's t, which has none that is finite for three rows or fewer.
+    return float(share @ gains / error * np.sqrt(max(count - 3, 0) / count))
 
 
 def row_losses(scores: np.ndarray, rows: Block) -> np.ndarray:

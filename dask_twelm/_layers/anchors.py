@@ -7,7 +7,6 @@ the regions together. That is why unlabelled rows help it far more than they hel
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -40,11 +39,8 @@ _SPARSE_SHARE = 0.03
 
 def _sharp(data: LearningSet, scaling: Scaling, n_hidden: int) -> AffineLayer:
     """h = softmax(−‖z − c‖²/T)."""
-    sample, more = data.rows.X, data.more_rows
-    basis, wanted = _leading_directions(scaling, sample, data.seed), _ROWS_PER_ANCHOR * n_hidden
-    project = partial(_project, scaling, basis)
-    points = more(project, wanted) if more and sample.shape[0] < wanted else None
-    points = project(sample[:wanted]) if points is None else points
+    basis = _leading_directions(scaling, data.rows.X, data.seed)
+    points = _project(scaling, basis, data.rows.X[: _ROWS_PER_ANCHOR * n_hidden])
     count = min(n_hidden, max(len(points) // _FEWEST_PER_ANCHOR, min(len(points), 2)))
     anchors = k_means(points, points[:count], _LLOYD_STEPS, np.float32)
     if data.min_support > 1:

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._core.block import Block
 from .._core.moments import Moments
+from .._core.sample import RECURRING
 from .._core.spatial import near_groups
 from .._types import Matrix
 from .activations import Activation
@@ -20,11 +21,6 @@ from .scaling import RobustScaling, Scaling, robust_scaling
 
 TileWriter: TypeAlias = Callable[[Matrix, np.ndarray], object]
 """Writes H for some unscaled rows into a tile. It may keep buffers, so it serves one thread."""
-
-Projection: TypeAlias = Callable[[Matrix], np.ndarray]
-MoreRows: TypeAlias = Callable[[Projection, int], np.ndarray | None]
-"""Projects about so many distinct rows of the whole data set, in random order, if that is worth a
-pass."""
 
 
 _GROUPS_AT_ONCE = 256
@@ -92,7 +88,6 @@ class LearningSet:
     activation: Activation = "sigmoid"
     unit_length: bool = False
     feature_names: np.ndarray | None = None
-    more_rows: MoreRows | None = None
     min_support: int = 1
     n_labels: int | None = None
 
@@ -101,10 +96,14 @@ class LearningSet:
         return robust_scaling(self.moments, self.rows, self.unit_length, self.min_support)
 
     def centers(self, count: int, to_points: Callable[[Matrix], Matrix]) -> Matrix:
-        """At most `count` centres in random order, each the mean of `min_support` near points."""
+        """At most `count` centres in random order, each the mean of `min_support` near points.
+
+        A row that recurs stands for many already.
+        """
         size = min(self.min_support, len(self.rows))
         points = to_points(self.rows.X[: size * count])
-        groups = near_groups(points, size, _GROUPS_AT_ONCE * size)
+        recurs = self.rows.copies[: size * count] >= max(self.min_support, RECURRING)
+        groups = near_groups(points, size, _GROUPS_AT_ONCE * size, recurs)[:count]
         return reduce(add, (points[members] for members in groups.T)) / size
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core.block import Block, positions_by_value
 from .._core.hashing import draw, mix, row_hashes
+from .._core.sample import RECURRING
 from .._core.spatial import Tree, near_groups
 from .._layers.laplace import laplace
 from .._solvers.losses import Loss
@@ -73,7 +74,8 @@ class _Branch:
         keys, first, self.point_of_row = np.unique(hashes, return_index=True, return_inverse=True)
         self.codes = self.grid.codes[first]
         self.n_plain = len(keys)
-        self.members = near_groups(self.codes * self.grid.steps, recipe.min_support)
+        recurs = np.bincount(self.point_of_row) >= max(recipe.min_support, RECURRING)
+        self.members = near_groups(self.codes * self.grid.steps, recipe.min_support, alone=recurs)
         if recipe.min_support > 1:
             means = np.rint(self.codes[self.members].mean(axis=1)).astype(self.codes.dtype)
             self.codes = np.vstack([self.codes, means])

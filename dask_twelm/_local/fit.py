@@ -127,7 +127,8 @@ def _grow_parts(
             some = HeldOut(judges.take(inside), [planes.scores[0][inside]])
             gain = _gain(some, {k: v[inside] for k, v in (scores | {name: piloted}).items()}, name)
         elif is_thin and scores:
-            gain = _gain(planes, scores | {name: tried[name]}, name)
+            # On so many rows trees cost more than all else, so a slight gain will not do.
+            gain = _gain(planes, scores | {name: tried[name]}, name) / 3
         if gain > 1 or grower.is_required:
             grow: Callable[[], Any] = partial(grower.grow, labeled, judges)
             parts[name], scores[name] = data.checkpoint.phase(f"local-{name}", grow)

@@ -22,7 +22,7 @@ from .branch import Recipe, fit_branch
 from .cells import Cells, Corrector, cell_bytes
 
 # Rows a cell, and partitions. On few rows, more of both are worth their few seconds.
-_FEW_ROWS, _FOR_FEW, _FOR_MANY = 150_000, (384, 2), (256, 2)
+_FEW_ROWS, _FOR_FEW, _FOR_MANY = 150_000, (256, 4), (256, 2)
 _MOST_AUTO_ROWS = 2_000
 
 _BRANCH_ROWS, _BRANCH_BYTES = 2**15, 2**27
@@ -31,6 +31,8 @@ _FEWEST_SAMPLED = 12
 _MOST_FOLDS, _FOLD_SHARE = 5, 0.2
 _TILE_SCORES = 2**20
 _PILOT_STEP = 8
+# What units on the means of rows cannot follow is noise to them: about this share of the signal.
+_UNSEEN = 0.004
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,8 @@ class CellGrower:
             cell_rows, n_partitions, labeled.n_rows, bytes_per_unit, space.width, len(coef)
         )
         # The metric's ridge suits rows of weight one.
-        ridge = space.metric.ridge * float(np.median(labeled.sample.weight))
+        ridge = space.metric.ridge + _UNSEEN * (data.min_support > 1)
+        ridge *= float(np.median(labeled.sample.weight))
         labels = np.array(problem.labels)
         recipe = Recipe(loss, labels, ridge, *shape, np.inf, data.seed, data.min_support)
         return cls(space, planes, spread, recipe, room)

@@ -83,3 +83,10 @@ def test_stored_errors_are_means_of_several():
         for k in (3, 1)
     )
     assert 3 * few.intervals_.ratios.size <= all_.intervals_.ratios.size
+
+
+@pytest.mark.parametrize("hidden", ["rbf", "laplace"])
+def test_a_row_that_recurs_is_a_centre_by_itself(hidden):
+    level = np.arange(240) % 6
+    model = LRTELMRegressor(hidden=hidden, random_state=0).fit(level[:, None], level % 2)
+    assert model.score(level[:, None], level % 2) > 0.9
