@@ -1,6 +1,6 @@
 """Classify a (band, y, x) cube, block by block, into a Zarr map that keeps its coordinates.
 
-The model learns from a few labelled points. Pixels without data stay without a class. The scene
+The model learns from a few labelled pixels. Pixels without data stay without a class. The scene
 is simulated, so the map can be checked against the truth. Needs xarray.
 """
 
@@ -14,7 +14,6 @@ from distributed import Client, LocalCluster
 
 from dask_twelm import LRTELMClassifier
 
-NO_CLASS = 0
 BANDS = ["blue", "green", "red", "nir", "swir"]
 SPECTRA = np.array(
     [
@@ -41,46 +40,22 @@ def write_scene(path, size):
     return xr.DataArray(truth, place)
 
 
-def survey(truth, n_points):
-    """The labels and coordinates of some points, as a field survey would give them."""
-    rng = np.random.default_rng(1)
-    return truth.isel(
-        {dim: xr.DataArray(rng.integers(size, size=n_points)) for dim, size in truth.sizes.items()}
-    )
-
-
-def classify_block(block, model):
-    """Runs inside a task, on a NumPy block of shape (y, x, band)."""
-    pixels = block.reshape(-1, block.shape[-1])
-    return model.predict(pixels).reshape(block.shape[:-1]).astype(np.uint8)
-
-
 def classify_scene(folder, size):
     truth = write_scene(folder / "scene.zarr", size)
-    points = survey(truth, 400)
+    surveyed = np.random.default_rng(1).random(truth.shape) < 400 / truth.size
+    labels = truth.where(surveyed)  # NaN wherever nobody has looked
     cube = xr.open_zarr(folder / "scene.zarr", consolidated=False)["reflectance"]
 
-    # Points that fall on no data are left out of the fit, and such pixels get NO_CLASS.
-    spectra = cube.sel(y=points.y, x=points.x, method="nearest").transpose(..., "band").compute()
-    model = LRTELMClassifier(100, missing="skip", missing_label=NO_CLASS, random_state=0)
-    model.fit(spectra, points)
-
-    classes = xr.apply_ufunc(
-        classify_block,
-        cube.chunk(band=-1),
-        kwargs={"model": model},
-        input_core_dims=[["band"]],
-        dask="parallelized",
-        output_dtypes=[np.uint8],
-        keep_attrs=False,
-    )
+    model = LRTELMClassifier(100, random_state=0).fit(cube, labels)
+    # The next scene may have its bands in any order.
+    classes = model.predict(cube.sortby("band"))
     classes.rename("land_cover").to_zarr(folder / "map.zarr", consolidated=False)
 
     result = xr.open_zarr(folder / "map.zarr", consolidated=False)["land_cover"]
     has_data = cube.notnull().all("band")
     print(f"Map of {result.shape} pixels, from x = {result.x.values[0]:.0f}")
     print(f"No data in {int((~has_data).sum())} pixels")
-    print(f"No class in {int((result == NO_CLASS).sum())} pixels")
+    print(f"No class in {int(result.isnull().sum())} pixels")
     print(f"Map accuracy {float((result == truth).where(has_data).mean()):.3f}")
 
 

@@ -22,6 +22,7 @@ from distributed import Client, LocalCluster
 from .._passes.runner import Runner
 from .._progress import Progress
 from .._storage.locations import Location
+from .cubes import CubeInput, holds_cube
 from .files.paths import Scratch, is_table
 from .files.reading import TableFiles
 from .inputs import Selection, StoreInput, TableInput
@@ -68,7 +69,7 @@ class Job:
 
     def open(
         self, path: str, selection: Selection, features: Iterable[str] = ()
-    ) -> StoreInput | TableInput:
+    ) -> StoreInput | CubeInput | TableInput:
         """The input at `path`. `features` are the names that a model will look for there."""
         if path.lower().endswith((*OTHER_FORMATS, ".csv.zip")) and not Location.of(path).is_zarr():
             raise ValueError(
@@ -77,7 +78,8 @@ class Job:
             )
         if not is_table(place := Location.of(path)):
             self.protect(place, "the input store")
-            return StoreInput(path)
+            stored = StoreInput(path)
+            return CubeInput(stored.store) if holds_cube(stored.store, selection) else stored
         table = TableFiles(place, self.csv, [*selection.names, *features], self.progress)
         for file in table.files:
             self.protect(file, "a file of the input")

@@ -22,6 +22,7 @@ from .._storage.locations import Location
 from .._storage.zarr_writing import write_arrays
 from .._tables.table import Table
 from .._types import Column, Input
+from .cubes import CubeInput
 from .files.paths import has_table_name, separator_of
 from .files.writing import write_table
 from .inputs import Expected, Selection
@@ -57,7 +58,7 @@ class Predictions:
             return {"y": self.model.predict(X)}
         # All three follow from the scores, so the hidden layer is evaluated once.
         scores = self.model.decision_function(X)
-        arrays = {"y": self.model._labels_from(scores)}
+        arrays = {"y": self.model._labels_from(scores, isinstance(X, Table) and bool(X.grid))}
         if self.probabilities:
             arrays["probabilities"] = self.model._probabilities_from(scores)
         if self.scores:
@@ -109,11 +110,15 @@ class Application:
         self.selection, self.expected = selection, Expected.by(self.model)
         self.source = self.job.open(data, selection, self.expected.names)
         self.to_table, self.overwrite = has_table_name(self.target), overwrite
+        if self.to_table and isinstance(self.source, CubeInput):
+            raise click.UsageError("DATA is a cube, whose pixels only predict writes, to a .zarr.")
         (self.target.check_file_writable if self.to_table else self.target.check_writable)(
             overwrite
         )
 
     def write_store(self, predictions: Predictions) -> dict[str, object]:
+        if isinstance(self.source, CubeInput):
+            return self._write_maps(self.source, predictions)
         roles = {f"keep {name}": name for name in self.selection.keep}
         X, kept = self.source.to_apply(replace(self.selection, columns=roles), self.expected)
         arrays = predictions.arrays(X)
@@ -130,6 +135,14 @@ class Application:
             compute=self.job.write,
         )
         return {"rows": X.array.shape[0], "arrays": list(arrays)}
+
+    def _write_maps(self, source: CubeInput, predictions: Predictions) -> dict[str, object]:
+        pixels, keep = source.to_apply(self.selection, self.expected)[0], self.selection.keep
+        arrays = predictions.arrays(pixels)
+        maps = {_COLUMN_OF.get(n, n): self.model._on_grid(pixels, v) for n, v in arrays.items()}
+        _check_apart(keep, maps)
+        source.write(maps, keep, self.target, self.overwrite)
+        return {"rows": pixels.array.shape[0], "arrays": [*maps, *keep]}
 
     def write_table(self, predictions: Predictions) -> dict[str, object]:
         blocks = self.source.blocks(self.selection, self.expected, bool(separator_of(self.target)))

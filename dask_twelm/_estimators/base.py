@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import fields, replace
-from typing import Any, ClassVar, Self, TypeVar
+from functools import wraps
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,12 +21,13 @@ from .._fit.batches import fit_batch
 from .._fit.checkpoint import Checkpoint
 from .._fit.fit import fit
 from .._fit.model import FitResult, Part, Scorer
-from .._fit.reading import matched, open_rows, runner_for
+from .._fit.reading import matched, of_pixels, open_rows, runner_for
 from .._fit.spec import FitSpec, TrainingSet, WarmStart
 from .._layers.hidden import HiddenLayer
 from .._passes.rows import Rows
 from .._solvers.ridge import NormalEquations
 from .._storage.migrations import upgrade_model
+from .._tables.cubes import is_cube, on_grid, pixels_like
 from .._tables.encoding import encoded_rows
 from .._tables.mapping import map_rows
 from .._tables.table import Table
@@ -34,6 +36,22 @@ from .saving import save, set_fitted
 from .settings import RULES, Rule, check_settings
 
 Record = TypeVar("Record")
+Prediction = TypeVar("Prediction", bound=Callable[..., Column])
+
+
+def maps_cubes(method: Prediction) -> Prediction:
+    """Let a method that predicts for rows take a cube, and give a DataArray on its grid."""
+
+    @wraps(method)
+    def predict(self: Model, X: Input, *args: Any, **kwargs: Any) -> Column:
+        names = vars(self).get("feature_names_in_")
+        if not is_cube(X, names=names):
+            return method(self, X, *args, **kwargs)
+        check_is_fitted(self)
+        pixels = pixels_like(X, names, self.n_features_in_)
+        return self._on_grid(pixels, method(self, pixels, *args, **kwargs), *args, **kwargs)
+
+    return cast(Prediction, predict)
 
 
 class Model(BaseEstimator):
@@ -99,6 +117,10 @@ class Model(BaseEstimator):
 
     def _fit(self, training_set: TrainingSet, **more: Any) -> Self:
         check_settings(self, self._rules)
+        training_set = self._of_pixels(training_set, learns=True)
+        by_position = more.get("graph") is not None or isinstance(vars(self).get("cv"), Iterable)
+        if by_position and isinstance(training_set.X, Table) and training_set.X.grid:
+            raise ValueError("A cube has no order of rows, for a graph or given splits. Omit them.")
         return self._keep(self._as_checkpointed()._fitted_to(training_set, **more))
 
     def _fitted_to(self, training_set: TrainingSet) -> dict[str, object]:
@@ -107,11 +129,32 @@ class Model(BaseEstimator):
 
     def _fit_batch(self, batch: TrainingSet, classes: np.ndarray | None = None) -> Self:
         check_settings(self, self._rules)
-        so_far = None
+        batch, so_far = self._of_pixels(batch), None
         if self.__sklearn_is_fitted__():
             equations = NormalEquations(self.gram_, self.cross_)
             so_far = FitResult(self.hidden_layer_, self.coef_, self.C1_, 0, equations=equations)
         return self._keep(fit_batch(self._spec(), batch, classes, so_far).attributes())
+
+    def _of_pixels(self, given: TrainingSet, learns: bool = False) -> TrainingSet:
+        """With any cube as rows. Only a new fit `learns` its bands, or from unlabelled pixels."""
+        names = None if learns else vars(self).get("feature_names_in_")
+        return of_pixels(given, names, all_pixels=learns and hasattr(self, "max_unlabeled"))
+
+    def _on_grid(self, pixels: Table, values: Column, quantiles: Input = None) -> Column:
+        """Results for the pixels of a cube, as a DataArray."""
+        more: dict[str, Input] = {}
+        if values.ndim > 1 + (quantiles is not None):
+            classes = vars(self).get("classes_")
+            more = {"output": range(values.shape[1])} if classes is None else {"class": classes}
+        if quantiles is not None:
+            more["quantile"] = np.atleast_1d(quantiles)
+        result = on_grid(pixels, values, more)
+        if result.dtype.kind in "iu":
+            result.attrs["_FillValue"] = self._label_dtype(of_cube=True)[1]
+        return result
+
+    def _label_dtype(self, of_cube: bool = False) -> tuple[np.dtype, object]:
+        return np.dtype(float), np.nan
 
     def _keep(self, fitted: dict[str, object]) -> Self:
         """Nothing changes before this, so a failed fit leaves the model as it was."""
@@ -177,7 +220,7 @@ class Model(BaseEstimator):
 
     @contextmanager
     def _rows_to_score(self, X: Input, y: Input, sample_weight: Input) -> Iterator[Rows]:
-        given = matched(TrainingSet(X, y, sample_weight))
+        given = matched(self._of_pixels(TrainingSet(X, y, sample_weight)))
         with self._unencoded_rows(self._table(given.X, sized=True), given) as rows:
             yield encoded_rows(rows, self.hidden_layer_.encoding, training=False)
 

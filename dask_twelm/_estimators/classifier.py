@@ -19,7 +19,7 @@ from .._metrics import Examiner
 from .._semisupervised.fit import fit as fit_with_graph
 from .._semisupervised.graph import GivenGraph, GraphSpec
 from .._types import Column, Input
-from .base import Model
+from .base import Model, maps_cubes
 
 
 class Classifier(ClassifierMixin, Model):
@@ -37,6 +37,7 @@ class Classifier(ClassifierMixin, Model):
         """
         return self._fit(TrainingSet(X, y, sample_weight, groups))
 
+    @maps_cubes
     def decision_function(self, X: Input) -> Column:
         """Scores of shape (n_rows, n_classes); for two classes, the second's less the first's.
 
@@ -46,17 +47,19 @@ class Classifier(ClassifierMixin, Model):
         width = None if len(self.classes_) == 2 else len(self.classes_)
         return self._map("decision", table, self._scorer().decisions, float, width)
 
+    @maps_cubes
     def predict(self, X: Input) -> Column:
         """The class of each row; a lazy Dask array for lazy X.
 
         Rows left out by `missing="skip"` get `missing_label`.
         """
         table = self._table(X)
-        dtype, fill = self._label_dtype()
+        dtype, fill = self._label_dtype(bool(table.grid))
         labels = partial(self._scorer().labels, self.classes_)
         return self._map("predict", table, labels, dtype, fill=fill)
 
     @available_if(lambda self: self._has_probabilities)
+    @maps_cubes
     def predict_proba(self, X: Input) -> Column:
         """Calibrated probabilities of shape (n_rows, n_classes), largest for the predicted class.
 
@@ -85,9 +88,9 @@ class Classifier(ClassifierMixin, Model):
         scorer = self._blended(scorer) if self._decision == "raw" else scorer
         return replace(scorer, class_offsets=offsets)
 
-    def _labels_from(self, decisions: Column) -> Column:
+    def _labels_from(self, decisions: Column, of_cube: bool = False) -> Column:
         """What `predict` gives, from what `decision_function` gave."""
-        dtype, fill = self._label_dtype()
+        dtype, fill = self._label_dtype(of_cube)
         labels = partial(_labels, self.classes_.astype(dtype), fill)
         if not isinstance(decisions, da.Array):
             return labels(decisions)
@@ -108,11 +111,13 @@ class Classifier(ClassifierMixin, Model):
         unlabeled = {None, *getattr(self, "unlabeled_", ())} - set(self.classes_.tolist())
         return Examiner(self._scorer(), self.classes_, unlabeled, factor)
 
-    def _label_dtype(self) -> tuple[np.dtype, object]:
+    def _label_dtype(self, of_cube: bool = False) -> tuple[np.dtype, object]:
         """A dtype that holds the classes and the label of skipped rows, and that label."""
         classes, fill = self.classes_, self.missing_label
-        if self.missing != "skip":
+        if self.missing != "skip" and not of_cube:
             return classes.dtype, None
+        if fill is None and of_cube and classes.dtype.kind == "f":
+            fill = np.nan
         is_text = classes.dtype.kind in "OSU"
         if fill is None:
             fill = "" if is_text else min(-1, int(classes.min()) - 1)

@@ -22,7 +22,7 @@ from .._layers.registry import Hidden
 from .._metrics import Errors
 from .._passes.rows import Rows
 from .._types import CategoricalFeatures, Column, Input, Seed, TextFeatures
-from .base import Model
+from .base import Model, maps_cubes
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Model):
@@ -37,6 +37,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
         """
         return self._fit(TrainingSet(X, y, sample_weight, groups))
 
+    @maps_cubes
     def predict(self, X: Input) -> Column:
         """The outputs, shaped like y in the fit; a lazy Dask array for lazy X.
 
@@ -56,6 +57,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
         return self.predict_quantiles(X, [(1 - coverage) / 2, (1 + coverage) / 2])
 
     @available_if(lambda self: self._has_intervals)
+    @maps_cubes
     def predict_quantiles(self, X: Input, quantiles: Sequence[float]) -> Column:
         """For each row, the values that these shares of its targets stay below; lazy for lazy X.
 

@@ -22,6 +22,7 @@ from .._fit.model import Scorer
 from .._layers.scaling import Scaling
 from .._metrics import Examiner, score_tiles
 from .._passes.rows import Rows
+from .._tables.cubes import refuse_cube
 from .._tables.lazy import check_fixed_order
 from .._types import Input, Label, Matrix, Seed
 from .evaluation import require_count, require_model, unlabeled_markers
@@ -76,6 +77,7 @@ def rows_to_label(
     require_model(model, Classifier, "rows_to_label")
     require_count(n)
     check_fixed_order(X, "X")
+    refuse_cube(X, "X", y, getattr(model, "feature_names_in_", None))
     if y is None:
         X = model._table(X, sized=True)
         n_rows = X.array.shape[0]

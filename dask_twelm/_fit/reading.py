@@ -19,6 +19,7 @@ from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._progress import Progress
 from .._tables.containers import as_vector, table_like
+from .._tables.cubes import has_data, is_cube, labeled_pixels, only_labeled, pixels_like
 from .._tables.lazy import as_one_frame
 from .._tables.pairing import paired
 from .._tables.table import Table
@@ -30,6 +31,16 @@ from .targets import Absent
 # In rows × n_hidden²: below this, sending an array that is in memory to a cluster cannot pay.
 _WORTH_A_CLUSTER = 2e10
 _FEWEST_CLUSTER_ROWS = 5_000
+
+
+def of_pixels(given: TrainingSet, names: np.ndarray | None, all_pixels: bool) -> TrainingSet:
+    """A cube and its maps as rows; without `all_pixels`, only those that have a label."""
+    X, maps = given.X, {name: vars(given)[name] for name in ("y", "sample_weight", "groups")}
+    if is_cube(X, given.y, names):
+        X, maps = labeled_pixels(X, maps, names)
+    if isinstance(X, Table) and X.grid and not all_pixels:
+        X, maps = only_labeled(X, maps)
+    return replace(given, X=X, **maps)
 
 
 def matched(given: TrainingSet) -> TrainingSet:
@@ -52,8 +63,10 @@ def read_tables(spec: FitSpec, given: TrainingSet) -> list[Table]:
     if given.X_unlabeled is None or (isinstance(n_more, int) and n_more == 0):
         return [table]
     try:
-        columns = table.names, table.column_kinds, spec.estimator
-        return [table, table_like(given.X_unlabeled, *columns, sized=True, known=table.seen)]
+        columns, more = (table.names, table.column_kinds, spec.estimator), given.X_unlabeled
+        if is_cube(more, names=table.names):
+            more = pixels_like(more, table.names, len(table.column_kinds))
+        return [table, table_like(more, *columns, sized=True, known=table.seen)]
     except ValueError as error:
         raise ValueError(f"X_unlabeled must have the columns of X. {error}") from None
 
@@ -89,17 +102,23 @@ def open_rows(runner: Runner, spec: FitSpec, tables: Sequence[Table], given: Tra
     folds = given.roles(columns["y"], columns["groups"]) if given.roles else None
     resumable, growth = spec.checkpoint is not None, spec.encoding.growth(tables[0])
     rows = Rows.open(runner, X, resumable=resumable, growth=growth, **columns, folds=folds)
+    rows = rows.map(_with_data) if tables[0].grid else rows
     missing = tables[0].rule_for(spec.missing)
     rows = spec.task.checked(rows.map(partial(clean, missing=missing, names=tables[0].names)))
     if len(tables) == 1:
         return rows
     more = Rows.open(runner, tables[1].array, growth=growth)
+    more = more.map(_with_data) if tables[1].grid else more
     missing = tables[1].rule_for(spec.missing)
     return with_unlabeled(
         rows,
         more.map(partial(_clean_unlabeled, missing, tables[1].names)),
         not spec.task.has_classes,
     )
+
+
+def _with_data(block: Block) -> Block:
+    return block.take(has_data(block.X))
 
 
 def _clean_unlabeled(missing: str, names: np.ndarray | None, block: Block) -> Block:

@@ -21,6 +21,7 @@ from .._storage.store import MAX_BLOCK_BYTES, lazy_array
 from .._types import Array, Column, Input, Matrix
 from .._warnings import warn
 from . import frames
+from .cubes import refuse_cube
 from .lazy import array_of, check_fixed_order, is_lazy
 from .plain import (
     check_real,
@@ -91,7 +92,8 @@ def table_like(
     if names is not None and table.names is not None and list(names) != list(table.names):
         columns = find_columns(list(names), list(table.names))
         found = table.kinds and tuple(table.kinds[column] for column in columns)
-        table = read_table(Table(table.array[:, columns], names, found), sized=sized)
+        chosen = Table(table.array[:, columns], names, found, grid=table.grid)
+        table = read_table(chosen, sized=sized)
     if len(table.column_kinds) != len(kinds):
         raise ValueError(
             f"X has {len(table.column_kinds)} features, but {owner} is expecting {len(kinds)} "
@@ -163,8 +165,7 @@ def _unwrap(X: Input, name: str) -> tuple[Input, np.ndarray | None]:
             f"{name} must be the data itself, not a name or a path. Pass a column as frame[name], "
             "and open a file with dask.dataframe.read_parquet(path) or read_zarr(path)."
         )
-    if xarray and isinstance(X, xarray.Dataset):
-        raise TypeError(f"{name} is an xarray Dataset; pass one of its variables.")
+    refuse_cube(X, name)
     if xarray and isinstance(X, xarray.DataArray):
         names = string_names(X.indexes.get(X.dims[1], ())) if X.ndim == 2 else None
         on_disk = X.chunks is None and not is_loaded(X)

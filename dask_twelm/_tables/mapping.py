@@ -18,6 +18,7 @@ from .._passes.parts import plain
 from .._passes.runner import Graph, task_name
 from .._threads import local_cores, map_threads, one_core
 from .._types import Column, Input, Matrix
+from .cubes import has_data
 from .lazy import FrameArray
 from .table import Table
 
@@ -47,6 +48,8 @@ def map_rows(
     if table.encode:
         function = partial(_of_encoded, function, table.encode)
     apply = partial(_apply, function, table.rule_for(missing), table.names, np.dtype(dtype), fill)
+    if table.grid:
+        apply = partial(_where_data, apply, np.full(width or (), fill, dtype))
     X = table.array
     if isinstance(X, da.Array):
         mapped = _map_lazily(name, X, apply, np.dtype(dtype), width, carries)
@@ -85,6 +88,13 @@ def _apply(
     values = function(X).astype(dtype, copy=False)
     if gaps is not None and missing == "skip":
         values[gaps] = fill
+    return values
+
+
+def _where_data(apply: _Apply, blank: np.ndarray, X: Matrix, _: int | None) -> np.ndarray:
+    values = np.repeat(blank[None], len(X), axis=0)
+    if (pixels := has_data(X)).any():
+        values[pixels] = apply(X if pixels.all() else X[pixels], None)
     return values
 
 

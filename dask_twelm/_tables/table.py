@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from numbers import Integral
@@ -14,7 +14,7 @@ import numpy as np
 
 from .._core.codec import require, stored
 from .._core.identity import Matcher, identity
-from .._types import Array, Matrix
+from .._types import Array, Input, Matrix
 from .words import MOST_WORDS
 
 Kind: TypeAlias = Literal["number", "category", "time", "text"]
@@ -48,6 +48,16 @@ class Seen:
 
 
 @dataclass(frozen=True)
+class Grid:
+    """Where the pixels of a cube lie. `tiles` are the sizes of its chunks along each dimension."""
+
+    dims: tuple[Hashable, ...]
+    tiles: tuple[tuple[int, ...], ...]
+    coords: Input = field(repr=False)  # a Dataset without variables
+    lazy: bool
+
+
+@dataclass(frozen=True)
 class Table:
     """A numeric matrix: a NumPy array, a CSR array, or a Dask array of either, cut by rows only.
 
@@ -59,6 +69,8 @@ class Table:
 
     `encode` is set where a fitted model must encode the rows before it uses them. That is left to
     whoever walks over the rows, since all of them at once can be many times as large as `array`.
+
+    Rows that are the pixels of a cube have its `grid`. Those that are all NaN never count.
     """
 
     array: Array
@@ -67,6 +79,7 @@ class Table:
     find_text: TextFinder | None = field(default=None, repr=False)
     encode: Callable[[Matrix], Matrix] | None = field(default=None, repr=False)
     seen: Mapping[int, Seen] = field(default_factory=dict)
+    grid: Grid | None = None
 
     @property
     def lazy(self) -> bool:
@@ -97,9 +110,9 @@ class Table:
 
     def rule_for(self, missing: str) -> str:
         """What the setting `missing` means here: in an array, NaN is more often damage."""
-        if missing == "auto":
-            return "error" if self.kinds is None else "indicate"
-        return missing
+        if missing != "auto":
+            return missing
+        return "indicate" if self.kinds is not None else "skip" if self.grid else "error"
 
     def label(self, column: int) -> str | int:
         """What a message calls a column."""
