@@ -28,6 +28,7 @@ nav:
           - evaluation.md
           - labelling.md
           - models.md
+          - updating.md
           - serving.md
       - Running:
           - clusters.md

@@ -94,3 +94,9 @@ def test_label_in_rounds_beats_random_rows_and_draws_both(tmp_path):
     first, _, random, again, _, chosen = numbers_after("test accuracy", output)
     assert first == again < random < chosen
     assert (tmp_path / "rounds.png").exists()
+
+
+def test_monthly_updates_keep_up_with_new_shops():
+    output = run_example("monthly_updates.py", "--rows", 1500, "--n-hidden", 40)
+    assert numbers_after("with updates", output)[-1] > numbers_after("updated", output)[-1] + 0.2
+    assert 0.85 < numbers_after("hold", output)[-1] < 0.95

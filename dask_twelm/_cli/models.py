@@ -117,6 +117,11 @@ def _value(text: str) -> Any:
     metavar="DATA",
     help="A table or store of more rows, without labels.",
 )
+@click.option(
+    "--updatable",
+    is_flag=True,
+    help="Keep what `update` needs. The estimator is then lrtelm or lrtelm-regressor.",
+)
 @options.overwrite
 @options.job
 def fit(
@@ -130,6 +135,7 @@ def fit(
     weights: str | None,
     groups: str | None,
     unlabeled: str | None,
+    updatable: bool,
     overwrite: bool,
     as_json: bool,
     **rest: Any,
@@ -148,7 +154,10 @@ def fit(
 
     parameters = _parameters(settings, rest)
     job = Job(model, **rest)
-    learner = _learner(estimator or "local-lrtelm", parameters)
+    family = "lrtelm" if updatable else "local-lrtelm"
+    if updatable and estimator not in (None, "lrtelm", "lrtelm-regressor"):
+        raise click.UsageError("--updatable needs --estimator lrtelm or lrtelm-regressor.")
+    learner = _learner(estimator or family, parameters)
     if unlabeled and not has_fit_parameter(learner, "X_unlabeled"):
         raise click.UsageError("This --estimator cannot use --unlabeled; try lap-lrtelm.")
     if parameters.get("checkpoint") == model:
@@ -165,22 +174,22 @@ def fit(
     with job.running():
         started = time.perf_counter()
         X, columns = source.to_fit(selection, spec, "number" if is_regressor(learner) else "label")
-        if not estimator and _are_amounts(columns["y"], labels):
-            learner = _learner("local-lrtelm-regressor", parameters)
+        if not estimator and _are_amounts(columns["y"], labels, family):
+            learner = _learner(f"{family}-regressor", parameters)
         arguments: dict[str, object] = dict(columns)
         if pool:
             # An array has the same name in a second store; a table's columns are found by name.
             chosen = Selection(features if type(pool) is type(source) else ())
             arguments["X_unlabeled"] = pool.to_apply(chosen, Expected.like(X), staged=True)[0]
         learner.set_params(verbose=parameters.get("verbose", job.progress.verbose))
-        learner.fit(X, **arguments)
+        (learner.partial_fit if updatable else learner.fit)(X, **arguments)
         # The progress was for this command, not for a program that loads the model.
         for part in (learner, getattr(learner, "global_model_", learner)):
             part.set_params(verbose=parameters.get("verbose", False))
         learner.save(model)
         seconds = time.perf_counter() - started
     result = {"model": model, "rows": X.array.shape[0], "seconds": seconds}
-    options.report(result | _describe_model(learner), as_json)
+    options.report(result | describe_model(learner), as_json)
 
 
 def _learner(estimator: str, parameters: dict[str, Any]) -> BaseEstimator:
@@ -195,7 +204,7 @@ def _learner(estimator: str, parameters: dict[str, Any]) -> BaseEstimator:
     return learner.set_params(**parameters)
 
 
-def _are_amounts(y: Any, name: str) -> bool:
+def _are_amounts(y: Any, name: str, family: str) -> bool:
     """Whether labels are for a regressor. Many whole numbers, or prices, could be for either."""
     import dask
 
@@ -215,8 +224,8 @@ def _are_amounts(y: Any, name: str) -> bool:
     if len(numbers := {number for _, some in summaries for number in some}) > _MOST_CLASSES:
         raise click.UsageError(
             f"The labels {name!r} are more than {_MOST_CLASSES} different numbers, such as "
-            f"{max(map(str, numbers))}. Pass --estimator local-lrtelm-regressor if they are "
-            "amounts or counts, or --estimator local-lrtelm if they are classes."
+            f"{max(map(str, numbers))}. Pass --estimator {family}-regressor if they are "
+            f"amounts or counts, or --estimator {family} if they are classes."
         )
     return False
 
@@ -281,13 +290,13 @@ def info(path: str, as_json: bool) -> None:
         and place.kind() == "file"
         and (place.local or not place.is_zarr())
     ):
-        result = {"model": path, **_describe_model(dask_twelm.load(path))}
+        result = {"model": path, **describe_model(dask_twelm.load(path))}
     else:
         result = {"store": path, **_describe_store(path)}
     options.report(result, as_json)
 
 
-def _describe_model(model: BaseEstimator) -> dict[str, object]:
+def describe_model(model: BaseEstimator) -> dict[str, object]:
     fitted = {name.rstrip("_"): getattr(model, name, None) for name in _FITTED}
     default = type(model)().get_params(deep=False)
     changed = {

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, Self
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from .._fit.plan import TwinPlanes
-from .._fit.spec import FitSpec, Weight
+from .._fit.spec import FitSpec, TrainingSet, Weight
 from .._fit.targets import ClassWeight
 from .._layers.activations import Activation
 from .._layers.registry import Hidden
-from .._types import CategoricalFeatures, Label, Place, Seed, TextFeatures
+from .._tables.containers import as_vector
+from .._types import CategoricalFeatures, Input, Label, Place, Seed, TextFeatures
 from .classifier import Classifier
+from .updatable import Updatable, needs_sums
 
 
-class LRTELMClassifier(Classifier):
+class LRTELMClassifier(Classifier, Updatable):
     """Lagrangian regularised twin extreme learning machine.
 
     Each class gets a plane β in a fixed hidden layer h(x), which stays near 0 on the class's own
@@ -85,7 +88,9 @@ class LRTELMClassifier(Classifier):
         less than the lowest class if that is negative.
     warm_start : bool, default=False
         Keep the last fit's scaling, layer and automatic C1, and start from its planes. The new
-        labels may hold new classes.
+        labels may hold new classes. The earlier rows are forgotten; `partial_fit` keeps them.
+    decay : float, default=1.0
+        Each later call of `partial_fit` first multiplies the weight of all earlier rows by this.
     checkpoint : path or URL, default=None
         A folder for finished phases, from which an interrupted fit resumes.
     verbose : bool, default=False
@@ -108,6 +113,8 @@ class LRTELMClassifier(Classifier):
     class_offsets_ : dict
         For each decision rule, what is added to each class's score. It is there only where a class
         needs it, as a rare one does, and only if `hidden` or `C1` is "auto".
+    sums_
+        Only after `partial_fit`: what stands for the rows so far. Nothing of it is public.
     history_ : list of dict
         For each iteration, the planes' total "objective", largest relative "gap", and "seconds".
     n_iter_, n_passes_ : int
@@ -154,10 +161,29 @@ class LRTELMClassifier(Classifier):
         missing: str = "auto",
         missing_label: Label = None,
         warm_start: bool = False,
+        decay: float = 1.0,
         checkpoint: Place | None = None,
         verbose: bool | int = False,
     ) -> None:
         self._store(locals())
+
+    @needs_sums
+    def partial_fit(
+        self,
+        X: Input,
+        y: Input,
+        classes: Input = None,
+        sample_weight: Input = None,
+        groups: Input = None,
+    ) -> Self:
+        """Add a batch, in memory or lazy; the model is then close to a fit to all rows so far.
+
+        The first call is a whole fit, which fixes the layer. Later batches may have any size, and
+        new classes. Those listed in `classes` have their place in `classes_` before they have
+        rows. A model that was made by `fit` cannot go on.
+        """
+        listed = None if classes is None else np.asarray(as_vector(classes, "classes"))
+        return self._update(TrainingSet(X, y, sample_weight, groups), listed)
 
     def _spec(self) -> FitSpec:
         return self._make_spec(method=self._make(TwinPlanes))

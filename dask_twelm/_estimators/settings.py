@@ -107,6 +107,7 @@ RULES: dict[str, Rule] = {
         lambda v: v is None or isinstance(v, str) or _is_number(v, Integral),
     ),
     "warm_start": FLAG,
+    "decay": ("a number above 0 and at most 1", lambda v: _is_number(v) and 0 < v <= 1),
     "checkpoint": either(("a path", lambda v: isinstance(v, str | os.PathLike)), NONE),
     "verbose": ("a flag", lambda v: isinstance(v, Integral | np.bool_)),
     "trees": either(AUTO, FLAG),

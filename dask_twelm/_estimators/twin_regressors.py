@@ -17,9 +17,10 @@ from .._semisupervised.graph import GivenGraph, GraphSpec
 from .._types import CategoricalFeatures, Input, Place, Seed, TextFeatures
 from .regressor import Regressor
 from .settings import REGRESSION_RULES
+from .updatable import Updatable, needs_sums
 
 
-class LRTELMRegressor(Regressor):
+class LRTELMRegressor(Regressor, Updatable):
     """Twin regression: the mean of a lower and an upper plane in a hidden layer.
 
     With r = y − h·β − b, each output's two planes minimise
@@ -86,10 +87,18 @@ class LRTELMRegressor(Regressor):
         min_support: int = 3,
         missing: str = "auto",
         warm_start: bool = False,
+        decay: float = 1.0,
         checkpoint: Place | None = None,
         verbose: bool | int = False,
     ) -> None:
         self._store(locals())
+
+    @needs_sums
+    def partial_fit(
+        self, X: Input, y: Input, sample_weight: Input = None, groups: Input = None
+    ) -> Self:
+        """Add a batch, in memory or lazy; see `LRTELMClassifier.partial_fit`."""
+        return self._update(TrainingSet(X, y, sample_weight, groups))
 
     def _spec(self) -> FitSpec:
         task = Regression(robust=self.loss == "huber")

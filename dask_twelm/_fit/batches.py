@@ -11,12 +11,14 @@ import numpy as np
 from .._core.block import Block
 from .._core.labels import classes_among, factorize
 from .._core.sample import distinct
+from .._passes.survey import survey
 from .._solvers import packed
 from .._solvers.hidden_rows import HiddenRows, Tiles
 from .._solvers.objective import Penalty
 from .._solvers.ridge import NormalEquations
 from .._solvers.solve import Labeled
 from .._tables.encoding import encoded_rows
+from .._tables.learning import for_training
 from .choose import choose
 from .model import FitResult
 from .reading import matched, open_rows, read_tables, runner_for
@@ -41,7 +43,10 @@ def fit_batch(
             so_far = _without_rows(spec, data, classes, to_codes)
             rows = data.rows
         else:
-            rows = encoded_rows(rows, so_far.layer.encoding)
+            if (encoding := so_far.layer.encoding) and encoding.folds:
+                found = survey(rows, encoding.folds.seed)
+                encoding = for_training(spec.encoding, encoding, rows, found, by_size=False)
+            rows = encoded_rows(rows, encoding)
         assert so_far.equations is not None
         layer, intercept = so_far.layer, spec.task.has_intercept
         if classes is None:

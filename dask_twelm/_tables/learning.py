@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from .._core.block import Block
+from .._core.codec import stored
 from .._core.folds import Folds
 from .._core.labels import factorize
 from .._core.sample import distinct
@@ -137,28 +138,97 @@ def learn_encoding(
     return encoding
 
 
-def for_training(spec: EncodingSpec, encoding: Encoding, rows: Rows, found: Survey) -> Encoding:
-    """A model's encoding, cross-fitted anew if these may be the rows that it was learnt from.
+def for_training(
+    spec: EncodingSpec, encoding: Encoding, rows: Rows, found: Survey, by_size: bool = True
+) -> Encoding:
+    """A model's encoding, cross-fitted anew if these may be rows that it was learnt from.
 
-    Far fewer or far more rows are taken for others, whose labels it has not read.
+    They may if its means know their targets too well, or `by_size` if they are about as many.
     """
-    if not (encoding.folds and spec.targets and 0.5 <= encoding.n_rows / found.n_rows <= 2):
+    if not (encoding.folds and spec.targets):
         return encoding
     tally = _Learner.of(spec, rows, found, encoding.folds).tally
     assert tally.targets is not None
-    by_level = [
-        part
-        for part in encoding.parts
-        if isinstance(part, Categories) and part.statistics.shape[1] == 1 + tally.n_targets
-    ]
-    anew: dict[object, Categories | Words] = dict(
-        zip(by_level, tally.cross_fit(by_level), strict=True)
-    )
+    by_level, X = _with_means(encoding, tally.n_targets), found.sample.X
+    targets = tally.targets(found.sample.y)
+    if not (by_size and 0.5 <= encoding.n_rows / found.n_rows <= 2) and not any(
+        levels.has_read(part, levels.counts_of(part), X, targets) for part in by_level
+    ):
+        return encoding
+    anew: dict[object, Categories | Words] = {
+        part: levels.cross_fitted(part, sums)
+        for part, sums in zip(by_level, tally.by_level(by_level), strict=True)
+    }
     for part in encoding.parts:
         if isinstance(part, Words) and part.width == tally.n_targets:
             again = words.regress(part, rows, tally.targets, tally.folds, tally.unit)
             anew[part] = replace(part, cross_fitted=again.cross_fitted)
     return replace(encoding, parts=tuple(anew.get(part, part) for part in encoding.parts))
+
+
+def _with_means(encoding: Encoding, n_targets: int) -> list[Categories]:
+    parts = (part for part in encoding.parts if isinstance(part, Categories))
+    return [part for part in parts if part.statistics.shape[1] == 1 + n_targets]
+
+
+@stored("ledger")
+@dataclass(frozen=True, eq=False)
+class Ledger:
+    """What lets later rows join the means of levels: the `counts` behind them, by column.
+
+    The weight `unit` counts as one row, and there have been `n_rows`.
+    """
+
+    targets: ClassTargets | ValueTargets
+    unit: float
+    n_rows: int
+    counts: dict[int, np.ndarray]
+
+    @classmethod
+    def of(cls, spec: EncodingSpec, encoding: Encoding | None, found: Survey) -> Ledger | None:
+        if not (encoding and encoding.folds):
+            return None
+        targets = _targets(spec, found, encoding.folds.seed)
+        parts = _with_means(encoding, targets(found.sample.y[:1]).shape[1])
+        counts = {part.column: levels.counts_of(part) for part in parts}
+        unit = float(found.sample.weight.mean())
+        return cls(targets, unit, encoding.n_rows, counts) if counts else None
+
+    def counted(
+        self,
+        encoding: Encoding,
+        tables: Sequence[Table],
+        rows: Rows,
+        found: Survey,
+        min_support: int,
+        decay: float,
+    ) -> tuple[Encoding, Ledger]:
+        """Both with these rows, for which the encoding is cross-fitted."""
+        assert encoding.folds is not None
+        targets, n_rows = self.targets(found.sample.y), self.n_rows + found.n_rows
+        tally = Tally(rows, encoding.folds, self.targets, targets.shape[1], self.unit)
+        parts, counts = _with_means(encoding, tally.n_targets), {}
+        keys = tally.supported(levels.count_all(rows, list(self.counts)), min_support)
+        fresh = [
+            np.setdiff1d(keys.get(p.column, []), p.sorted_keys[0])[: levels.room_in(p)]
+            for p in parts
+        ]
+        longer = [
+            replace(p, levels=p.levels + tuple(k.tolist()))
+            for p, k in zip(parts, fresh, strict=True)
+        ]
+        anew: dict[object, Categories] = {}
+        for part, new, sums in zip(parts, fresh, tally.by_level(longer), strict=True):
+            old, n_known = decay * self.counts[part.column], len(part.levels)
+            kept = levels.is_shared(sums) | (np.arange(sums.shape[1]) < n_known)
+            sums, joining = sums[:, kept], tuple(new[kept[n_known:]].tolist())
+            (named,) = levels.with_text(tables, [replace(part, levels=joining)])
+            anew[part] = levels.with_rows(part, old, named, sums, encoding.n_rows / n_rows)
+            if levels.has_read(part, old, found.sample.X, targets):
+                anew[part] = levels.cross_fitted(anew[part], sums)
+            counts[part.column] = np.pad(old, (0, len(joining))) + sums[..., 0].sum(axis=0)
+        encoding = replace(encoding, parts=tuple(anew.get(p, p) for p in encoding.parts))
+        return encoding, replace(self, n_rows=n_rows, counts=counts)
 
 
 def _uniform_sample(found: Survey) -> Block:

@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from .._core.block import Block, dense
-from .._core.folds import Folds
+from .._core.codec import stored
+from .._core.folds import N_FOLDS, Folds
 from .._core.hashing import mix
 from .._core.labels import encode
 from .._passes.rows import Rows
@@ -124,14 +125,20 @@ class Tally:
         sums = self.rows.reduce("encoding", _sum, keys, self.folds, self.targets) if keys else {}
         return {column: total / self.unit for column, total in sums.items()}
 
-    def cross_fit(self, parts: Sequence[Categories]) -> list[Categories]:
-        """The same parts, with statistics for each fold of these rows."""
+    def by_level(self, parts: Sequence[Categories]) -> list[np.ndarray]:
+        """The `sums` for each part, in the order of its levels."""
         sums = self.sums({part.column: part.sorted_keys[0] for part in parts})
-        ordered = (sums[part.column][:, np.argsort(part.sorted_keys[1])] for part in parts)
-        return [
-            replace(part, cross_fitted=_statistics(found)[1])
-            for part, found in zip(parts, ordered, strict=True)
-        ]
+        return [sums[part.column][:, np.argsort(part.sorted_keys[1])] for part in parts]
+
+
+def cross_fitted(part: Categories, sums: np.ndarray) -> Categories:
+    """The part with statistics for each fold that hold only these sums of the other folds."""
+    apart = _statistics(sums)[1]
+    assert apart is not None
+    # Fewer rows have lower counts than new rows will be given.
+    if 2 * sums[..., 0].sum() < counts_of(part).sum():
+        apart[..., 0] = part.statistics[:, 0]
+    return replace(part, cross_fitted=apart)
 
 
 def _sum(
@@ -186,13 +193,13 @@ def categories(column: int, keys: np.ndarray, sums: np.ndarray, n_indicators: in
         return Categories(column, tuple(keys[order].tolist()), len(keys), np.empty((len(keys), 0)))
     if len(sums) > 1:
         is_common = np.arange(len(keys)) < max(n_indicators, 1)
-        order = order[is_common | _is_shared(sums[:, order])]
+        order = order[is_common | is_shared(sums[:, order])]
     return Categories(
         column, tuple(keys[order].tolist()), n_indicators, *_statistics(sums[:, order])
     )
 
 
-def _is_shared(sums: np.ndarray) -> np.ndarray:
+def is_shared(sums: np.ndarray) -> np.ndarray:
     """A level of a single fold is unknown to every training row, so it must be to new rows too."""
     return np.count_nonzero(sums[..., 0], axis=0) > 1
 
@@ -200,19 +207,23 @@ def _is_shared(sums: np.ndarray) -> np.ndarray:
 def _statistics(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """The log count and the smoothed means of all rows, and of those outside each fold."""
     n_folds = len(sums)
-    sums = sums * _is_shared(sums)[:, None] if n_folds > 1 else sums
+    sums = sums * is_shared(sums)[:, None] if n_folds > 1 else sums
     total = sums.sum(axis=0)
     prior = _prior_rows(total[total[:, 0] > 0])
 
     def of(sums: np.ndarray) -> np.ndarray:
         counts = sums[..., :1].clip(0)
-        exact = np.concatenate([np.log1p(counts), sums[..., 1:] / (counts + prior)], axis=-1)
-        # Samples are ordered by hashes of the encoded rows, so the last bits, which depend on the
-        # order of the sums, are rounded away.
-        return (np.round(exact * 2**16) / 2**16).astype(np.float32)
+        return _rounded(np.log1p(counts), sums[..., 1:] / (counts + prior))
 
     # Each fold's sums are scaled to all rows, so that training rows and new ones look alike.
     return of(total), of((total - sums) * n_folds / (n_folds - 1)) if n_folds > 1 else None
+
+
+def _rounded(log_counts: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Samples are ordered by hashes of the encoded rows, so the last bits, which depend on the
+    order of the sums, are rounded away."""
+    exact = np.concatenate([np.broadcast_to(log_counts, (*means.shape[:-1], 1)), means], axis=-1)
+    return (np.round(exact * 2**16) / 2**16).astype(np.float32)
 
 
 def _prior_rows(sums: np.ndarray) -> int:
@@ -221,6 +232,55 @@ def _prior_rows(sums: np.ndarray) -> int:
     excess = (sums[:, 1:] ** 2).sum(axis=1) @ (1 / counts) / max(n_targets, 1) - len(counts)
     between = excess / max(counts.sum() - len(counts), 1)
     return int(np.clip(round(1 / max(between, 1e-3) - 1), 1, _PRIOR_ROWS))
+
+
+def room_in(part: Categories) -> int:
+    """How many more levels a part may take."""
+    return max(_MOST_SUMS // (N_FOLDS * part.statistics.shape[1]) - len(part.levels), 0)
+
+
+def counts_of(part: Categories) -> np.ndarray:
+    return np.expm1(part.statistics[:, 0].astype(float))
+
+
+def _prior_of(part: Categories, counts: np.ndarray) -> int:
+    """The `_prior_rows` that leave means as large as those of a part."""
+    priors = np.arange(1, _PRIOR_ROWS + 1)[:, None]
+    expected = (counts / (counts + priors) / (1 + priors)).mean(axis=1)
+    return 1 + int(abs(expected - np.square(part.statistics[:, 1:]).mean()).argmin())
+
+
+def has_read(part: Categories, counts: np.ndarray, X: Matrix, targets: np.ndarray) -> bool:
+    """Whether the means of a part's rare levels hold the targets of many of these rows.
+
+    A mean is shrunk to what new rows have on average. Its own rows lie further out, by a known
+    amount. Where the levels leave little noise, there is little to give away and no telling.
+    """
+    (keys, order), prior = part.sorted_keys, _prior_of(part, counts)
+    rows, places = find_keys(keys, values_of(X, part.column))
+    means, counts = part.statistics[order[places], 1:], counts[order[places], None]
+    further = means * prior / np.maximum(counts, 1) * (counts <= 2 * prior)
+    found = (further * (targets[rows] - means)).sum(axis=1)
+    return prior > 1 and found.sum() > max(np.square(further).sum() / 3, 2 * np.linalg.norm(found))
+
+
+def with_rows(
+    part: Categories, counts: np.ndarray, new: Categories, sums: np.ndarray, rate: float
+) -> Categories:
+    """A part with `new` levels, and with the `sums` of more rows in the means of all.
+
+    The planes have learnt to read the counts of the first batch, so those stay, and a new level's
+    is scaled by `rate` to as many rows.
+    """
+    prior, more = _prior_of(part, counts), ((0, len(new.levels)), (0, 0))
+    statistics, weight = np.pad(part.statistics, more), np.pad(counts[:, None], more) + prior
+    total, old = sums.sum(axis=0), np.hstack([weight, weight * statistics[:, 1:]])
+    statistics[len(counts) :, 0] = np.log1p(rate * total[len(counts) :, 0]) + 2**-16
+    whole, apart = (
+        _rounded(statistics[:, :1], both[..., 1:] / both[..., :1])
+        for both in (old + total, old + total - sums)
+    )
+    return replace(part, levels=part.levels + new.levels, statistics=whole, cross_fitted=apart)
 
 
 def with_text(tables: Sequence[Table], parts: list[Categories]) -> list[Categories]:
@@ -247,9 +307,10 @@ def with_text(tables: Sequence[Table], parts: list[Categories]) -> list[Categori
     return list(map(spelled, parts))
 
 
+@stored("class_targets")
 @dataclass(frozen=True)
 class ClassTargets:
-    """Each class stands for a row of `vectors`."""
+    """Each class stands for a row of `vectors`, and one that came later for zeros."""
 
     codes: dict[object, int]
     vectors: np.ndarray
@@ -265,9 +326,10 @@ class ClassTargets:
         return cls({label: k for k, label in enumerate(labels)}, vectors / (spread or 1))
 
     def __call__(self, y: np.ndarray) -> np.ndarray:
-        return self.vectors[encode(y, self.codes)]
+        return np.pad(self.vectors, ((0, 1), (0, 0)))[encode(y, self.codes)]
 
 
+@stored("value_targets")
 @dataclass(frozen=True)
 class ValueTargets:
     """Regression targets, clipped so that a wild one cannot carry its level's mean away."""
