@@ -70,6 +70,7 @@ class Blend:
     sample: SampleGraph
     probabilities: np.ndarray
     weights: np.ndarray
+    trusts_graph: bool
     trial: Trial
     held_out: np.ndarray
     judges: np.ndarray
@@ -104,7 +105,8 @@ def blend_guesses(
     counted = judges | ~judges.any()
     factor = inverse_temperature(held_out[counted], trial.rows.take(counted))[0]
     probabilities, scaling = softmax(factor * scores, axis=1), layer.scaling.method
-    return Blend(scaling, graph, sample, probabilities, weights, trial, held_out, judges)
+    trusts = errors[2] < errors[0] or weights[0] <= weights[1:].mean()
+    return Blend(scaling, graph, sample, probabilities, weights, trusts, trial, held_out, judges)
 
 
 def labels_alone_are_better(spec: FitSpec, data: Surveyed, targets: Targets, blend: Blend) -> bool:
@@ -136,15 +138,14 @@ def pseudo_targets(spec: FitSpec, targets: Targets, blend: Blend) -> tuple[Targe
     relabel = partial(_relabel, targets.classes, real.sample.weight.mean(), islands)
     guesses, count = guesses.take(is_reached), len(islands["index"]) * targets.count
 
-    # Only thresholding can go on over all rows. It must have earned that, unless the user's graph
-    # would otherwise go unused.
-    is_trusted = blend.weights.argmax() == 2
-    if sample.is_whole or not (is_trusted or graph.given is not None):
+    # Only thresholding can go on over all rows. The graph must have beaten the labels alone for
+    # that, unless it is the user's, and would otherwise go unused.
+    if sample.is_whole or not (blend.trusts_graph or graph.given is not None):
         rows, graph = data.rows.map(partial(relabel, guesses=guesses)), sample.graph
         count += len(sample.rows)
     else:
         rate = most_rows / max(data.n_unlabeled, most_rows)
-        refined = _refined(graph, targets, guesses, is_trusted)
+        refined = _refined(graph, targets, guesses, blend.trusts_graph)
         rows = data.rows.map(partial(_some, relabel, rate, data.seed), refined)
         count += int(rate * data.n_unlabeled)
     relabelled = data.with_rows(replace(rows, n_rows=real.n_rows + count), spec.unit_length)

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from dask_twelm import LapLRTELMClassifier, LRTELMClassifier, graph_term, load, nearest_neighbors
 from dask_twelm._graph import attached
 from dask_twelm._semisupervised import graph as graph_step
+from dask_twelm._semisupervised import spreading
 
 X, TRUTH = make_moons(400, noise=0.05, random_state=0)
 EXPLICIT = {"hidden": "gaussian", "scaling": None, "C1": 0.1, "C3": 0.5, "tol": 1e-10}
@@ -90,10 +91,13 @@ def test_a_rare_class_with_as_many_labels_does_not_swallow_the_common_one(seed):
 def test_auto_refines_a_samples_labels_over_all_rows_on_a_cluster(client, monkeypatch):
     monkeypatch.setattr(graph_step, "_MOST_ROWS", 500)
     monkeypatch.setattr("dask_twelm._graph.propagation.TASK_EDGES", 4_000)
-    monkeypatch.setattr("dask_twelm._semisupervised.spreading._AFFORDABLE_SCORES", 0)
+    monkeypatch.setattr(spreading, "_AFFORDABLE_SCORES", 0)
+    refined, refine = [], spreading.refine
+    monkeypatch.setattr(spreading, "refine", lambda *given: refined.append(1) or refine(*given))
     more, truth = make_moons(1_000, noise=0.05, random_state=1)
     model = lap().fit(X[:8], TRUTH[:8], X_unlabeled=da.from_array(more, (400, 2)))
     assert model.score(more, truth) > 0.99
+    assert len(refined) == 1
     assert_allclose(model.coef_, lap().fit(X[:8], TRUTH[:8], X_unlabeled=more).coef_, rtol=0.05)
 
 
