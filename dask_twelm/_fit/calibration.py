@@ -39,7 +39,7 @@ _ROWS_PER_UNIT = 20
 _RARE = 0.03
 # The errors of rows that were held out together are alike, so all of them count as only so many.
 _REHEARSED_WORTH = 200
-_PROBED_ROWS = 128
+_PROBED_ROWS, _VALUES_AT_ONCE = 128, 2**19
 
 
 @dataclass(frozen=True)
@@ -364,14 +364,14 @@ def importances(data: Surveyed, scorer: Scorer) -> np.ndarray:
     varies = np.bincount(sources, np.asarray((X[1:] != X[:-1]).sum(axis=0)).ravel())
     tried = np.argsort(-varies, kind="stable")[: min(np.count_nonzero(varies), 1_024)]
     each = int(np.clip(16 * _PROBED_ROWS // max(len(tried), 1), 4, _PROBED_ROWS // 2))
-    found, own = np.zeros(scorer.layer.n_features_in_), X[:each]
-    own, donors = (
-        dense(own).astype(float),
-        dense(X[np.arange(1, own.shape[0] + 1) * -1]).astype(float),
-    )
-    scores = scorer.scores(own)
-    for some in spans(len(tried), max(2**22 // own.size, 1)):
+    width = max(X.shape[1], len(scorer.planes))
+    each = min(each, max(_VALUES_AT_ONCE // width, 1), X.shape[0])
+    found = np.zeros(scorer.layer.n_features_in_)
+    own, donors = (dense(rows).astype(float) for rows in (X[:each], X[-1 - np.arange(each)]))
+    like_X = sparse.csr_array if sparse.issparse(X) else np.asarray
+    scores = scorer.scores(like_X(own))
+    for some in spans(len(tried), max(_VALUES_AT_ONCE // (each * width), 1)):
         swapped = np.vstack([np.where(sources == column, donors, own) for column in tried[some]])
-        moved = scorer.scores(swapped).reshape(-1, *scores.shape)
+        moved = scorer.scores(like_X(swapped)).reshape(-1, *scores.shape)
         found[tried[some]] = np.square(moved - scores).sum(axis=(1, 2))
     return found / (found.sum() or 1.0)

@@ -162,7 +162,11 @@ def require_room(
         return
     n_hidden = layer.n_hidden if layer else spec.n_hidden
     n_planes = spec.method.n_grams(n_classes, n_hidden)
-    require_memory(rows, n_hidden=n_hidden, n_planes=n_planes, n_classes=n_classes)
+    # The layers of the race that have dense weights.
+    n_trials = 4 if layer is None and spec.hidden == "auto" else 0
+    require_memory(
+        rows, n_hidden=n_hidden, n_planes=n_planes, n_classes=n_classes, n_trials=n_trials
+    )
 
 
 def require_agreement(spec: FitSpec, table: Table) -> None:

@@ -63,7 +63,7 @@ class _Sizes:
         """Copies of the sample, and the largest of the steps: choose, solve, calibrate."""
         rows, runner = self.rows, self.rows.runner
         sample = rows.n_rows * min(Sampler.for_shape(rows.n_rows, rows.n_features, 0).fraction, 1)
-        few, width = min(sample, 3_000), min(self.n_hidden, 1_000)
+        few, width = min(sample, 3_000), min(self.n_hidden, 256)
         trial = 28 * few * width + 16 * min(few, width) ** 2 + 48 * few * min(self.n_classes, 200)
         choosing = min(self.n_trials, local_cores()) * trial
         choosing += self.n_trials * 8 * rows.n_features * width
