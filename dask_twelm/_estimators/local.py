@@ -28,16 +28,11 @@ store_as_part("lrtelm_classifier", LRTELMClassifier)
 
 
 class LocalLRTELMClassifier(Classifier):
-    """A global `LRTELMClassifier`, corrected by a small twin machine in each cell of rows.
+    """A blend of a global `LRTELMClassifier`, a twin machine in each cell of rows, and trees.
 
-    Its capacity grows with the rows, at a cost that stays linear in them. The rows are cut into
-    cells in a learned metric. In each cell, every plane's global score g gets a correction φ·b,
-    in Laplace units on the cell's own rows, that minimises
-
-        ½ Σ_own (g + φ·b)² + (C2/2) Σ_other (1 + g + φ·b)₊² + (λ/2)‖b‖²
-
-    The corrections of a few partitions are averaged, and shrunk as far as held-out rows ask. The
-    fitted model holds the training rows in that metric, so treat it as you treat the data.
+    Its capacity grows with the rows, at a cost that stays linear in them. The cells are cut in a
+    learned metric, and correct the global planes. The trees are LightGBM's. Held-out rows decide
+    how much each part counts, and a part that does not help is neither fitted in full nor kept.
 
     Parameters that are not listed here mean what they do in `LRTELMClassifier`. Of those, `hidden`,
     `activation`, `scaling`, `C1`, `tol`, `max_iter` and `dtype` are for the global model alone. The
@@ -48,26 +43,31 @@ class LocalLRTELMClassifier(Classifier):
     n_hidden : int or "auto", default="auto"
         The number of the global model's units.
     cell_rows : int or "auto", default="auto"
-        The most distinct rows in a cell, from 2 to 4,096. "auto" takes 128 or 256, and more
-        where `max_model_size` cannot give each row a unit.
+        The most distinct rows in a cell, from 2 to 4,096. "auto" takes 256, and more
+        where `max_model_size` leaves room for few units.
     n_partitions : int or "auto", default="auto"
-        In how many ways the rows are cut into cells, at most 64. "auto" takes from one to three.
+        In how many ways the rows are cut into cells, at most 64. "auto" takes from one to four.
+    trees : bool or "auto", default="auto"
+        Whether to grow boosted trees. "auto" does where a trial shows that they help, unless the
+        rows are very few, or the classes or columns so many that trees would be slow.
     max_model_size : int or str, default="256MB"
-        A bound on the fitted model, in bytes. To keep it, cells get fewer units than rows.
+        A bound on the fitted model, in bytes. To keep it, there are fewer trees and units.
 
     Attributes
     ----------
+    blend_ : dict
+        The shares of "trees", "planes" and "cells" in the scores of rows like the training rows.
     global_model_ : LRTELMClassifier
-        The fitted model without the corrections. Of more than 100,000 rows it is fitted to a
-        sample of that size, or of 100 rows a unit if that is more; the cells see all rows.
+        The planes alone. Of more than 100,000 rows they are fitted to a sample of that size, or of
+        100 rows a unit if that is more; the cells and the trees see all rows.
     shrinkage_ : float
-        The factor on the corrections, from 0 to 1. At 0 they did not help, and none is kept.
+        The cells' weight beside that of the planes, from 0 to 1. At 0 no cell is kept.
     cell_rows_, n_partitions_ : int
         The values that were used.
     n_cells_ : int
         The number of cells that are kept, in all partitions together.
     calibration_, class_offsets_ : dict
-        As in `LRTELMClassifier`, for the corrected scores and the rule "raw".
+        As in `LRTELMClassifier`, for the blended scores and the rule "raw".
     classes_, n_features_in_, feature_names_in_, feature_importances_, n_iter_, n_passes_
         As in `LRTELMClassifier`.
 
@@ -152,17 +152,16 @@ store_as_part("lrtelm_regressor", LRTELMRegressor)
 
 
 class LocalLRTELMRegressor(Regressor):
-    """A global `LRTELMRegressor`, corrected by a small twin regression in each cell of rows.
+    """A blend of a global `LRTELMRegressor`, a twin regression in each cell of rows, and trees.
 
-    Its capacity grows with the rows, at a cost that stays linear in them. The cells, their
-    parameters and their attributes are those of `LocalLRTELMClassifier`, and the loss and its
-    parameters those of `LRTELMRegressor`. The fitted model holds the training rows in its learned
-    metric, so treat it as you treat the data.
+    Its capacity grows with the rows, at a cost that stays linear in them. The cells, the trees,
+    their parameters and their attributes are those of `LocalLRTELMClassifier`, and the loss and its
+    parameters those of `LRTELMRegressor`.
 
     Attributes
     ----------
     global_model_ : LRTELMRegressor
-        The fitted model without the corrections.
+        The planes alone.
 
     Examples
     --------

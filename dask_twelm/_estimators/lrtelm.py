@@ -39,12 +39,12 @@ class LRTELMClassifier(Classifier, Updatable):
         overlap), "laplace" (whitened cusps on sampled rows), "learned" (the same in a metric that
         is learnt from labels, with thresholds and their products) or "identity". A transformer is
         fitted to a scaled sample, with labels if it needs them; one in `FrozenEstimator` is used as
-        it is. "auto" tries "gaussian", "rbf" and "learned", or with under 2,000 labels "laplace".
+        it is. "auto" tries "gaussian", "rbf", "laplace" and "learned".
     activation : {"sigmoid", "tanh", "relu", "sine"} or callable, default="sigmoid"
         For the "uniform" and "gaussian" layers.
     scaling : {"auto", "minmax", "standard", "robust", None}, default="auto"
         Learnt in `fit` and applied in `predict`. "robust" tames outliers and heavy tails. "auto"
-        tries "standard" and "minmax", and "robust" if a column has heavy tails.
+        tries that and "standard"; for columns that are alike, as pixels are, "minmax" instead.
     C1 : float or "auto", default="auto"
         The ridge: a larger one gives smoother planes. "auto" chooses it on held-out rows.
     C2 : float, default=1.0
@@ -107,12 +107,12 @@ class LRTELMClassifier(Classifier, Updatable):
     hidden_, scaling_, C1_
         The kind of layer, the scaling and the ridge that were used.
     feature_importances_ : array of shape (n_features_in_,)
-        Only with a "learned" layer: each column's share in what it has learnt.
+        Each column's share in how far the scores move when it is taken from another row.
     calibration_ : dict
         For each decision rule, the factor on the scores in the softmax of `predict_proba`.
     class_offsets_ : dict
-        For each decision rule, what is added to each class's score. It is there only where a class
-        needs it, as a rare one does, and only if `hidden` or `C1` is "auto".
+        For the rule "raw", what is added to each class's score. It is there only where that is
+        clearly better on held-out rows, as for a rare class.
     sums_
         Only after `partial_fit`: what stands for the rows so far. Nothing of it is public.
     history_ : list of dict

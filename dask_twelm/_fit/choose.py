@@ -5,7 +5,6 @@ the layer with its scaling, the ridge, the precision, and the size of the loss.
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
@@ -15,17 +14,14 @@ from .._layers.hidden import HiddenLayer
 from .._layers.layer import LearningSet
 from .._layers.registry import LEARNERS, Hidden, learner_of, make_layer
 from .._layers.scaling import weighted_quantiles
-from .._solvers.losses import Loss, TwinHinge
-from .._solvers.many_planes import quasi_newton
-from .._solvers.monitor import Monitor
+from .._solvers.losses import Loss
 from .._solvers.objective import Penalty
-from .._solvers.solve import Labeled, Problem, Start, solve
 from .._threads import map_threads
 from .plan import PiecewiseQuadratic, Plan, TwinPlanes
 from .spec import FitSpec, WarmStart
 from .surveying import require_room
 from .targets import NumberTargets, Surveyed, Targets, require_outputs
-from .trials import RIDGES, TRIAL_ROWS, TRIAL_WIDTH, Trial, inverse_temperature, ridge_unit
+from .trials import TRIAL_ROWS, TRIAL_WIDTH, Trial, ridge_unit
 
 # In rows × n_hidden²: below this, float64 costs a fraction of a second.
 _WORTH_FLOAT32 = 2e9
@@ -33,9 +29,6 @@ _WORTH_FLOAT32 = 2e9
 _WIDEST_ROBUST = 5_000
 # A weaker ridge on a learned layer gains nothing, and costs passes or the use of float32.
 _LEAST_RIDGE_A_ROW = 5e-7
-_FEW_CLASSES = 32
-# A gap and a number of steps. Held-out scores settle long before the gap does.
-_ROUGH = 0.1, 15
 
 
 def choose(spec: FitSpec, data: Surveyed, targets: Targets) -> Plan:
@@ -43,7 +36,7 @@ def choose(spec: FitSpec, data: Surveyed, targets: Targets) -> Plan:
 
     def layer_and_ridge() -> tuple[HiddenLayer, float]:
         layer = choose_layer(spec, data, targets)
-        return layer, spec.given_C1 or choose_ridge(spec, layer, targets)
+        return layer, spec.given_C1 or choose_ridge(layer, targets)
 
     require_room(spec, data.rows, targets.count)
     with data.progress.phase("choice"):
@@ -95,7 +88,7 @@ def _race(layers: list[HiddenLayer], targets: Targets) -> tuple[int, str]:
     return incumbent, f"{layers[challenger].kind!r} was not clearly better on held-out rows"
 
 
-def choose_ridge(spec: FitSpec, layer: HiddenLayer, targets: Targets) -> float:
+def choose_ridge(layer: HiddenLayer, targets: Targets) -> float:
     """The C1 with the least held-out loss on the sample, scaled to the whole layer."""
     targets = targets.for_choices()
     trial, labeled = Trial.of(targets), targets.labeled
@@ -106,12 +99,6 @@ def choose_ridge(spec: FitSpec, layer: HiddenLayer, targets: Targets) -> float:
         C1 *= (len(trial.rows) / len(labeled.sample)) ** 0.5
         C1 = max(C1, _LEAST_RIDGE_A_ROW * labeled.class_totals.sum())
     C1 = float(f"{C1:.3g}")
-    if (
-        spec.task.has_classes
-        and targets.count > _FEW_CLASSES
-        and isinstance(spec.method, TwinPlanes)
-    ):
-        C1 = _strengthened_ridge(layer, C1, labeled, TwinHinge(spec.method.C2))
     labeled.rows.runner.progress.say(f"C1={C1:g}: the least held-out loss")
     return C1
 
@@ -212,38 +199,6 @@ def _noise(layer: HiddenLayer, targets: Targets) -> np.ndarray:
     # Rounded, so that rounding elsewhere does not reach the loss.
     noise = np.exp(np.log(noise).round(2))
     return noise * targets.spread if isinstance(targets, NumberTargets) else noise
-
-
-def _strengthened_ridge(layer: HiddenLayer, C1: float, labeled: Labeled, loss: Loss) -> float:
-    """C1 times a power of ten: the last with which twin planes' held-out log loss still fell.
-
-    Least squares must hold every other class's rows at −1, and needs a weak ridge for that. Among
-    many classes a hinge lets nearly all of them go, and with that ridge overfits those left.
-    """
-    rows = labeled.representative(2 * TRIAL_ROWS)
-    # A layer that has read labels has read these same rows, so the others can judge it too.
-    is_fitted = learning_share(labeled.sample)[np.isin(labeled.sample.index, rows.index)]
-    fitted = rows.take(is_fitted)
-    judges = rows.take(~is_fitted & np.isin(rows.y, fitted.y))
-    if not len(judges):
-        return C1
-    narrow = replace(layer.narrowed(4 * TRIAL_WIDTH), dtype="float64")
-    unit = ridge_unit(replace(layer, dtype="float64").matrix(rows.X[:500]), rows)
-    # The ridge follows the variance of H, which a narrower layer has less of.
-    share = ridge_unit(narrow.matrix(rows.X[:500]), rows) / unit
-    data, solver = (
-        Labeled.of(fitted, labeled.n_targets),
-        partial(quasi_newton, most_steps=_ROUGH[1]),
-    )
-    best, least, coef = C1, np.inf, None
-    for power in range(int(np.log10(RIDGES[0] * unit / C1).clip(0).round()), -1, -1):
-        problem = Problem(data, narrow, Penalty(share * C1 * 10**power), loss)
-        coef = solve(problem, solver, Monitor(*_ROUGH), start=Start(coef)).coef
-        found = round(inverse_temperature(narrow.product(judges.X, coef), judges)[1], 3)
-        if found >= least:
-            break
-        best, least = C1 * 10**power, found
-    return float(f"{best:.3g}")
 
 
 def _last_planes(warm: WarmStart, targets: Targets, loss: Loss) -> np.ndarray:

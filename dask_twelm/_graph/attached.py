@@ -18,7 +18,7 @@ from .._tables.containers import as_table
 from .._types import Array
 from .._warnings import warn
 from .neighbors import NeighborGraph, build_lists
-from .points import GraphSurvey, Space, owners, survey_points
+from .points import GraphSpace, GraphSurvey, owners, survey_points
 
 TASK_EDGES = 1_500_000
 """About the most edges that one task holds."""
@@ -37,7 +37,7 @@ class AttachedGraph:
     """
 
     rows: Rows
-    space: Space
+    space: GraphSpace
     survey: GraphSurvey
     parts: Graph
     metric: str | None
@@ -53,7 +53,7 @@ class AttachedGraph:
 
 def attach_graph(
     rows: Rows,
-    space: Space,
+    space: GraphSpace,
     graph: NeighborGraph | sparse.sparray | None,
     *,
     n_neighbors: int,
@@ -79,7 +79,7 @@ def attach_graph(
         return AttachedGraph(rows, space, survey, parts, space.metric, n_neighbors, recall)
 
     if whole is not None:
-        graph._check_rows(survey_points(whole(), Space(graph.metric), seed))
+        graph._check_rows(survey_points(whole(), GraphSpace(graph.metric), seed))
     else:
         graph._check_rows(survey)
     k = min(n_neighbors, graph.indices.shape[1])

@@ -17,7 +17,7 @@ from .._core.block import Block, positions_by_value, stack
 from .._core.spatial import k_means
 from .._passes.rows import Rows
 from .._types import Matrix
-from .points import GraphSurvey, Space, moved, origin_of, squared_norms
+from .points import GraphSpace, GraphSurvey, moved, origin_of, squared_norms
 from .search import TILE, empty_shortlist, listed_distances, nearest_candidates, offer, search_cost
 
 _BRANCHES = 200
@@ -99,7 +99,7 @@ class Buckets:
     def count(self) -> int:
         return int(self.of_cell[-1]) + 1
 
-    def cells(self, space: Space, block: Block) -> np.ndarray:
+    def cells(self, space: GraphSpace, block: Block) -> np.ndarray:
         cells = np.zeros(len(block), np.int32)
         if self.tree is not None:
             for span, points in space.tiles(block.X):
@@ -155,14 +155,14 @@ class RecallSample:
         meet = ((own == theirs) & (own >= 0))[self.nearest >= 0]
         return [meet[:, :c, :c].any(axis=(1, 2)).mean() for c in range(1, most_copies + 1)]
 
-    def recall(self, found: np.ndarray, space: Space) -> float:
+    def recall(self, found: np.ndarray, space: GraphSpace) -> float:
         """The share of listed distances within the true k-th, so that ties count either way."""
         exists = self.nearest >= 0
         reach = space.reported(np.where(exists, self.distances, 0).max(axis=1, keepdims=True))
         return float((found <= reach * (1 + 1e-5))[exists].mean()) if exists.any() else 1.0
 
 
-def sample_recall(rows: Rows, space: Space, survey: GraphSurvey, k: int) -> RecallSample:
+def sample_recall(rows: Rows, space: GraphSpace, survey: GraphSurvey, k: int) -> RecallSample:
     """One pass that compares the first rows of the survey's sample with every row."""
     count = int(np.clip(3_000 // k, 50, 300))
     # Each query finds itself too.
@@ -180,7 +180,7 @@ def sample_recall(rows: Rows, space: Space, survey: GraphSurvey, k: int) -> Reca
     )
 
 
-def _near_points(block: Block, space: Space, queries: Matrix, width: int) -> Matrix:
+def _near_points(block: Block, space: GraphSpace, queries: Matrix, width: int) -> Matrix:
     """The points of the block that are among the `width` nearest of some query."""
     # Duplicates would fill the lists.
     _, distinct = np.unique(space.identities(block.X), return_index=True)
@@ -191,7 +191,7 @@ def _near_points(block: Block, space: Space, queries: Matrix, width: int) -> Mat
     return space.points(X[np.unique(found[found >= 0])])
 
 
-def _join(space: Space, queries: Matrix, width: int, a: Matrix, b: Matrix) -> Matrix:
+def _join(space: GraphSpace, queries: Matrix, width: int, a: Matrix, b: Matrix) -> Matrix:
     points = stack([a, b])
     points = points[np.unique(space.identities(points), return_index=True)[1]]
     _, found = _nearest(queries, points, width)

@@ -37,7 +37,7 @@ from .cells import (
     fits_one_cell,
     sample_recall,
 )
-from .points import GraphSurvey, Space, owners, survey_points
+from .points import GraphSpace, GraphSurvey, owners, survey_points
 from .search import empty_shortlist, merge_into, search_cell
 
 METRICS = ("euclidean", "cosine")
@@ -168,7 +168,7 @@ def nearest_neighbors(
     [4.0, 6.0]
     """
     check_search(n_neighbors, metric, max_cell_rows)
-    table, space, seed = as_table(X), Space(metric), seed_from(random_state)
+    table, space, seed = as_table(X), GraphSpace(metric), seed_from(random_state)
     with runner_of(table) as runner:
         rows = Rows.open(runner, table.array).map(require_finite)
         survey = survey_points(rows, space, seed)
@@ -230,7 +230,7 @@ def _columns(runner: Runner, parts: Graph, survey: GraphSurvey, k: int) -> Seque
 
 
 def build_lists(
-    rows: Rows, space: Space, survey: GraphSurvey, k: int, max_cell_rows: int | None, seed: int
+    rows: Rows, space: GraphSpace, survey: GraphSurvey, k: int, max_cell_rows: int | None, seed: int
 ) -> tuple[Graph, float]:
     """Find the `k` nearest distinct other rows of every row, and the recall of that search.
 
@@ -281,7 +281,7 @@ def _remedy(in_same_cell: float, found: float, max_rows: int, k: int) -> str:
     )
 
 
-def _route(block: Block, space: Space, layout: Layout) -> tuple[Records, Records]:
+def _route(block: Block, space: GraphSpace, layout: Layout) -> tuple[Records, Records]:
     """The distinct rows, addressed to their buckets; and for every row, which one represents it."""
     identities = space.identities(block.X)
     cells, buckets = np.empty((2, len(block), layout.copies), np.int32)
@@ -305,7 +305,7 @@ def _route(block: Block, space: Space, layout: Layout) -> tuple[Records, Records
 
 
 def _search_bucket(
-    space: Space, k: int, max_rows: int, seed: int, part_ends: np.ndarray, bucket: Records
+    space: GraphSpace, k: int, max_rows: int, seed: int, part_ends: np.ndarray, bucket: Records
 ) -> Records:
     """Each row's best neighbours within the cells of one bucket, addressed to the row's part."""
     index, copies = bucket["index"], bucket["cells"].shape[1]
@@ -330,7 +330,7 @@ def _search_bucket(
     )
 
 
-def _merge(space: Space, part: Records, found: Records) -> Records:
+def _merge(space: GraphSpace, part: Records, found: Records) -> Records:
     """The final lists of one part. Equal rows get the same list."""
     index, representative = part["index"], part["representative"]
     rows = np.searchsorted(index, found["index"])
@@ -346,7 +346,7 @@ def _merge(space: Space, part: Records, found: Records) -> Records:
     )
 
 
-def _measure_recall(rows: Rows, parts: Graph, truth: RecallSample, space: Space) -> float:
+def _measure_recall(rows: Rows, parts: Graph, truth: RecallSample, space: GraphSpace) -> float:
     flow = Flow(rows.runner)
     keys = flow.map("graph-recall", partial(_distances_of, truth.rows), flow.adopt(parts))
     found = flow.reduce("graph-recall", keys, lambda a, b: np.concatenate([a, b]))

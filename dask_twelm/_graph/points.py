@@ -23,7 +23,7 @@ _BUCKET_ROWS = 250_000
 
 
 @dataclass(frozen=True)
-class Space:
+class GraphSpace:
     """Where distances are taken: rows become float64 points, between which they are Euclidean.
 
     Rows travel between workers as they were given, which is often eight times smaller.
@@ -49,7 +49,7 @@ class Space:
             return row_hashes(X)
         identities = np.empty(X.shape[0], np.uint64)
         # Multiples of one row have one direction, but for rounding.
-        for span, rows in Space().tiles(X):
+        for span, rows in GraphSpace().tiles(X):
             identities[span] = row_hashes(unit_rows(rows).astype(np.float32))
         return identities
 
@@ -154,7 +154,9 @@ def owners(part_ends: np.ndarray, index: np.ndarray) -> np.ndarray:
     return np.searchsorted(part_ends[:-1], index, side="right").astype(np.int32)
 
 
-def survey_points(rows: Rows, space: Space, seed: int, n_kept: int | None = None) -> GraphSurvey:
+def survey_points(
+    rows: Rows, space: GraphSpace, seed: int, n_kept: int | None = None
+) -> GraphSurvey:
     """`n_kept` is about how many rows the blocks hold, if some were left out."""
     n_kept = n_kept or rows.n_rows
     affordable = _SAMPLE_BYTES // (8 * min(rows.n_features, 2_000))

@@ -25,7 +25,7 @@ from .._types import Input, Matrix, Seed
 from .attached import TASK_EDGES, AttachedGraph, Edges, EdgesOf, attach_graph, find
 from .cells import Buckets, compact_buckets
 from .neighbors import NeighborGraph, check_choice, check_search, require_finite, runner_of
-from .points import Space, owners
+from .points import GraphSpace, owners
 from .search import TILE
 
 EDGE_WEIGHTS = ("heat", "binary")
@@ -107,7 +107,7 @@ def graph_term(
         n_hidden = rows.reduce("graph-width", _width, hidden, combine=max)
         attached = attach_graph(
             rows,
-            Space(metric),
+            GraphSpace(metric),
             graph,
             n_neighbors=n_neighbors,
             max_cell_rows=max_cell_rows,
@@ -160,7 +160,7 @@ def _address_edges(
     block: Block,
     part: Records,
     edges_of: EdgesOf,
-    space: Space,
+    space: GraphSpace,
     buckets: Buckets,
     part_ends: np.ndarray,
 ) -> tuple[Records, Records]:

@@ -14,7 +14,7 @@ REPEATABLE = {"num_threads": 1, "deterministic": True, "force_row_wise": True, "
 """Settings with which LightGBM keeps to one core, is silent, and grows the same trees each time."""
 
 
-class Splits(NamedTuple):
+class GrownTree(NamedTuple):
     """One tree. Node k sends a row to `children[k, 1]` if its column is above the threshold.
 
     A child below zero is the leaf `~child`, and a node comes after its parent.
@@ -28,7 +28,7 @@ class Splits(NamedTuple):
     leaf_rows: np.ndarray
 
 
-def read_trees(booster: lightgbm.Booster) -> Iterator[Splits]:
+def read_trees(booster: lightgbm.Booster) -> Iterator[GrownTree]:
     """The trees up to the best round. Their text is many times as quick to read as their JSON."""
     for text in booster.model_to_string().partition("end of trees")[0].split("Tree=")[1:]:
         lines = dict(line.split("=") for line in text.splitlines()[1:] if line)
@@ -40,4 +40,4 @@ def read_trees(booster: lightgbm.Booster) -> Iterator[Splits]:
             np.array(lines[name].split(), float)
             for name in ("threshold", "internal_value", "leaf_value")
         )
-        yield Splits(columns, thresholds, np.column_stack([left, right]), nodes, leaves, rows)
+        yield GrownTree(columns, thresholds, np.column_stack([left, right]), nodes, leaves, rows)

@@ -22,7 +22,7 @@ _LEAST_NEED = 0.05
 
 
 @dataclass(frozen=True)
-class Recipe:
+class CellRecipe:
     """How the planes with these `labels` are corrected. Each row pays for `bytes_per_row`."""
 
     loss: Loss
@@ -35,7 +35,7 @@ class Recipe:
     min_support: int = 1
 
 
-def fit_branch(rows: Block, held_out: Block, recipe: Recipe) -> tuple[Cells, np.ndarray]:
+def fit_branch(rows: Block, held_out: Block, recipe: CellRecipe) -> tuple[Cells, np.ndarray]:
     """The cells of some rows, and the corrections of the `held_out` rows, cross-fitted.
 
     In both blocks X holds points. A held-out row is corrected by cells fitted without its fold:
@@ -68,7 +68,7 @@ class _Branch:
     are further points, without rows: the means of small groups of the others.
     """
 
-    def __init__(self, rows: Block, held_out: Block, recipe: Recipe) -> None:
+    def __init__(self, rows: Block, held_out: Block, recipe: CellRecipe) -> None:
         self.recipe, self.held_out, self.grid = recipe, held_out, Grid.of(rows.X)
         hashes = mix(row_hashes(self.grid.codes), recipe.seed)
         keys, first, self.point_of_row = np.unique(hashes, return_index=True, return_inverse=True)

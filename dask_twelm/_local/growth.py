@@ -18,7 +18,7 @@ from .._fit.targets import NumberTargets, Surveyed, Targets
 from .._layers.metric import Space
 from .._solvers.losses import EpsilonTwin
 from .._solvers.solve import Labeled
-from .branch import Recipe, fit_branch
+from .branch import CellRecipe, fit_branch
 from .cells import Cells, Corrector, cell_bytes
 
 # Rows a cell, and partitions. On few rows, more of both are worth their few seconds.
@@ -45,7 +45,7 @@ class CellGrower:
     space: Space
     planes: Scorer
     spread: np.ndarray | None
-    recipe: Recipe
+    recipe: CellRecipe
     room: float
 
     is_required: ClassVar[bool] = False
@@ -78,7 +78,7 @@ class CellGrower:
         ridge = space.metric.ridge + _UNSEEN * (data.min_support > 1)
         ridge *= float(np.median(labeled.sample.weight))
         labels = np.array(problem.labels)
-        recipe = Recipe(loss, labels, ridge, *shape, np.inf, data.seed, data.min_support)
+        recipe = CellRecipe(loss, labels, ridge, *shape, np.inf, data.seed, data.min_support)
         return cls(space, planes, spread, recipe, room)
 
     def stand_in(self, kept: Block, asked: Block) -> np.ndarray:
@@ -108,7 +108,7 @@ class CellGrower:
         return self._branches(labeled, judges, top, kept_share, recipe)[1:]
 
     def _branches(
-        self, labeled: Labeled, judges: Block, top: Tree, kept_share: np.ndarray, recipe: Recipe
+        self, labeled: Labeled, judges: Block, top: Tree, kept_share: np.ndarray, recipe: CellRecipe
     ) -> tuple[list[Cells], np.ndarray, np.ndarray]:
         reserved = top.n_leaves * (recipe.n_partitions + 1) * cell_bytes(self.space.width)
         recipe = replace(recipe, bytes_per_row=(self.room - reserved) / labeled.n_rows)
@@ -171,7 +171,7 @@ def _shape(
     return int(cell_rows), count
 
 
-def _top(data: Labeled, space: Space, recipe: Recipe) -> tuple[Tree, np.ndarray]:
+def _top(data: Labeled, space: Space, recipe: CellRecipe) -> tuple[Tree, np.ndarray]:
     """The tree down to the branches, and for each the share of its rows that its task gets.
 
     No cut can part the copies of one row, so a branch far too large for a task is subsampled.
@@ -202,7 +202,7 @@ def _leaves(top: Tree, block: Block) -> np.ndarray:
 
 
 def _fit(
-    rows: Block, top: Tree, held_out: Block, recipe: Recipe
+    rows: Block, top: Tree, held_out: Block, recipe: CellRecipe
 ) -> list[tuple[Cells, np.ndarray, np.ndarray]]:
     """A branch's cells, and the positions and corrections of the held-out rows that lie in it."""
     inside = np.flatnonzero(np.isin(top.leaves(held_out.X), top.leaves(rows.X[:1])))

@@ -22,7 +22,7 @@ from .._core.hashing import draw
 from .._fit.model import class_scores
 from .._fit.targets import NumberTargets, Surveyed, Targets
 from .._jit import compiled
-from .._layers.boosting import REPEATABLE, Splits, read_trees
+from .._layers.boosting import REPEATABLE, GrownTree, read_trees
 from .._layers.metric import Space
 from .._layers.products import read_only
 from .._solvers.solve import Labeled
@@ -244,7 +244,7 @@ class Booster:
 
     def _task(
         self, n_folds: int, n_shares: int, stopping: float, judges: Block, rows: Block
-    ) -> list[tuple[list[tuple[int, Splits]], np.ndarray]]:
+    ) -> list[tuple[list[tuple[int, GrownTree]], np.ndarray]]:
         """One model, and its scores of the judges that it left out."""
         if not len(rows):
             return []
@@ -264,7 +264,7 @@ class Booster:
 
     def _grown(
         self, rows: Block, left_out: np.ndarray, number: int, settings: dict[str, Any], rounds: int
-    ) -> list[tuple[int, Splits]]:
+    ) -> list[tuple[int, GrownTree]]:
         """Trees, each with its target. They stop growing when the rows `left_out` gain no more."""
         import lightgbm
 
@@ -297,7 +297,7 @@ class Booster:
             trees += [(output + t % n_classes, tree) for t, tree in enumerate(read_trees(booster))]
         return trees
 
-    def _forest(self, models: Sequence[list[tuple[int, Splits]]]) -> Forest:
+    def _forest(self, models: Sequence[list[tuple[int, GrownTree]]]) -> Forest:
         """The mean of some models."""
         listed = [entry for model in models for entry in model]
         trees = [tree for _, tree in listed]
@@ -332,7 +332,7 @@ def _leaves(n_rows: int) -> int:
     return int(np.clip(n_rows**0.33, 16, 127))
 
 
-def _supported_values(tree: Splits, min_support: int) -> np.ndarray:
+def _supported_values(tree: GrownTree, min_support: int) -> np.ndarray:
     """LightGBM only estimates a leaf's rows. One that has too few gets its parent's value."""
     values = tree.leaf_values.copy()
     for leaf in np.flatnonzero(tree.leaf_rows < min_support) if len(tree.columns) else ():

@@ -24,7 +24,7 @@ from .._tables.lazy import check_fixed_order
 from .._types import Label
 from .graph import FitGraph, GivenGraph, GraphSpec, check_given
 from .penalty import choose_penalty, layer_for_term
-from .spreading import Blend, blend_guesses, labels_alone_are_better, pseudo_targets
+from .spreading import Guesses, blend_guesses, labels_alone_are_better, pseudo_targets
 from .unlabeled import mark_unlabeled, unlabeled_markers
 
 # Each class is a column of scores in every sweep over the graph.
@@ -55,7 +55,7 @@ def fit(
         require_room(spec, data.rows, targets.count, layer)
 
         if C3 == 0:
-            penalty = Penalty(spec.given_C1 or choose_ridge(spec, layer, targets))
+            penalty = Penalty(spec.given_C1 or choose_ridge(layer, targets))
         else:
             layer = for_this_fit(spec, data, layer, data.survey.n_rows)
             graph = FitGraph.of(settings, data, layer, given)
@@ -81,7 +81,7 @@ def _given_C3(spec: FitSpec, settings: GraphSpec) -> float | None:
 
 def _blend_to_use(
     spec: FitSpec, settings: GraphSpec, data: Surveyed, targets: Targets, given: GivenGraph
-) -> Blend | None:
+) -> Guesses | None:
     """The guesses at the unlabelled rows' classes, or None if the fit does without them."""
     wanted, labeled, say = settings.spread_labels, targets.labeled, data.progress.say
     is_small = labeled.complete and len(labeled.sample) <= TRIAL_ROWS

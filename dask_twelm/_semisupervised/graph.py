@@ -17,7 +17,7 @@ from .._fit.spec import Weight
 from .._fit.targets import Surveyed
 from .._graph.attached import AttachedGraph, Edges, EdgesOf, attach_graph, find
 from .._graph.neighbors import NeighborGraph
-from .._graph.points import Space
+from .._graph.points import GraphSpace
 from .._graph.term import reduce_graph_term
 from .._layers.anchors import compact_matrix
 from .._layers.hidden import HiddenLayer
@@ -58,7 +58,7 @@ class FitGraph:
 
     settings: GraphSpec
     data: Surveyed
-    space: Space
+    space: GraphSpace
     given: GivenGraph = None
 
     @classmethod
@@ -161,18 +161,18 @@ def _every_row(rows: Rows) -> Rows:
     return opened[0] if len(opened) == 1 else with_unlabeled(opened[0], opened[1])
 
 
-def _scaled_space(metric: str, scaling: Scaling) -> Space:
+def _scaled_space(metric: str, scaling: Scaling) -> GraphSpace:
     if metric == "cosine":
         scaling = replace(scaling, offset=np.zeros_like(scaling.offset))
-    return Space(metric, partial(_scaled, scaling))
+    return GraphSpace(metric, partial(_scaled, scaling))
 
 
 def _scaled(scaling: Scaling, X: Matrix) -> Matrix:
     return scaling.split(X)[0] if sparse.issparse(X) and X.shape[1] > _WIDEST_DENSE else scaling(X)
 
 
-def _projected(space: Space, basis: np.ndarray, X: Matrix) -> np.ndarray:
-    tiles = Space(scale=space.scale).tiles(X)
+def _projected(space: GraphSpace, basis: np.ndarray, X: Matrix) -> np.ndarray:
+    tiles = GraphSpace(scale=space.scale).tiles(X)
     return np.vstack([np.empty((0, basis.shape[1])), *(points @ basis for _, points in tiles)])
 
 

@@ -109,7 +109,7 @@ def choose_penalty(
     chosen = (best if _beats(trial, best, weakest, len(others)) else weakest).penalty
     data.progress.say(f"C3={chosen.C3:.3g}: no stronger term was clearly better on held-out rows")
     if chosen.C3 == 0:
-        return Penalty(C1 or choose_ridge(spec, layer, targets))
+        return Penalty(C1 or choose_ridge(layer, targets))
     return Penalty(C1 or _rounded(chosen.C1), _rounded(chosen.C3), M)
 
 

@@ -58,7 +58,7 @@ _ISLAND_LEAN = 0.2
 
 
 @dataclass(frozen=True)
-class Blend:
+class Guesses:
     """The probabilities of the rows of `sample`. `weights` are in the order of the table above.
 
     The layer must take the same `scaling`, so that one attribute tells of both. `held_out` are
@@ -78,7 +78,7 @@ class Blend:
 
 def blend_guesses(
     spec: FitSpec, settings: GraphSpec, data: Surveyed, targets: Targets, given: GivenGraph
-) -> Blend:
+) -> Guesses:
     """No setting of the layer but its scaling has a say, so naming the others changes nothing."""
     trial = Trial.of(targets)
     layer, folds = _supervised_layer(spec, data, trial), _folds(data, trial.rows)
@@ -106,10 +106,10 @@ def blend_guesses(
     factor = inverse_temperature(held_out[counted], trial.rows.take(counted))[0]
     probabilities, scaling = softmax(factor * scores, axis=1), layer.scaling.method
     trusts = errors[2] < errors[0] or weights[0] <= weights[1:].mean()
-    return Blend(scaling, graph, sample, probabilities, weights, trusts, trial, held_out, judges)
+    return Guesses(scaling, graph, sample, probabilities, weights, trusts, trial, held_out, judges)
 
 
-def labels_alone_are_better(spec: FitSpec, data: Surveyed, targets: Targets, blend: Blend) -> bool:
+def labels_alone_are_better(spec: FitSpec, data: Surveyed, targets: Targets, blend: Guesses) -> bool:
     """Whether the layer that a supervised fit would choose clearly beats the blend."""
     layer, trial = choose_layer(spec, data, targets), blend.trial
     fair = blend.judges & (trial.unread | (not layer.units.reads_labels))
@@ -122,7 +122,7 @@ def labels_alone_are_better(spec: FitSpec, data: Surveyed, targets: Targets, ble
     return is_better(errors[0], errors[1], rows, comparisons=4)
 
 
-def pseudo_targets(spec: FitSpec, targets: Targets, blend: Blend) -> tuple[Targets, float | None]:
+def pseudo_targets(spec: FitSpec, targets: Targets, blend: Guesses) -> tuple[Targets, float | None]:
     """The labelled rows and the pseudo-labelled ones; and the recall of the graph that was used."""
     assert targets.classes is not None
     data, graph, sample, real = blend.graph.data, blend.graph, blend.sample, targets.labeled
@@ -298,7 +298,7 @@ def _looked_up(guesses: Records, block: Block) -> tuple[np.ndarray, np.ndarray]:
     return np.append(guesses["code"], UNLABELED)[at], np.append(guesses["share"], 0.0)[at]
 
 
-def _reference(blend: Blend, seed: int) -> Block:
+def _reference(blend: Guesses, seed: int) -> Block:
     """Rows to calibrate the model on. Pseudo-labels would make it sure of every row.
 
     Their labels are drawn from the blend's probabilities, which real labels have calibrated. Where

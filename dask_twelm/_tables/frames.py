@@ -154,7 +154,7 @@ def read_frame(
         fields = _describe(frame, name)
         fields = [f for f in fields if not _is_saved_index(f.label, f.kind)] or fields
         fields = _typed(frame, fields, wishes)
-    reader = _Reader(tuple(fields))
+    reader = _FrameReader(tuple(fields))
     features = [feature for field in fields for feature in field.features]
     array: Array
     if is_lazy(frame):
@@ -311,7 +311,7 @@ def _as_it_is(
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _FrameReader:
     """Turns a frame in memory, or a partition of a lazy one, into a matrix."""
 
     fields: tuple[Field, ...]
@@ -358,7 +358,7 @@ class _Reader:
 
 
 def _find_text(
-    frame: Input, reader: _Reader, keys: Mapping[int, np.ndarray]
+    frame: Input, reader: _FrameReader, keys: Mapping[int, np.ndarray]
 ) -> dict[int, dict[float, str]]:
     texts: dict[int, dict[float, str]] = {column: {} for column in keys}
     lacking = dict(keys)

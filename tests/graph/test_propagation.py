@@ -11,7 +11,7 @@ from scipy import sparse
 
 from dask_twelm._graph import propagation, spreading
 from dask_twelm._graph.attached import attach_graph
-from dask_twelm._graph.points import Space
+from dask_twelm._graph.points import GraphSpace
 from dask_twelm._graph.propagation import Propagation
 from dask_twelm._passes.exchange import Flow
 from dask_twelm._passes.rows import Rows
@@ -36,7 +36,7 @@ def several_parts_subgraphs_and_groups(monkeypatch):
 
 def prepared(runner, rows=None, graph=None, codes=CODES):
     rows = rows or Rows.open(runner, da.from_array(X, (70, 8)))
-    attached = attach_graph(rows, Space(), graph, n_neighbors=5, max_cell_rows=None, seed=0)
+    attached = attach_graph(rows, GraphSpace(), graph, n_neighbors=5, max_cell_rows=None, seed=0)
 
     def seeds(block):
         return codes[block.index], STRENGTHS[block.index % 600]

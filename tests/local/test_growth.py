@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 from dask_twelm._core.block import Block
 from dask_twelm._local import growth
-from dask_twelm._local.branch import Recipe, fit_branch
+from dask_twelm._local.branch import CellRecipe, fit_branch
 from dask_twelm._local.cells import Grid
 from dask_twelm._solvers.losses import TwinHinge
 
@@ -16,7 +16,7 @@ from .problems import chessboard, local
 X, y = chessboard(600, n_classes=3)
 POINTS, ROWS = (5 * X + 100).astype(np.float32), np.arange(600)
 BLOCK = Block(POINTS, ROWS, y, np.ones(600), ROWS, offset=np.full((600, 3), -0.6))
-RECIPE = Recipe(TwinHinge(1.0), np.arange(3), 0.05, 80, 2, np.inf, 0)
+RECIPE = CellRecipe(TwinHinge(1.0), np.arange(3), 0.05, 80, 2, np.inf, 0)
 
 
 def held_out(block, rows):

@@ -81,15 +81,14 @@ def test_settings_are_chosen_on_a_selection_of_very_many_classes(monkeypatch):
     assert model.score(X, y) > 0.95
 
 
-def test_many_twin_planes_get_a_stronger_ridge_than_least_squares_where_that_helps():
+def test_the_ridge_of_least_squares_suits_many_twin_planes():
     rng, y = np.random.default_rng(0), np.arange(6000) % 80
     X = rng.normal(size=(80, 24))[y] + 1.2 * rng.normal(size=(len(y), 24))
     train, test = (X[:3000], y[:3000]), (X[3000:], y[3000:])
     settings = SETTINGS | {"hidden": "rbf", "C1": "auto"}
-    weak = ELMClassifier(400, **settings).fit(*train).C1_
     chosen = LRTELMClassifier(400, **settings).fit(*train)
-    assert 5 * weak < chosen.C1_
-    assert chosen.score(*test) > clone(chosen).set_params(C1=weak).fit(*train).score(*test)
+    others = [clone(chosen).set_params(C1=factor * chosen.C1_) for factor in (0.1, 10)]
+    assert chosen.score(*test) > max(other.fit(*train).score(*test) for other in others) - 0.005
 
 
 def test_thousands_of_classes_that_mostly_have_one_row_are_refused():
