@@ -7,7 +7,6 @@ nav:
       - index.md
       - tutorial.md
       - which-estimator.md
-      - upgrading.md
   - Guides:
       - guides/big-table.md
       - guides/few-labels.md
