@@ -16,8 +16,10 @@ from ._estimators.search import LapLRTELMClassifierCV as LapLRTELMClassifierCV
 from ._estimators.search import LRTELMClassifierCV as LRTELMClassifierCV
 from ._estimators.twin_regressors import LapLRTELMRegressor as LapLRTELMRegressor
 from ._estimators.twin_regressors import LRTELMRegressor as LRTELMRegressor
+from ._evaluation.evaluation import choose_threshold as choose_threshold
 from ._evaluation.evaluation import evaluate as evaluate
 from ._evaluation.evaluation import labeled_scorer as labeled_scorer
+from ._evaluation.explanation import explain as explain
 from ._evaluation.suggestions import rows_to_label as rows_to_label
 from ._evaluation.suspects import suspect_labels as suspect_labels
 from ._graph.neighbors import NeighborGraph as NeighborGraph

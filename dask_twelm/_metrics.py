@@ -48,6 +48,7 @@ class Examiner:
     classes: np.ndarray
     unlabeled: Collection[Label]
     factor: float | None
+    threshold: float | None = None
 
     def accuracy(self, rows: Rows) -> float:
         wrong, right = np.sum(list(self._sums(rows, with_curves=False)[0].values()), axis=0)
@@ -102,6 +103,8 @@ class Examiner:
         labels, label_of = factorize(tile.y)
         truth = encode(tile.y, {label: k for k, label in enumerate(self.classes.tolist())})
         predicted = scores.argmax(axis=1)
+        if self.threshold is not None:
+            predicted = by_threshold(softmax(self.factor * scores, axis=1), self.threshold)
         columns, width = (predicted, n_classes) if with_curves else (predicted == truth, 2)
         _require_few(labels, n_classes)
         counts = np.bincount(label_of * width + columns, tile.weight, len(labels) * width)
@@ -118,6 +121,13 @@ class Examiner:
         n_bins = min(max(_BINS // len(self._ranked), _FEWEST_BINS), _MOST_BINS)
         rankings = [rank(scores[:, k], truth == k, tile.weight, n_bins) for k in self._ranked]
         return confusion, loss, rankings
+
+
+def by_threshold(probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
+    """The position of each row's class: the second from `threshold` on, or else the likeliest."""
+    if threshold is None:
+        return probabilities.argmax(axis=1)
+    return (probabilities[:, 1] >= threshold).astype(np.intp)
 
 
 def score_tiles(block: Block, n_classes: int) -> Iterator[Block]:

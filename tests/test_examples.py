@@ -100,3 +100,17 @@ def test_monthly_updates_keep_up_with_new_shops():
     output = run_example("monthly_updates.py", "--rows", 1500, "--n-hidden", 40)
     assert numbers_after("with updates", output)[-1] > numbers_after("updated", output)[-1] + 0.2
     assert 0.85 < numbers_after("hold", output)[-1] < 0.95
+
+
+def test_explain_finds_the_reasons_and_draws_them(tmp_path):
+    output = run_example("explain.py", tmp_path / "why.png")
+    assert "Least important: shoe_size" in output
+    assert numbers_after("add up to", output) == numbers_after("probability is", output)
+    assert (tmp_path / "why.png").exists()
+
+
+def test_choose_threshold_finds_the_rare_class():
+    output = run_example("choose_threshold.py")
+    plain, tuned = numbers_after("finds", output)
+    assert plain < 30
+    assert 72 < tuned < 88

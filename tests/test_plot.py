@@ -89,5 +89,28 @@ def test_the_largest_importances_are_drawn_from_the_top_down(ax):
     ax.figure.draw_without_rendering()
     assert ax.get_yticklabels()[0].get_text() == "$\\b$"
     assert [bar.get_width() for bar in ax.patches] == sorted(model.feature_importances_)[:0:-1]
+    del model.feature_importances_  # as in a model from an earlier release
     with pytest.raises(ValueError, match="no importances"):
-        plot.ImportancesDisplay.from_estimator(ELMClassifier(5, hidden="gaussian").fit(X, y))
+        plot.ImportancesDisplay.from_estimator(model)
+
+
+SHARES = pd.DataFrame({"a": [0.1, 0], "$b$": [-0.4, 0.3], "c": [0.02, 0], "baseline": 0.5})
+CELLS = pd.DataFrame({"c": [1.0, np.nan], "$b$": ["p", "q"], "a": [5, 1]})
+
+
+def test_an_explanations_steps_lead_from_the_baseline_to_the_answer(ax):
+    plot.plot_explanation(SHARES.iloc[0], CELLS.iloc[0], max_features=2, ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["$b$ = p", "a = 5", "1 more"]
+    steps = [(bar.get_x(), bar.get_width()) for bar in ax.patches]
+    np.testing.assert_allclose(steps, [(0.62, -0.4), (0.52, 0.1), (0.5, 0.02)])
+    with pytest.raises(ValueError, match="one row"):
+        plot.plot_explanation(SHARES)
+
+
+def test_explanations_get_a_dot_each_that_is_red_for_a_high_value(ax):
+    plot.plot_explanations(SHARES, CELLS, ax=ax)
+    assert [dots.get_offsets()[0, 0] for dots in ax.collections] == [-0.4, 0.1, 0.02]
+    red, _, blue, _ = ax.collections[1].get_facecolors()[0]
+    assert red > blue
+    with pytest.raises(ValueError, match="2 rows that were explained"):
+        plot.plot_explanations(SHARES, CELLS[:1], ax=ax)

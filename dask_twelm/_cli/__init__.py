@@ -12,6 +12,7 @@ from typing import NoReturn
 import click
 
 from .convert import convert
+from .explain import explain
 from .models import export, fit, info
 from .predict import predict, score, suggest, suspects
 from .update import update
@@ -20,7 +21,7 @@ _USER_ERRORS = (ValueError, TypeError, OSError, ImportError)
 
 
 @click.group(
-    commands=[convert, fit, update, predict, score, suggest, suspects, export, info],
+    commands=[convert, fit, update, predict, score, explain, suggest, suspects, export, info],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="dask-twelm")

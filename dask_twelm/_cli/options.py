@@ -80,6 +80,12 @@ labels = click.option(
 keep = click.option(
     "--keep", metavar="NAME", multiple=True, help="A column or array to copy to OUTPUT, repeatable."
 )
+threshold = click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1),
+    metavar="P",
+    help="Predict the second of two classes from this probability on.  [default: the model's]",
+)
 # Those of every command that reads rows. All but `as_json` are the keywords of `Job`.
 job = together(
     click.option(

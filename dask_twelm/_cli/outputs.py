@@ -28,6 +28,8 @@ from .files.writing import write_table
 from .inputs import Expected, Selection
 from .job import Job
 
+Columns = Callable[[Input], Mapping[str, Column]]
+
 _COLUMN_OF = {"y": "prediction", "probabilities": "probability", "scores": "score"}
 
 
@@ -65,28 +67,42 @@ class Predictions:
             arrays["scores"] = scores
         return arrays
 
-    def table(
-        self, features: Callable[..., Input], kept: Callable[..., pa.Table], part: tuple[Any, int]
-    ) -> pa.Table:
-        """The output for a part of the input, which is given with the number of its first row."""
-        X, copied = features(part[0]), kept(part[0])
-        try:
-            arrays = self.arrays(X)
-        except ValueError as error:
-            if part[1] and " row " in str(error):
-                error.add_note(f"Rows are counted from row {part[1]} of the input.")
-            raise
+    def columns(self, X: Input) -> dict[str, Column]:
         columns = {}
-        for array, values in arrays.items():
+        for array, values in self.arrays(X).items():
             name = _COLUMN_OF.get(array, array)
             if values.ndim == 1:
-                columns[name] = pa.array(values, from_pandas=True)
+                columns[name] = values
             else:
                 suffixes = getattr(self.model, "classes_", np.arange(values.shape[1])).tolist()
-                for suffix, column in zip(suffixes, values.T, strict=True):
-                    columns[f"{name}_{suffix}"] = pa.array(column, from_pandas=True)
-        _check_apart(copied.column_names, columns)
-        return pa.table(dict(zip(copied.column_names, copied.columns, strict=True)) | columns)
+                columns |= {f"{name}_{s}": v for s, v in zip(suffixes, values.T, strict=True)}
+        return columns
+
+
+def _table(
+    make: Columns,
+    features: Callable[..., Input],
+    kept: Callable[..., pa.Table],
+    part: tuple[Any, int],
+) -> pa.Table:
+    """The output for a part of the input, which is given with the number of its first row."""
+    X, copied = features(part[0]), kept(part[0])
+    try:
+        columns = {name: pa.array(values, from_pandas=True) for name, values in make(X).items()}
+    except ValueError as error:
+        if part[1] and " row " in str(error):
+            error.add_note(f"Rows are counted from row {part[1]} of the input.")
+        raise
+    _check_apart(copied.column_names, columns)
+    return pa.table(dict(zip(copied.column_names, copied.columns, strict=True)) | columns)
+
+
+def set_threshold(model: BaseEstimator, threshold: float | None) -> None:
+    """Obey --threshold, if it is given."""
+    if threshold is not None:
+        if not hasattr(model, "threshold") or len(model.classes_) != 2:
+            raise click.UsageError("--threshold needs a model with probabilities of two classes.")
+        model.set_params(threshold=threshold)
 
 
 class Application:
@@ -144,10 +160,10 @@ class Application:
         source.write(maps, keep, self.target, self.overwrite)
         return {"rows": pixels.array.shape[0], "arrays": [*maps, *keep]}
 
-    def write_table(self, predictions: Predictions) -> dict[str, object]:
+    def write_table(self, columns: Columns) -> dict[str, object]:
         blocks = self.source.blocks(self.selection, self.expected, bool(separator_of(self.target)))
         parts = list(zip(blocks.parts, accumulate(blocks.sizes, initial=0), strict=False))
-        predict = partial(predictions.table, blocks.features, blocks.kept)
+        predict = partial(_table, columns, blocks.features, blocks.kept)
         with closing(map_in_order("predict", predict, parts, self.job.progress)) as tables:
             return self._write(tables)
 

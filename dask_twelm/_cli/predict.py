@@ -12,7 +12,7 @@ import dask_twelm
 from . import options
 from .options import Names
 
-_applying = options.together(
+applying = options.together(
     *map(click.argument, ("model", "data", "output")),
     options.keep,
     options.features,
@@ -25,7 +25,7 @@ _reviewing = options.together(
 )
 
 
-def _application(features: Names, drop: Names, keep: Names, **given: Any) -> Any:
+def application(features: Names, drop: Names, keep: Names, **given: Any) -> Any:
     from .inputs import Selection
     from .outputs import Application
 
@@ -33,7 +33,7 @@ def _application(features: Names, drop: Names, keep: Names, **given: Any) -> Any
 
 
 @click.command()
-@_applying
+@applying
 @click.option("--probabilities", is_flag=True, help="Also write each class's probability.")
 @click.option("--scores", is_flag=True, help="Also write the decision function.")
 @click.option(
@@ -44,12 +44,14 @@ def _application(features: Names, drop: Names, keep: Names, **given: Any) -> Any
     multiple=True,
     help="Also write the value that this share of targets stays below, repeatable.",
 )
+@options.threshold
 @options.job
 def predict(
     output: str,
     probabilities: bool,
     scores: bool,
     quantiles: tuple[float, ...],
+    threshold: float | None,
     as_json: bool,
     **given: Any,
 ) -> None:
@@ -58,14 +60,18 @@ def predict(
     DATA is Parquet, CSV or a Zarr store. An OUTPUT that ends in .parquet, .csv or .tsv is such a
     file, with the column "prediction". Any other is a store, with the array "y".
     """
-    from .outputs import Predictions
+    from .outputs import Predictions, set_threshold
 
     if output.lower().endswith((*options.OTHER_FORMATS, ".txt")):
         raise click.UsageError("End the name of OUTPUT in .parquet, .csv, .tsv or .zarr.")
-    applied = _application(output=output, **given)
+    applied = application(output=output, **given)
+    set_threshold(applied.model, threshold)
     predictions = Predictions(applied.model, probabilities, scores, quantiles)
     with applied.job.running():
-        result = (applied.write_table if applied.to_table else applied.write_store)(predictions)
+        if applied.to_table:
+            result = applied.write_table(predictions.columns)
+        else:
+            result = applied.write_store(predictions)
     options.report({"table" if applied.to_table else "store": output, **result}, as_json)
 
 
@@ -75,9 +81,17 @@ def predict(
 @options.features
 @options.drop
 @options.labels
+@options.threshold
 @options.job
 def score(
-    model: str, data: str, features: Names, drop: Names, labels: str, as_json: bool, **where: Any
+    model: str,
+    data: str,
+    features: Names,
+    drop: Names,
+    labels: str,
+    threshold: float | None,
+    as_json: bool,
+    **where: Any,
 ) -> None:
     """Print MODEL's metrics on the labelled rows of DATA, and those of a constant answer.
 
@@ -87,9 +101,11 @@ def score(
     from .._evaluation.evaluation import evaluate_beside_constant
     from .inputs import Expected, Selection
     from .job import Job
+    from .outputs import set_threshold
 
     job = Job(None, **where)
     fitted = dask_twelm.load(model).set_params(verbose=job.progress.verbose)
+    set_threshold(fitted, threshold)
     selection, expected = Selection(features, drop, columns={"y": labels}), Expected.by(fitted)
     source = job.open(data, selection, expected.names)
     with job.running():
@@ -110,7 +126,7 @@ def _numbers(metrics: dict[str, Any]) -> dict[str, Any]:
 
 
 @click.command()
-@_applying
+@applying
 @_reviewing
 @click.option(
     "--labels",
@@ -126,7 +142,7 @@ def suggest(n: int, labels: str | None, seed: int | None, as_json: bool, **given
     """
     from .._evaluation.suggestions import rows_to_label
 
-    review = _application(**given)
+    review = application(**given)
     if labels is None and review.source.has("y") and "y" not in review.expected.names:
         labels = "y"
     with review.job.running():
@@ -140,7 +156,7 @@ def suggest(n: int, labels: str | None, seed: int | None, as_json: bool, **given
 
 
 @click.command()
-@_applying
+@applying
 @_reviewing
 @options.labels
 @click.option("--groups", metavar="NAME", help="A column or array whose rows are judged together.")
@@ -155,7 +171,7 @@ def suspects(
     """
     from .._evaluation.suspects import find_suspects
 
-    review = _application(keep=(*given.pop("keep"), labels), **given)
+    review = application(keep=(*given.pop("keep"), labels), **given)
     with review.job.running():
         X, columns = review.read_to_review(y=labels, groups=groups)
         found = find_suspects(review.model, X, columns["y"], n, columns.get("groups"), seed)

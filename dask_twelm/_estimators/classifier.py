@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Self
@@ -15,11 +16,12 @@ from sklearn.utils.metaestimators import available_if
 from .._fit.model import Scorer, class_scores
 from .._fit.spec import FitSpec, TrainingSet
 from .._fit.targets import Classification
-from .._metrics import Examiner
+from .._metrics import Examiner, by_threshold
 from .._semisupervised.fit import fit as fit_with_graph
 from .._semisupervised.graph import GivenGraph, GraphSpec
-from .._types import Column, Input
+from .._types import Column, Input, Matrix, Place, StorageOptions
 from .base import Model, maps_cubes
+from .settings import check_settings
 
 
 class Classifier(ClassifierMixin, Model):
@@ -56,23 +58,47 @@ class Classifier(ClassifierMixin, Model):
         table = self._table(X)
         dtype, fill = self._label_dtype(bool(table.grid))
         labels = partial(self._scorer().labels, self.classes_)
+        if (threshold := self._threshold()) is not None:
+            labels = partial(_decided, self.classes_, threshold, self._probability_function())
         return self._map("predict", table, labels, dtype, fill=fill)
 
     @available_if(lambda self: self._has_probabilities)
     @maps_cubes
     def predict_proba(self, X: Input) -> Column:
-        """Calibrated probabilities of shape (n_rows, n_classes), largest for the predicted class.
+        """Calibrated probabilities of shape (n_rows, n_classes), whatever the `threshold`.
 
         Lazy X gives a lazy Dask array. Rows left out by `missing="skip"` get NaN.
         """
         table = self._table(X)
-        probabilities = partial(self._scorer().probabilities, self.calibration_[self._decision])
+        probabilities = self._probability_function()
         return self._map("probability", table, probabilities, float, len(self.classes_))
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """The accuracy on the labelled rows, from one pass over the data."""
         with self._rows_to_score(X, y, sample_weight) as rows:
             return self._examiner().accuracy(rows)
+
+    def save(self, path: Place, *, storage_options: StorageOptions = None) -> None:
+        if self.__sklearn_is_fitted__():
+            self._threshold()  # `load` would take a model that cannot predict for a damaged one.
+        super().save(path, storage_options=storage_options)
+
+    def _keep(self, fitted: dict[str, object]) -> Self:
+        self._threshold(np.size(fitted["classes_"]))  # type: ignore[arg-type]
+        return super()._keep(fitted)
+
+    def _threshold(self, n_classes: int | None = None) -> float | None:
+        """The parameter, checked each time because it can be set after the fit."""
+        check_settings(self, self._rules, ("threshold",))
+        threshold, n_classes = vars(self).get("threshold"), n_classes or len(self.classes_)
+        if threshold is not None and not self._has_probabilities:
+            raise ValueError(f"{type(self).__name__} has no probabilities, so no threshold.")
+        if threshold is not None and n_classes != 2:
+            raise ValueError(f"threshold is for two classes, not {n_classes}. Set it to None.")
+        return threshold
+
+    def _probability_function(self) -> Callable[[Matrix], np.ndarray]:
+        return partial(self._scorer().probabilities, self.calibration_[self._decision])
 
     def _make_spec(self, **given: object) -> FitSpec:
         return super()._make_spec(task=self._make(Classification), **given)
@@ -91,7 +117,9 @@ class Classifier(ClassifierMixin, Model):
     def _labels_from(self, decisions: Column, of_cube: bool = False) -> Column:
         """What `predict` gives, from what `decision_function` gave."""
         dtype, fill = self._label_dtype(of_cube)
-        labels = partial(_labels, self.classes_.astype(dtype), fill)
+        labels = partial(_labels, self.classes_.astype(dtype), fill, self._threshold())
+        if self._threshold() is not None:
+            decisions = self._probabilities_from(decisions)
         if not isinstance(decisions, da.Array):
             return labels(decisions)
         axes = list(range(1, decisions.ndim))
@@ -109,7 +137,7 @@ class Classifier(ClassifierMixin, Model):
     def _examiner(self) -> Examiner:
         factor = self.calibration_[self._decision] if self._has_probabilities else None
         unlabeled = {None, *getattr(self, "unlabeled_", ())} - set(self.classes_.tolist())
-        return Examiner(self._scorer(), self.classes_, unlabeled, factor)
+        return Examiner(self._scorer(), self.classes_, unlabeled, factor, self._threshold())
 
     def _label_dtype(self, of_cube: bool = False) -> tuple[np.dtype, object]:
         """A dtype that holds the classes and the label of skipped rows, and that label."""
@@ -167,9 +195,18 @@ class GraphClassifier(Classifier):
         return fit_with_graph(self._spec(), settings, training_set, graph).attributes()
 
 
-def _labels(classes: np.ndarray, fill: object, decisions: np.ndarray) -> np.ndarray:
+def _decided(
+    classes: np.ndarray, threshold: float, probabilities: Callable[[Matrix], np.ndarray], X: Matrix
+) -> np.ndarray:
+    return classes[by_threshold(probabilities(X), threshold)]
+
+
+def _labels(
+    classes: np.ndarray, fill: object, threshold: float | None, decisions: np.ndarray
+) -> np.ndarray:
+    """With a `threshold`, the decisions are probabilities."""
     scores = class_scores(decisions[:, None]) if decisions.ndim == 1 else decisions
-    labels = classes[scores.argmax(axis=1)]
+    labels = classes[by_threshold(scores, threshold)]
     if fill is not None:
         labels[np.isnan(scores[:, 0])] = fill
     return labels

@@ -110,6 +110,7 @@ class LocalLRTELMClassifier(Classifier):
         min_support: int = 3,
         missing: str = "auto",
         missing_label: Label = None,
+        threshold: float | None = None,
         checkpoint: Place | None = None,
         verbose: bool | int = False,
     ) -> None:

@@ -86,6 +86,9 @@ class LRTELMClassifier(Classifier, Updatable):
     missing_label : label, default=None
         What `predict` gives a skipped row. None means "" for text labels, and otherwise −1, or one
         less than the lowest class if that is negative.
+    threshold : float, default=None
+        For two classes: `predict` gives the second from this probability on, and with None the
+        likelier one. No fit reads it, so it can be set afterwards; see `choose_threshold`.
     warm_start : bool, default=False
         Keep the last fit's scaling, layer and automatic C1, and start from its planes. The new
         labels may hold new classes. The earlier rows are forgotten; `partial_fit` keeps them.
@@ -160,6 +163,7 @@ class LRTELMClassifier(Classifier, Updatable):
         min_support: int = 3,
         missing: str = "auto",
         missing_label: Label = None,
+        threshold: float | None = None,
         warm_start: bool = False,
         decay: float = 1.0,
         checkpoint: Place | None = None,

@@ -111,6 +111,7 @@ class LapLRTELMClassifier(GraphClassifier):
         min_support: int = 3,
         missing: str = "auto",
         missing_label: Label = None,
+        threshold: float | None = None,
         warm_start: bool = False,
         checkpoint: Place | None = None,
         verbose: bool | int = False,

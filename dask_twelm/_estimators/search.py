@@ -99,6 +99,7 @@ class LRTELMClassifierCV(Classifier):
         min_support: int = 3,
         missing: str = "auto",
         missing_label: Label = None,
+        threshold: float | None = None,
         verbose: bool | int = False,
     ) -> None:
         self._store(locals())
@@ -175,6 +176,7 @@ class LapLRTELMClassifierCV(GraphClassifier):
         min_support: int = 3,
         missing: str = "auto",
         missing_label: Label = None,
+        threshold: float | None = None,
         verbose: bool | int = False,
     ) -> None:
         self._store(locals())

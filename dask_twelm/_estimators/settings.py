@@ -102,6 +102,7 @@ RULES: dict[str, Rule] = {
     "min_support": COUNT,
     "missing": one_of("auto", "indicate", "mean", "skip", "error"),
     "missing_label": LABEL,
+    "threshold": either(("a number from 0 to 1", lambda v: _is_number(v) and 0 <= v <= 1), NONE),
     "time_column": (
         "a column's name or position, or None",
         lambda v: v is None or isinstance(v, str) or _is_number(v, Integral),

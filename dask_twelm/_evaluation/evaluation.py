@@ -1,10 +1,10 @@
-"""`evaluate` and `labeled_scorer`, and the checks of arguments that this package shares."""
+"""`evaluate`, `choose_threshold` and `labeled_scorer`, and the checks that this package shares."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
@@ -84,6 +84,66 @@ def evaluate_beside_constant(
         return errors.metrics(), errors.of_the_mean(rows).metrics() | {"r2": 0.0}
 
 
+def choose_threshold(
+    metrics: Metrics,
+    *,
+    recall: float | None = None,
+    precision: float | None = None,
+    cost: float | None = None,
+) -> float:
+    """A `threshold` for a model of two classes, from what `evaluate` returned for held-out rows.
+
+    Give at most one aim. Without any, the threshold is the one with the best F1.
+
+    Parameters
+    ----------
+    metrics : dict
+    recall : float, optional
+        Find at least this share of the second class, with the fewest false alarms.
+    precision : float, optional
+        Find the most, while at least this share of the alarms is right.
+    cost : float, optional
+        Make the errors cheapest, if a miss costs as much as so many false alarms.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from dask_twelm import LRTELMClassifier, choose_threshold, evaluate
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = LRTELMClassifier(20, random_state=0).fit(X[::2], y[::2])
+    >>> model.threshold = choose_threshold(evaluate(model, X[1::2], y[1::2]), recall=1.0)
+    >>> evaluate(model, X[1::2], y[1::2])["confusion_matrix"][1]
+    array([  0., 174.])
+    """
+    aims = {"recall": (recall, 1), "precision": (precision, 1), "cost": (cost, np.inf)}
+    if sum(value is not None for value, _ in aims.values()) > 1:
+        raise ValueError("Give one of recall, precision and cost, not several.")
+    for name, (value, most) in aims.items():
+        if value is not None and not (isinstance(value, Real) and 0 < float(value) <= most):
+            raise ValueError(f"{name} must be above 0 and at most {most}, not {value!r}.")
+    is_binary = isinstance(metrics, dict) and "log_loss" in metrics
+    if not (is_binary and len(metrics["curves"]["by_class"]) == 1):
+        raise ValueError(
+            "Pass what evaluate returns for a model with probabilities of two classes, "
+            "on rows of both."
+        )
+    ((label, curve),) = metrics["curves"]["by_class"].items()
+    found, right = curve["recall"], curve["precision"]
+    if recall is not None:
+        at = np.argmax(found >= recall)
+    elif precision is not None:
+        if not (at := np.argmax(found * (right >= precision))):
+            raise ValueError(f"precision is at most {right[1:].max():.3g} here. Ask for less.")
+    elif cost is not None:
+        totals = metrics["confusion_matrix"].sum(axis=1)
+        own = totals[metrics["curves"]["labels"].index(label)]
+        at = np.argmax(cost * own * found - (totals.sum() - own) * curve["false_positive_rate"])
+    else:
+        at = np.argmax(found * right / np.fmax(found + right, np.finfo(float).tiny))
+    # A curve's threshold is one row's probability, which rounding must not put below it.
+    return float(min(curve["thresholds"][at] * (1 - 1e-9), 1))
+
+
 def labeled_scorer(scoring: str | Callable[..., float]) -> Callable[..., float]:
     """A scikit-learn scorer that skips unlabelled rows, where `scoring` counts them as errors.
 
@@ -160,9 +220,9 @@ def require_model(model: BaseEstimator, kind: type, function: str) -> None:
     check_is_fitted(model)
 
 
-def require_count(n: int) -> None:
+def require_count(n: int, name: str = "n") -> None:
     if not isinstance(n, Integral) or isinstance(n, bool) or n < 1:
-        raise ValueError(f"n must be a whole number of rows, at least 1, not {n!r}.")
+        raise ValueError(f"{name} must be a whole number, at least 1, not {n!r}.")
 
 
 def unlabeled_markers(classifier: BaseEstimator) -> set[Label]:

@@ -85,10 +85,14 @@ def _scores(scorer: Scorer, X: Tensor) -> Tensor:
 
 def _classified(model: Classifier, scores: Tensor, labels: np.ndarray, skipped: Tensor) -> Outputs:
     graph, n_classes = scores.graph, len(model.classes_)
-    codes = graph.node("ArgMax", np.int64, scores, axis=1).replaced(skipped, n_classes)
+    codes = graph.node("ArgMax", np.int64, scores, axis=1)
     name = "scores"
     if model._has_probabilities:
         name, scores = "probabilities", (scores * model.calibration_[model._decision]).op("Softmax")
+    if (threshold := model._threshold()) is not None:
+        second = scores.take(graph.constant([1], np.int64), axis=1)
+        codes = second.test("GreaterOrEqual", threshold).astype(np.int64)
+    codes = codes.replaced(skipped, n_classes)
     return {
         "label": (graph.constant(labels).take(codes.reshape(-1)), None),
         name: (scores.replaced(skipped, np.nan), n_classes),

@@ -109,7 +109,9 @@ def blend_guesses(
     return Guesses(scaling, graph, sample, probabilities, weights, trusts, trial, held_out, judges)
 
 
-def labels_alone_are_better(spec: FitSpec, data: Surveyed, targets: Targets, blend: Guesses) -> bool:
+def labels_alone_are_better(
+    spec: FitSpec, data: Surveyed, targets: Targets, blend: Guesses
+) -> bool:
     """Whether the layer that a supervised fit would choose clearly beats the blend."""
     layer, trial = choose_layer(spec, data, targets), blend.trial
     fair = blend.judges & (trial.unread | (not layer.units.reads_labels))

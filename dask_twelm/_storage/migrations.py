@@ -27,7 +27,7 @@ _OLD_SETTINGS: dict[int, Values] = {
         "missing": "error",
         "spread_labels": False,
     },
-    2: {"min_support": 1, "text_features": (), "trees": False, "decay": 1.0},
+    2: {"min_support": 1, "text_features": (), "trees": False, "decay": 1.0, "threshold": None},
 }
 """For each format, the parameters that the next one added or gave another default, with the value
 that gives the old behaviour. Release 0.1 wrote format 1; release 0.2 wrote formats 1 and 2."""

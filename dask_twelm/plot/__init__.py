@@ -7,6 +7,7 @@ from ._displays import (
     PredictionsDisplay,
     ValidationCurveDisplay,
 )
+from ._explanations import plot_explanation, plot_explanations
 from ._metrics import plot_calibration, plot_confusion, plot_precision_recall, plot_roc
 
 __all__ = [
@@ -17,6 +18,8 @@ __all__ = [
     "ValidationCurveDisplay",
     "plot_calibration",
     "plot_confusion",
+    "plot_explanation",
+    "plot_explanations",
     "plot_precision_recall",
     "plot_roc",
 ]

@@ -147,10 +147,10 @@ class ImportancesDisplay(_Display):
     def from_estimator(
         cls, model: BaseEstimator, *, max_features: int = 20, ax: Axes | None = None
     ) -> Self:
-        """Draw the `max_features` most important columns of a model with a learned layer."""
+        """Draw the `max_features` most important columns of a fitted model."""
         check_is_fitted(model)
         if not hasattr(model, "feature_importances_"):
-            raise ValueError('This model has no importances. Fit it with hidden="learned".')
+            raise ValueError("This model has no importances. Fit it anew, with fit.")
         importances = model.feature_importances_
         names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(len(importances))])
         largest = np.argsort(-importances, kind="stable")[:max_features]
