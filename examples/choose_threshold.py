@@ -1,4 +1,4 @@
-"""Find most of a rare class with a threshold."""
+"""Find most of a rare class with a threshold, and notice when later rows have changed."""
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,10 @@ def main():
     model.threshold = choose_threshold(evaluate(model, *held_out), recall=0.8)
     print(f"A threshold of {model.threshold:.3f}")
     report(model, X, y)
+
+    renamed = X.replace({"ward": {"heart": "cardiology"}})
+    for column, changes in evaluate(model, renamed, y)["drift"]["columns"].items():
+        print(f"Drift in {column}: {changes}")
 
 
 if __name__ == "__main__":

@@ -109,8 +109,9 @@ def test_explain_finds_the_reasons_and_draws_them(tmp_path):
     assert (tmp_path / "why.png").exists()
 
 
-def test_choose_threshold_finds_the_rare_class():
+def test_choose_threshold_finds_the_rare_class_and_the_drift():
     output = run_example("choose_threshold.py")
     plain, tuned = numbers_after("finds", output)
     assert plain < 30
     assert 72 < tuned < 88
+    assert re.findall(r"Drift in (\w+)", output) == ["ward"]

@@ -117,7 +117,22 @@ def score(
         result["labels"] = names
         lines = dict(zip(map(str, names), counts, strict=True))
         result["confusion_matrix"] = counts if as_json else lines
+    if drift := metrics.get("drift"):
+        result["drift"] = drift if as_json else _in_words(drift)
     options.report(result, as_json)
+
+
+def _in_words(drift: dict[str, Any]) -> dict[str, list[str] | str]:
+    lines: dict[str, list[str] | str] = {
+        f"column {name!r}": [
+            f"{kind.replace('_', ' ')} {share['now']:.0%} (at fit {share['at_fit']:.0%})"
+            for kind, share in found.items()
+        ]
+        for name, found in drift["columns"].items()
+    }
+    if drift["far"] is not None:
+        lines["rows far from the training data"] = f"{drift['far']:.0%}"
+    return lines
 
 
 def _numbers(metrics: dict[str, Any]) -> dict[str, Any]:

@@ -128,7 +128,16 @@ class LocalLRTELMClassifier(Classifier):
         return _fit_local(self, LRTELMClassifier, training_set)
 
 
-_ONLY_GLOBAL = ("hidden_layer_", "hidden_", "scaling_", "coef_", "intercept_", "C1_", "history_")
+_ONLY_GLOBAL = (
+    "hidden_layer_",
+    "hidden_",
+    "scaling_",
+    "coef_",
+    "intercept_",
+    "C1_",
+    "history_",
+    "profile_",
+)
 
 
 def _local_spec(model: Model, global_class: type[Model]) -> FitSpec:

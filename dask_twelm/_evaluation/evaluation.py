@@ -22,6 +22,7 @@ from .._metrics import constant_metrics
 from .._tables.containers import as_targets, as_vector, check_amounts
 from .._tables.pairing import paired
 from .._types import Input, Label, Metrics
+from .drift import watched_rows
 
 
 def evaluate(
@@ -52,6 +53,13 @@ def evaluate(
         - `curves`, which `dask_twelm.plot` draws: the matrix's `labels`, and `by_class`, the
           points of each class's curves.
 
+        Both have `drift`, unless the model is from an earlier release or from sparse rows:
+
+        - `columns`: those that have clearly more or fewer `gaps`, or more `unknown_levels` or
+          values `out_of_range`, than in the fit. Each such share is given `now` and `at_fit`;
+        - `far`: the share of rows that are far from all training rows, which is a few percent at
+          most without drift. It is None if the fit had too few rows to tell.
+
     Examples
     --------
     >>> from sklearn.datasets import load_breast_cancer
@@ -65,10 +73,10 @@ def evaluate(
     array([110., 174.])
     """
     require_model(model, Model, "evaluate")
-    with model._rows_to_score(X, y, sample_weight) as rows:
+    with watched_rows(model, X, y, sample_weight) as rows:
         if isinstance(model, Classifier):
-            return model._examiner().metrics(rows)
-        return model._errors(rows).metrics()
+            return model._examiner().metrics(rows) | rows.drift()
+        return model._errors(rows).metrics() | rows.drift()
 
 
 def evaluate_beside_constant(
@@ -78,10 +86,10 @@ def evaluate_beside_constant(
     if isinstance(model, Classifier):
         metrics = evaluate(model, X, y)
         return metrics, constant_metrics(metrics)
-    with model._rows_to_score(X, y, None) as rows:
+    with watched_rows(model, X, y, None) as rows:
         errors = model._errors(rows)
         # The R² of the mean is zero by definition, and rounding should not show.
-        return errors.metrics(), errors.of_the_mean(rows).metrics() | {"r2": 0.0}
+        return errors.metrics() | rows.drift(), errors.of_the_mean(rows).metrics() | {"r2": 0.0}
 
 
 def choose_threshold(

@@ -62,8 +62,8 @@ def explain(
         By default it is the second of two classes, and else each row's predicted one. For a
         regressor with several outputs, the position of one.
     background : like X, optional
-        The rows to compare with; of more than 100, so many are drawn. By default it is the
-        mean training row, or zeros for sparse X.
+        The rows to compare with; of more than 100, so many are drawn. By default they are made up
+        from what the model knows of its training data.
     random_state : int or RandomState, optional
         Draws the orders. With None too, a row gets the same values in every call.
 
@@ -118,6 +118,10 @@ class Explainer:
     ) -> Explainer:
         seed = 0 if random_state is None else seed_from(random_state)
         rows = None if background is None else _drawn(model, background, seed)
+        if rows is None and (profile := vars(model._planes).get("profile_")):
+            # It has no words, and the columns that would hold them are zeros for empty text.
+            rows = np.array(dense(model.hidden_layer_.blank_rows(len(profile.rows)).array), float)
+            rows[:, : model.n_features_in_] = profile.rows
         if rows is not None and (encoding := model.hidden_layer_.encoding):
             rows = encoding(rows)
         return cls(model, *_question(model, label), rows, seed)

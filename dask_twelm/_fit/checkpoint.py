@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 _FORMAT = "dask-twelm checkpoint"
 # These change how long a fit runs or what it says, not what it aims at.
-_FREE_SETTINGS = ("checkpoint", "verbose", "max_iter", "tol", "decay")
+_FREE_SETTINGS = ("checkpoint", "verbose", "max_iter", "tol", "decay", "threshold")
 
 
 class Checkpoint:

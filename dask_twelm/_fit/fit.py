@@ -39,4 +39,5 @@ def result_of(
         classes=targets.classes,
         history=solved.history,
         equations=solved.equations,
+        profile=data.profile,
     )

@@ -16,6 +16,7 @@ from .._solvers.ridge import NormalEquations
 from .._types import Matrix
 from .intervals import Intervals
 from .novelty import Blend, Novelty, Situation
+from .profile import Profile
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class FitResult:
     loss: Loss | None = None
     calibration: Mapping[str, object] = field(default_factory=dict)
     more: Mapping[str, object] = field(default_factory=dict)
+    profile: Profile | None = None
 
     def attributes(self) -> dict[str, object]:
         """The model as scikit-learn's users expect it, with the `more` that a feature adds."""
@@ -45,6 +47,7 @@ class FitResult:
             "intercept_": 0.0 if self.intercept is None and not by_class else self.intercept,
             "epsilon_": getattr(self.loss, "epsilon", None),
             "huber_threshold_": getattr(self.loss, "threshold", None),
+            "profile_": self.profile,
             "gram_": self.equations and self.equations.gram,
             "cross_": self.equations and self.equations.cross,
         }

@@ -23,6 +23,7 @@ from .._tables.learning import for_training, learn_encoding
 from .._tables.table import Table
 from .._warnings import warn
 from .checkpoint import Checkpoint
+from .profile import Profile
 from .reading import matched, open_rows, read_tables, runner_for
 from .spec import FitSpec, TrainingSet
 from .targets import Surveyed
@@ -71,6 +72,7 @@ def take_survey(spec: FitSpec, rows: Rows, tables: Sequence[Table]) -> Surveyed:
         encoding = checkpoint.phase("encoding", learn)
     elif encoding:
         encoding = for_training(spec.encoding, encoding, rows, found)
+    profile = Profile.of(found, tables[0], encoding, spec.min_support, seed)
     if encoding:
         rows = encoded_rows(rows, encoding)
         require_room(spec, rows)
@@ -79,7 +81,7 @@ def take_survey(spec: FitSpec, rows: Rows, tables: Sequence[Table]) -> Surveyed:
         rows, found, seed, checkpoint, tables[0].names, encoding and encoding.for_model()
     )
     time = _encoded_time(spec, tables[0], encoding)
-    return replace(data, time=time, min_support=spec.min_support)
+    return replace(data, time=time, min_support=spec.min_support, profile=profile)
 
 
 _STRETCHES, _SAMPLED_TIMES = 20, 4_000

@@ -29,6 +29,7 @@ from .._types import Column, Input, Label
 from .._warnings import warn
 from .checkpoint import Checkpoint
 from .novelty import are_unknown
+from .profile import Profile
 
 ClassWeight: TypeAlias = Mapping[Label, float] | Literal["balanced"] | None
 
@@ -62,6 +63,7 @@ class Surveyed:
     n_unlabeled: int = 0
     time: int | None = None
     min_support: int = 1
+    profile: Profile | None = None
 
     @property
     def progress(self) -> Progress:
@@ -148,6 +150,7 @@ class Targets:
 @dataclass(frozen=True)
 class Classification:
     class_weight: ClassWeight = None
+    threshold: float | None = None
     has_classes: ClassVar[bool] = True
     has_intercept: ClassVar[bool] = False
 
@@ -162,6 +165,8 @@ class Classification:
         found = {label: n for label, n in data.survey.labels.items() if label not in unlabeled}
         sizes = {label: n_rows for label, (n_rows, _) in found.items()}
         classes = classes_among(sizes, data.rows.source.arrays["y"].dtype)
+        if self.threshold is not None and len(classes) > 2:
+            raise ValueError(f"threshold is for two classes, not {len(classes)}. Set it to None.")
         counts, totals = np.array([found[label] for label in classes.tolist()]).T
         if len(classes) > max(20, counts.sum() / 2):
             warn(

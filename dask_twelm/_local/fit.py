@@ -59,7 +59,7 @@ def fit(spec: FitSpec, local: LocalSpec, training_set: TrainingSet) -> tuple[Fit
     with surveyed(spec, training_set) as data:
         targets = spec.task.targets(data)
         plan = choose(spec, data, targets)
-        room = _room(local, plan.layer, targets)
+        room = _room(local, data, plan.layer, targets)
         solved = plan.method.solve(plan, data, _for_global_planes(data, targets, plan.layer))
         with data.progress.phase("calibration"):
             space = _learned_space(spec, data, targets, solved.layer)
@@ -225,7 +225,7 @@ def _subsample(shares: np.ndarray, seed: int, block: Block) -> Block:
     return replace(block, weight=block.weight / shares[classes_of(block)])
 
 
-def _room(spec: LocalSpec, layer: HiddenLayer, targets: Targets) -> float:
+def _room(spec: LocalSpec, data: Surveyed, layer: HiddenLayer, targets: Targets) -> float:
     """The bytes that the global model leaves of `max_model_size`."""
     allowed, per_column = parse_bytes(str(spec.max_model_size)), 128 * len(layer.scaling.scale)
     per_target = 8 * layer.n_hidden
@@ -235,6 +235,7 @@ def _room(spec: LocalSpec, layer: HiddenLayer, targets: Targets) -> float:
             per_target + 16 * min(len(targets.labeled.sample) // 3, 2 * HELD_OUT_ROWS)
         )
     taken = _FILE_BYTES + per_column + layer.__sizeof__() + targets.count * per_target
+    taken += data.profile.__sizeof__()
     if taken > allowed:
         raise ValueError(
             f"max_model_size={spec.max_model_size!r} is less than the global model's "

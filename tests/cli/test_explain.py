@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from dask_twelm import LRTELMClassifier, explain
+from dask_twelm._cli import main
 from tests.cli.samples import SETTINGS, parcels
 
 TABLE = parcels()
@@ -40,3 +41,11 @@ def test_threshold(command, late, more):
 
 def test_a_threshold_needs_two_classes(run, refusal):
     assert "two classes" in refusal("predict iris.twelm iris.zarr out.csv --threshold .1")
+
+
+def test_score_tells_of_drift(command, late, capsys):
+    TABLE.assign(depot="south").to_parquet("new.parquet")
+    found = command("score model new.parquet --labels late")["drift"]["columns"]
+    assert found == {"depot": {"unknown_levels": {"now": 1, "at_fit": 0}}}
+    main(["score", "model", "new.parquet", "--labels=late", "--workers=0"])
+    assert "column 'depot': unknown levels 100% (at fit 0%)" in capsys.readouterr().out

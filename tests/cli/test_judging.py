@@ -20,7 +20,7 @@ from tests.cli.samples import FRAME, SETTINGS, SPECIES, X, parcels
 
 def test_score_prints_every_metric_beside_a_constants(run, model, capsys):
     found, expected = run("score iris.twelm iris.zarr"), evaluate(model, X, SPECIES)
-    for name in expected.keys() - {"curves"}:
+    for name in expected.keys() - {"curves", "drift"}:
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-5)
     assert found["constant"]["log_loss"] == pytest.approx(np.log(3))
     main(["score", "iris.twelm", "iris.zarr", "--workers=0"])

@@ -1,6 +1,8 @@
 """`threshold`, its choice, and drift."""
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.datasets import make_classification
@@ -8,7 +10,7 @@ from sklearn.metrics import confusion_matrix, f1_score, precision_score, recall_
 
 import dask_twelm
 from dask_twelm import ELMClassifier, LRTELMClassifier, choose_threshold, evaluate, load
-from tests.cli.samples import SETTINGS
+from tests.cli.samples import SETTINGS, parcels
 from tests.onnx.runtime import assert_agrees
 
 X, y = make_classification(300, n_features=5, weights=[0.8], flip_y=0.1, random_state=0)
@@ -72,3 +74,26 @@ def test_a_threshold_that_cannot_be_chosen(model):
         choose_threshold(evaluate(model, X, (model.predict(X) == 0) * 1), precision=1)
     with pytest.raises(ValueError, match="with probabilities"):
         choose_threshold(evaluate(ELMClassifier(**SETTINGS).fit(X, y), X, y))
+
+
+def test_drift_names_the_columns_that_changed_and_no_others():
+    table = parcels(3400).drop(columns=["id", "posted"])
+    late, old, new = table.pop("late"), table[:3000], table[3000:]
+    model = LRTELMClassifier(20, random_state=0).fit(old, late[:3000])
+    drift = evaluate(model, new, late[3000:])["drift"]
+    assert drift["columns"] == {}
+    assert drift["far"] < 0.06
+
+    new = new.assign(depot=new.depot.replace("7", "south"), kilograms=new.kilograms.fillna(1) * 9)
+    drift = evaluate(model, new, late[3000:])["drift"]
+    found = {
+        (c, k): tuple(s.values()) for c in drift["columns"] for k, s in drift["columns"][c].items()
+    }
+    assert found == {
+        ("depot", "unknown_levels"): (np.mean(new.depot == "south"), 0),
+        ("kilograms", "gaps"): (0, old.kilograms.isna().mean()),
+        ("kilograms", "out_of_range"): (pytest.approx(np.mean(new.kilograms > 1), abs=0.01), 0),
+    }
+    assert drift["far"] > 0.5
+    lazy = dd.from_pandas(pd.concat([new, late[3000:]], axis=1), 3)
+    assert evaluate(model, lazy, lazy["late"])["drift"] == drift

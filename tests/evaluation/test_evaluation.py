@@ -34,8 +34,8 @@ def scikit_learns(y, predicted, scores, classes, weight=None, has_probabilities=
 
 
 def assert_same(found, expected):
-    assert found.keys() - {"curves"} == expected.keys() - {"curves"}
-    for name in found.keys() - {"curves"}:
+    assert found.keys() - {"curves", "drift"} == expected.keys() - {"curves", "drift"}
+    for name in found.keys() - {"curves", "drift"}:
         np.testing.assert_allclose(found[name], expected[name], atol=1e-5, err_msg=name)
 
 

@@ -65,6 +65,16 @@ def test_more_columns_are_estimated_closely_and_still_add_up():
     assert_allclose(explain(model, rows[1:2], background=rows[10:16]), found[1:], atol=1e-9)
 
 
+def test_an_additive_function_is_taken_apart_without_a_background():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.uniform(-2, 2, (3000, 3)), columns=["a", "b", "noise"])
+    rows["kind"] = rng.choice(["p", "q"], 3000, p=[0.75, 0.25])
+    terms = np.c_[rows.a**2, np.sin(rows.b), 0 * rows.noise, 3 * (rows.kind == "q")]
+    model = ELMRegressor(200, hidden="gaussian", C1=1e-6, random_state=0).fit(rows, terms.sum(1))
+    expected = np.c_[terms - terms.mean(axis=0), np.full(3000, terms.sum(axis=1).mean())]
+    assert_allclose(explain(model, rows[:20]), expected[:20], atol=0.15)
+
+
 @pytest.mark.parametrize("name", [name for name in dask_twelm.__all__ if "ELM" in name])
 def test_every_models_rows_add_up(name):
     model = getattr(dask_twelm, name)(**SETTINGS)
@@ -127,3 +137,12 @@ def test_odd_input():
         explain(model, rows, background=gappy[:1])
     with pytest.raises(TypeError, match="explain needs a model"):
         explain(object(), rows)
+
+
+def test_the_default_background_holds_no_rows_value(tmp_path):
+    rows = np.random.default_rng(0).lognormal(size=(40, 3))
+    ELMRegressor(**SETTINGS).fit(rows, rows[:, 0]).save(tmp_path / "model")
+    profile = dask_twelm.load(tmp_path / "model").profile_
+    stored = np.vstack([profile.rows, profile.low, profile.high])
+    assert len(profile.rows) <= len(rows) / 3
+    assert abs(stored[:, None] - rows).min() > 1e-6
