@@ -16,9 +16,10 @@ from scipy.special import log_softmax
 
 from .._core.block import Block, dense, spans
 from .._core.hashing import value_hashes
-from .._core.sample import held_out_share, standing_for, thin
+from .._core.sample import classes_of, held_out_share, standing_for, thin
 from .._solvers import newton
 from .._solvers.held_out import held_out_margins
+from .._solvers.losses import SingleHinge
 from .._solvers.many_planes import solve_classes
 from .._solvers.monitor import Monitor
 from .._solvers.solve import Labeled, Problem, Solution, solve
@@ -60,11 +61,20 @@ def calibrate(data: Surveyed, targets: Targets, solved: Solved) -> dict[str, obj
         return {"feature_importances_": importances(data, planes_scorer(targets, solved))}
     with data.progress.phase("calibration"):
         held, rehearsal = held_out_planes(targets, solved, solved.layer.units.reads_labels), None
-        if targets.reference is None:
+        if _may_adjust(targets, solved):
             rehearsal = rehearse(data, targets, solved, space_of(data, solved.layer))
         if rehearsal:
             held = replace(held, far=[rehearsal.run(partial(planes_stand_in, solved))])
         return calibrated(data, targets, solved, held, rehearsal)
+
+
+def _may_adjust(targets: Targets, solved: Solved) -> bool:
+    """Whether scores may get offsets and caution, which change decisions.
+
+    Not on the evidence of pseudo-labels, and not for LELM, which is here only as published.
+    """
+    assert solved.to_calibrate is not None
+    return targets.reference is None and not isinstance(solved.to_calibrate[0].loss, SingleHinge)
 
 
 def calibrated(
@@ -76,7 +86,7 @@ def calibrated(
     others: tuple[Part, ...] = (),
 ) -> dict[str, object]:
     """The fitted attributes of a model of the planes and some `others`, in the order of `held`."""
-    weights, offsets = near_weights(held.scores, held.rows, targets.reference is None)
+    weights, offsets = near_weights(held.scores, held.rows, _may_adjust(targets, solved))
     blend = Blend(
         np.tile(weights, (N_SITUATIONS, 1)), np.zeros((N_SITUATIONS, targets.count)), 0 * offsets
     )
@@ -152,7 +162,20 @@ def held_out_planes(
         more = more.take(slice(_MOST_MARGINS // (8 * len(totals))))
         rows = standing_for(Block.join([data.sample.take(is_held), more]), totals)
         margins = np.vstack([margins, solved.margins(more.X)])
+    if only_unread:
+        rows = _in_proportion(rows, data.sample, targets.labeled)
     return HeldOut(rows, [_scores(margins, targets)])
+
+
+def _in_proportion(rows: Block, unread: Block, labeled: Labeled) -> Block:
+    """All rows that recur are among the `unread`, and only a part of the others: even that out."""
+    kept, whole = (
+        np.bincount(classes_of(b), b.weight * (held_out_share(b) == 1), labeled.class_totals.size)
+        for b in (unread, labeled.sample)
+    )
+    share = np.divide(kept, whole, np.ones(len(kept)), where=kept > 0)[classes_of(rows)]
+    weight = rows.weight * np.where(held_out_share(rows) < 1, share, 1)
+    return standing_for(replace(rows, weight=weight), labeled.class_totals)
 
 
 def cross_fitted_margins(

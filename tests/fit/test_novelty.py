@@ -51,11 +51,14 @@ def test_intervals_are_narrow_for_known_patients_and_wide_for_new_ones(estimator
 
 @pytest.mark.parametrize("estimator", [LRTELMClassifier, LocalLRTELMClassifier])
 def test_a_classifier_is_less_sure_of_new_patients_when_saved_and_exported_too(estimator, tmp_path):
-    (X, y), (new, truth) = patients(0, 200, 10), patients(1, 1000, 1)
-    estimator(200, random_state=0).fit(X, y > 0).save(tmp_path / "model")
-    model = load(tmp_path / "model")
-    assert model.predict_proba(X).max(axis=1).mean() > 0.85
-    assert model.predict_proba(new).max(axis=1).mean() < model.score(new, truth > 0) + 0.1
+    excess = []
+    for seed in (0, 2, 4):
+        (X, y), (new, truth) = patients(seed, 200, 10), patients(seed + 1, 1000, 1)
+        estimator(200, random_state=0).fit(X, y > 0).save(tmp_path / "model")
+        model = load(tmp_path / "model")
+        assert model.predict_proba(X).max(axis=1).mean() > 0.85
+        excess.append(model.predict_proba(new).max(axis=1).mean() - model.score(new, truth > 0))
+    assert np.mean(excess) < 0.05
     assert_agrees(model, np.vstack([X[:200], new[:200], 9 * new[:50]]).astype("f4"))
 
 
@@ -149,3 +152,11 @@ def test_a_wild_target_is_refused_wherever_it_lies_unless_the_loss_is_hubers(n_r
         .score(X[200:], y[200:])
         > 0.9
     )
+
+
+def test_rows_that_recur_have_no_more_say_in_the_probabilities_than_others():
+    rng = np.random.default_rng(0)
+    single, repeated = rng.normal(size=(4000, 3)), rng.normal(4, 1, size=(100, 3)).repeat(10, 0)
+    X, y = np.vstack([single, repeated]), np.r_[rng.random(4000) < 0.25, np.ones(1000)]
+    model = LRTELMClassifier(50, hidden="learned", random_state=0).fit(X, y)
+    assert model.predict_proba(single)[:, 1].mean() == pytest.approx(0.25, abs=0.03)
