@@ -1,5 +1,6 @@
 """What the design rests on, tried on drawn estimators, layers, rows and chunks."""
 
+import dataclasses
 import pickle
 
 import dask.array as da
@@ -105,6 +106,10 @@ def test_a_weight_of_two_equals_a_repeated_row(estimator, data):
     assert_same_model(weighted, model.fit(X[rows], y[rows]))
 
 
+def fields(value):
+    return dataclasses.asdict(value) if dataclasses.is_dataclass(value) else value
+
+
 @each_estimator
 @quickly
 @given(data=st.data())
@@ -119,4 +124,4 @@ def test_save_then_load_is_the_identity(estimator, data, tmp_path_factory):
         assert_array_equal(*(m.hidden_layer_.transform(UNSEEN) for m in (copy, model)))
         for name in vars(model).keys() - {"hidden_layer_"}:
             if name.endswith("_"):
-                np.testing.assert_equal(getattr(copy, name), getattr(model, name), err_msg=name)
+                np.testing.assert_equal(*(fields(getattr(m, name)) for m in (copy, model)), name)

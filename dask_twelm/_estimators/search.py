@@ -137,7 +137,7 @@ class LapLRTELMClassifierCV(GraphClassifier):
     >>> from sklearn.datasets import make_moons
     >>> from dask_twelm import LapLRTELMClassifierCV
     >>> X, y = make_moons(400, noise=0.07, random_state=0)
-    >>> search = LapLRTELMClassifierCV(60, C1=0.1, n_neighbors=[5, 10], cv=3, random_state=0)
+    >>> search = LapLRTELMClassifierCV(60, hidden="anchor", n_neighbors=[5, 10], random_state=0)
     >>> search = search.fit(X[:30], y[:30], X_unlabeled=X[30:])
     >>> search.score(X[30:], y[30:]) > 0.95
     True

@@ -402,6 +402,6 @@ def _refuse_wild(median: np.ndarray, reach: np.ndarray, block: Block) -> Block:
         row, output = np.argwhere(wild)[0]
         raise ValueError(
             f"y is {block.y[row, output]:g} at row {block.index[row]}, a wild value that would "
-            'outweigh all other rows. Correct or drop it, or use loss="huber".'
+            'outweigh all other rows. Correct or drop it, or fit an LRTELM with loss="huber".'
         )
     return block

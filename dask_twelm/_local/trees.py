@@ -286,7 +286,7 @@ class Booster:
         }
         trees = []
         for output, y in enumerate(rows.y.reshape(len(rows), -1).T):
-            binned = lightgbm.Dataset(X, y, weight=rows.weight, params=settings)
+            binned = lightgbm.Dataset(X, y.copy(), weight=rows.weight, params=settings)
             fitted, stopping = (
                 binned.subset(np.flatnonzero(side))  # type: ignore[arg-type]
                 for side in (~left_out, left_out)

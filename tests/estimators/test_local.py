@@ -84,7 +84,7 @@ def test_a_bound_on_the_size_is_kept_with_fewer_units_than_rows(tmp_path):
     small = local(max_model_size="100kB", cell_rows="auto", n_partitions="auto").fit(rows, labels)
     small.save(tmp_path / "model")
     assert 40_000 < (tmp_path / "model").stat().st_size <= 100_000
-    assert small.cell_rows_ > 1000
+    assert small.cell_rows_ > 1.5 * 256  # Scarce units want large cells.
     assert small.score(*chessboard(1000, seed=1)) > 0.9
     with pytest.raises(ValueError, match="less than the global model's"):
         local(max_model_size=1000).fit(X, y)

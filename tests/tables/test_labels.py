@@ -89,7 +89,10 @@ def test_a_row_of_totals_is_neither_fitted_nor_scored(wrap):
     for call in (model.fit, model.partial_fit, model.score):
         with pytest.raises(ValueError, match="row of totals"):
             call(X, wrap(y))
-    model.fit(X, wrap(ending_in(1.01 * y[-1], AMOUNTS)))
+    almost = wrap(ending_in(1.01 * y[-1], AMOUNTS))
+    assert model.score(X, almost) < 0
+    with pytest.raises(ValueError, match="wild value"):
+        model.fit(X, almost)
 
 
 def test_the_sum_of_the_labels_is_no_class():

@@ -120,7 +120,8 @@ def test_a_layer_is_as_wide_when_nearly_all_rows_are_skipped():
     X, y = np.full((200_000, 2), np.nan), np.arange(200_000) // 1000 % 2
     X[::1000] = rng.normal(size=(200, 2))
     model = LRTELMClassifier(150, hidden="rbf", scaling="standard", C1=1, missing="skip")
-    assert model.fit(X, y).coef_.shape == (2, 150)
+    assert model.fit(X, y).coef_.shape == (2, 200 // 3)
+    assert model.set_params(min_support=1).fit(X, y).coef_.shape == (2, 150)
 
 
 def test_a_rasters_fill_value_gets_a_warning():
