@@ -38,6 +38,7 @@ class Updatable(Model):
 
     def _update(self, batch: TrainingSet, classes: np.ndarray | None = None) -> Self:
         check_settings(self, self._rules)
+        batch = self._of_pixels(batch)
         if not self.__sklearn_is_fitted__():
             return self._keep(first_batch(self._spec(), batch, classes))
         spec = replace(copy(self).set_params(warm_start=True)._spec(), checkpoint=None)

@@ -44,10 +44,9 @@ def is_cube(X: Input, y: Input = None, names: Names = None) -> bool:
         return False
     if isinstance(X, xarray.Dataset) or X.ndim != 2:
         return len(X.dims) > 2 or isinstance(X, xarray.Dataset)
-    named = _named_dims(X, names)
-    if X.dims[1] in named:
+    if _holds_features(X, X.dims[1], names):
         return string_names(X[X.dims[1]].values) is None
-    return bool(named) or getattr(y, "dims", None) == X.dims[1:]
+    return _holds_features(X, X.dims[0], names) or getattr(y, "dims", None) == X.dims[1:]
 
 
 def refuse_cube(X: Input, name: str, y: Input = None, names: Names = None) -> None:
@@ -62,7 +61,7 @@ def pixels_like(cube: Cube, names: Names, n_features: int) -> Table:
     """The pixels for a model. If its features have no names, only their number shows the bands."""
     variables = _variables(cube)
     if names is not None:
-        bands = _named_dims(cube, names)
+        bands = [dim for dim in cube.dims if _holds_features(cube, dim, names)]
         variables = _wanted(variables, bands, names)
     elif len(variables) == n_features:
         bands = []
@@ -92,7 +91,7 @@ def labeled_pixels(
     variables = {
         name: variable
         for name, variable in _variables(cube).items()
-        if set(variable.dims) >= set(dims) or set(variable.dims) <= set(dims)
+        if len(set(variable.dims) & set(dims)) >= min(2, len(dims), variable.ndim)
     }
     if names is not None:
         variables = _wanted(variables, set(cube.dims) - set(dims), names)
@@ -196,20 +195,17 @@ def _parts(names: Names) -> set[str]:
     return {identity(part) for name in names for part in (name, *name.split(", "))}
 
 
-def _named_dims(cube: Cube, names: Names) -> list[Hashable]:
-    """The dimensions along which some of a model's features lie."""
+def _holds_features(cube: Cube, dim: Hashable, names: Names) -> bool:
+    """Whether some of a model's features are named after the coordinates of this dimension."""
     parts = _parts(names)
-
-    def is_named(dim: Hashable) -> bool:
-        if cube[dim].dtype.kind in "OSTU":
-            return not parts.isdisjoint(map(identity, _labels(cube, dim)))
-        return any(part.startswith(identity(f"{dim}=")) for part in parts)
-
-    return [dim for dim in cube.dims if parts and is_named(dim)]
+    if parts and dim in cube.coords and cube[dim].dtype.kind in "OSTU":
+        return not parts.isdisjoint(map(identity, _labels(cube, dim)))
+    return any(part.startswith(identity(f"{dim}=")) for part in parts)
 
 
 def _wanted(variables: Mapping, bands: Collection, names: Names) -> dict[Hashable, Cube]:
     parts = _parts(names)
+    variables = {name: v for name, v in variables.items() if set(v.dims) - set(bands)}
     named = {name: v for name, v in variables.items() if identity(str(name)) in parts}
     if not any(set(v.dims) & set(bands) for v in named.values()):
         named |= {name: v for name, v in variables.items() if set(v.dims) & set(bands)}

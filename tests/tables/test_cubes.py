@@ -55,7 +55,9 @@ FORMS = {
     "lazy": CUBE.chunk(TILES),
     "turned": CUBE.transpose("x", "band", "y").chunk(TILES),
     "variables": CUBE.chunk(TILES).to_dataset("band").assign(projection=0),
-    "one variable": CUBE.to_dataset(name="reflectance"),
+    "one variable": CUBE.to_dataset(name="reflectance").assign(
+        width=("band", [1, 2, 3]), x_bounds=(("x", "side"), np.zeros((11, 2)))
+    ),
     "marked": CUBE.fillna(-9999).assign_attrs(nodata=-9999),
 }
 
@@ -212,6 +214,26 @@ def test_tiles_without_labels_are_not_read_and_many_pixels_stay_lazy(monkeypatch
     labels = fitted.predict(CUBE.chunk())
     assert labels.data.npartitions > 6
     np.testing.assert_array_equal(labels, TRUTH.where(HAS_DATA))
+
+
+@pytest.mark.parametrize("estimator", [ELMRegressor, LRTELMRegressor])
+def test_batches_may_be_cubes(estimator):
+    fitted, oracle = estimator(**QUICK), estimator(**QUICK, missing="skip")
+    for part, cube in ((slice(7), CUBE), (slice(7, None), CUBE[::-1].chunk(TILES))):
+        fitted.partial_fit(cube, LABELS[part])
+        kept = LABELS[part].notnull().values
+        oracle.partial_fit(VALUES[part][kept], LABELS[part].values[kept])
+    np.testing.assert_allclose(fitted.coef_, oracle.coef_, atol=1e-6)
+
+
+def test_workers_fit_and_map_a_stored_cube(client, model, tmp_path):
+    CUBE.assign_coords(band=CUBE.band.astype(object)).chunk(TILES).rename("light").to_zarr(
+        tmp_path / "scene.zarr", consolidated=False
+    )
+    cube = xr.open_zarr(tmp_path / "scene.zarr", consolidated=False, chunks=None)
+    labels = LRTELMClassifier(**QUICK).fit(cube, LABELS).predict(cube)
+    assert labels.chunks
+    xr.testing.assert_equal(labels, model.predict(CUBE))
 
 
 def test_two_dimensions_with_rows_first_are_a_table_as_ever():
