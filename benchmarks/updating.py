@@ -82,7 +82,7 @@ def for_lightgbm(X):
     """Text as categories, and the date as a number, a month and a day of the year."""
     date, texts = X["Date"].dt, X.select_dtypes(exclude=["number", "bool", "datetime"]).columns
     X = X.astype(dict.fromkeys(texts, "category"))
-    return X.assign(Date=X["Date"].astype("int64"), month=date.month, day=date.dayofyear)
+    return X.assign(Date=X["Date"].astype("int64"), month=date.month, day=date.day_of_year)
 
 
 def boosted(name, X, y, earlier=None):

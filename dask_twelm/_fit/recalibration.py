@@ -50,7 +50,8 @@ class Evidence:
 
     @property
     def remembered(self) -> float:
-        return min(self.n_old, _MOST_REMEMBERED) * self.old_share
+        # The model that the first of them judged had far fewer rows behind it.
+        return min(self.n_old / 4, _MOST_REMEMBERED) * self.old_share
 
     def by_situation(
         self, after: np.ndarray, novelty: Novelty | None
@@ -166,12 +167,12 @@ def _intervals(
     widening = np.ones(blend.offsets.shape) if widening is None else widening
     if (1 - evidence.old_share) * len(rows) > evidence.old_share * intervals.n_rows:
         intervals = fit_intervals(layer, rows, after + bias - center, center, min_support)
-        evidence = replace(evidence, n_old=min(evidence.n_old, 100))
+        evidence = replace(evidence, n_old=min(evidence.n_old, 400))
     # The rows that are remembered had errors with a usual tail, of which nine in ten were held.
     usual = np.tile(-np.log10((np.arange(999) + 0.5) / 999)[:, None], len(center))
     scales = widening.copy()
     for k, scores, worth, caution in evidence.by_situation(after, fitted["novelty_"]):
-        if intervals.n_rows < 20:
+        if intervals.n_rows < 50:  # Too few rows to have an interval that could be judged.
             break
         ratios = intervals.ratios_at(np.array([0.05, 0.95]))
         bounds = intervals.errors(layer, rows.X, scores + bias, ratios)

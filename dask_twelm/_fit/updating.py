@@ -18,6 +18,7 @@ from .._layers.scaling import coarse
 from .._passes.rows import Rows
 from .._passes.survey import survey
 from .._solvers import newton
+from .._solvers.hidden_rows import with_intercept
 from .._solvers.monitor import Monitor
 from .._solvers.objective import Penalty
 from .._solvers.past import Past, go_on
@@ -41,9 +42,11 @@ from .targets import (
     Targets,
     _refuse_wild,
     distinct_sample,
+    n_outputs,
     require_outputs,
     with_codes,
 )
+from .trials import is_better
 
 Fitted: TypeAlias = dict[str, Any]
 
@@ -128,6 +131,9 @@ def next_batch(
                 "The model has already learnt from this batch, and would count its rows twice. "
                 "Pass only new rows."
             )
+        if (groups := found.sample.groups) is not None and len(factorize(groups)[0]) == 1:
+            # One group is a fair batch, but cannot be cut into folds.
+            rows, found = rows.map(_ungrouped), replace(found, sample=_ungrouped(found.sample))
         data = Surveyed(rows, found, sums.seed, Checkpoint(None), tables[0].names)
         targets = _targets(spec, data, fitted, listed)
         _require_room_for_sums(layer.n_hidden, targets.count, targets.classes)
@@ -155,6 +161,8 @@ def next_batch(
         sizes = {"epsilon": fitted.get("epsilon_"), "threshold": fitted.get("huber_threshold_")}
         loss = replace(loss, **{name: size for name, size in sizes.items() if size is not None})
         problem = Problem(labeled, layer, Penalty(spec.given_C1 or fitted["C1_"]), loss)
+        if spec.C1 == "auto" and len(asked) >= _FEW_ROWS:
+            problem = _with_better_ridge(problem, sums)
         monitor = Monitor(method.tol, method.max_iter or newton.MAX_ITER, runner.progress)
         past, margins = go_on(sums.past, problem, monitor, asked)
         spare = sums.spare and Past.for_a_new_class(problem, sums.spare)
@@ -172,7 +180,7 @@ def next_batch(
         totals,
         sums.totals.sum() / totals.sum(),
         sums.n_rows,
-        is_grouped=raw.groups is not None or spec.time_column is not None,
+        is_grouped=groups is not None or spec.time_column is not None,
     )
     sums = replace(
         sums,
@@ -201,11 +209,14 @@ def _targets(spec: FitSpec, data: Surveyed, fitted: Fitted, listed: np.ndarray |
         sample = distinct_sample(to_codes(data.survey.sample), data.seed)
         rows = data.rows.map(to_codes)
         return Targets(Labeled(rows, data.survey.n_rows, totals, sample, False), classes)
-    targets = spec.task.targets(data)
-    require_outputs(targets.count, len(sums.center))
-    if data.survey.n_rows < _FEW_ROWS and not spec.task.robust:
-        reach = np.where(sums.reach > 0, 10 * sums.reach, np.inf)
-        _refuse_wild(sums.center, reach, data.survey.sample)
+    require_outputs(n_outputs(data.rows), len(sums.center))
+    if not spec.task.robust:
+        usual = np.quantile(abs(data.survey.sample.y - sums.center), 0.99, axis=0, method="lower")
+        reach = 10 * np.maximum(sums.reach, usual * (data.survey.n_rows >= _FEW_ROWS))
+        check = partial(_refuse_wild, sums.center, np.where(reach > 0, reach, np.inf))
+        data = replace(data, rows=data.rows.map(check))
+    # What is wild was judged beside the earlier rows, and must not be by this batch alone.
+    targets = replace(spec.task, robust=True).targets(data)
     labeled, moved = targets.labeled, partial(_moved, targets.center - sums.center)
     labeled = replace(labeled, rows=labeled.rows.map(moved), sample=moved(labeled.sample))
     return replace(targets, labeled=labeled, center=sums.center, flat=fitted["coef_"].ndim == 1)
@@ -240,13 +251,33 @@ def _joined(fitted: Fitted, classes: np.ndarray, added: np.ndarray) -> Fitted:
     return fitted | with_classes(fitted, places, sums.totals > 0, sums.totals + added > 0)
 
 
+def _with_better_ridge(problem: Problem, sums: Sums) -> Problem:
+    """The ridge a step weaker or stronger, if the old rows then do clearly better on the new.
+
+    More rows often want a weaker one. A batch that lacks a class, or brings one, is no judge.
+    """
+    if not np.array_equal(problem.data.class_totals > 0, sums.totals > 0):
+        return problem
+    rows, C1 = problem.data.sample, problem.penalty.C1
+    tried = [replace(problem, penalty=Penalty(float(f"{C1 * f:.3g}"))) for f in (1 / 3, 3)]
+    H = with_intercept(problem.layer.threaded_matrix(rows.X), problem.loss.has_intercept)
+    terms = problem.loss.terms(rows.y, np.array(problem.labels))
+
+    def losses(one: Problem) -> np.ndarray:
+        slack = terms.slack(sums.past.optimum(one.plane_penalty) @ H.T)
+        return (terms.cost * terms.clip(slack) * (slack - terms.clip(slack) / 2)).sum(axis=(0, 1))
+
+    present = losses(problem)
+    return next((one for one in tried if is_better(losses(one), present, rows, 2)), problem)
+
+
 def _settings(spec: FitSpec) -> dict[str, object]:
     """Those that the sums depend on, beside the layer."""
     return {name: spec.parameters.get(name) for name in ("C2", "loss", "epsilon", "class_weight")}
 
 
-def _require_room_for_sums(n_hidden: int, n_outputs: int, classes: np.ndarray | None) -> None:
-    n_planes = 2 * n_outputs if classes is None else len(classes) + 1
+def _require_room_for_sums(n_hidden: int, count: int, classes: np.ndarray | None) -> None:
+    n_planes = 2 * count if classes is None else len(classes) + 1
     if (size := 4 * n_planes * n_hidden**2) > _MOST_BYTES:
         raise ValueError(
             f"partial_fit would keep {size / 2**30:.1f} GiB of sums for {n_planes} planes of "
@@ -266,6 +297,10 @@ def _sum_hashes(block: Block, n_columns: int) -> int:
 
 def _reach(y: np.ndarray) -> np.ndarray:
     return coarse(abs(y).max(axis=0), np.ceil)
+
+
+def _ungrouped(block: Block) -> Block:
+    return replace(block, groups=None)
 
 
 def _moved(amounts: np.ndarray, block: Block) -> Block:

@@ -100,6 +100,29 @@ def test_a_failed_update_changes_nothing():
             pickle.loads(before).set_params(**{name: value}).partial_fit(*new)
 
 
+@pytest.mark.parametrize(("kind", "y"), KINDS)
+def test_a_batch_may_be_one_group(kind, y):
+    model = kind(**QUICK).partial_fit(X[:300], y[:300], groups=np.arange(300) // 10)
+    before = model.score(X[3000:], y[3000:])
+    model.partial_fit(X[300:1500], y[300:1500], groups=np.zeros(1200))
+    assert model.score(X[3000:], y[3000:]) > before
+
+
+def test_a_large_target_is_not_wild_if_earlier_ones_were_as_large():
+    y = np.exp(2 * X[:, 0])
+    model = LRTELMRegressor(**QUICK).partial_fit(X[:1000], y[:1000])
+    at = np.r_[np.flatnonzero(y < 1)[-150:], y[:1000].argmax()]
+    assert model.partial_fit(X[at], y[at]).score(X[:1000], y[:1000]) > 0.3
+
+
+def test_an_automatic_ridge_follows_the_rows():
+    model = LRTELMRegressor(**QUICK | {"C1": 30.0}).partial_fit(X[:300], VALUE[:300])
+    fixed = in_batches(pickle.loads(pickle.dumps(model)), X[300:1500], VALUE[300:1500], 300)
+    in_batches(model.set_params(C1="auto"), X[300:1500], VALUE[300:1500], 300)
+    assert model.C1_ < 2 < fixed.C1_
+    assert model.score(X[3000:], VALUE[3000:]) > fixed.score(X[3000:], VALUE[3000:])
+
+
 def test_too_many_sums_and_balanced_weights_are_refused():
     with pytest.raises(ValueError, match="limit is 1 GiB"):
         LRTELMClassifier(**QUICK | {"n_hidden": 300}).partial_fit(X[:99], LABEL[:99], range(4000))
