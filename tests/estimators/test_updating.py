@@ -138,7 +138,10 @@ def test_a_class_joins_from_a_batch_of_its_own(listed):
     model = LRTELMClassifier(**QUICK).partial_fit(points[first], y[first].astype("U1"), listed)
     assert model.classes_.tolist() == (listed or ["b", "c"])
     assert model.predict_proba(points)[:, -2:].sum(axis=1).min() > 0.999
-    model.partial_fit(points[later], y[later])
+    if listed is None:
+        with pytest.raises(ValueError, match="threshold"):
+            model.set_params(threshold=0.3).partial_fit(points[later], y[later])
+    model.set_params(threshold=None).partial_fit(points[later], y[later])
     assert model.classes_.tolist() == ["aaa", "b", "c"]
     assert model.score(points[~early], y[~early]) > 0.97
     assert model.predict_proba(points)[np.arange(1500), codes].mean() > 0.9
@@ -197,12 +200,13 @@ def test_new_levels_are_counted(wrap, tmp_path):
 
 
 def test_rows_that_the_means_of_levels_have_read_cannot_look_up_their_targets():
-    table = pd.DataFrame({"id": [f"u{k}" for k in RNG.integers(0, 1000, 4000)]})
-    noise, settings = RNG.normal(size=4000), QUICK | {"hidden": "identity", "C1": 10.0}
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"id": [f"u{k}" for k in rng.integers(0, 1000, 4000)]})
+    noise, settings = rng.normal(size=4000), QUICK | {"hidden": "identity", "C1": 10.0}
     twin = LRTELMRegressor(**settings).partial_fit(table, noise)
     for model in (
         ELMRegressor(hidden=twin.hidden_layer_, C1=10.0).fit(table[:1500], noise[:1500]),
         ELMRegressor(**settings).partial_fit(table, noise).partial_fit(table, noise),
         twin.partial_fit(table[:3000], noise[:3000]),
     ):
-        assert model.predict(table).std() < 0.17
+        assert model.predict(table).std() < 0.125
