@@ -17,6 +17,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import comb
 
+from .._compat import meta_of
 from .._core.block import dense, spans
 from .._core.cleaning import rows_with_nan
 from .._core.hashing import seed_from
@@ -88,8 +89,7 @@ def explain(
     table = model._table(X)
     explainer = Explainer.of(model, label, background, random_state)
     if is_lazy(X):
-        meta = pd.DataFrame(columns=explainer.names, index=X._meta.index, dtype=float)
-        return X.map_partitions(explainer.frame, meta=meta)
+        return X.map_partitions(explainer.frame, meta=explainer.frame(meta_of(X)))
     if table.lazy:
         from dask.dataframe import from_dask_array
 
@@ -136,7 +136,8 @@ class Explainer:
         return [*found, last]
 
     def frame(self, X: pd.DataFrame) -> pd.DataFrame:
-        return pd.DataFrame(self.values(self.model._table(X)), X.index, self.names)
+        values = self.values(self.model._table(X)) if len(X) else None
+        return pd.DataFrame(values, X.index, self.names, dtype=float)
 
     def values(self, table: Table) -> Column:
         width, size = self.model.n_features_in_ + 1, self.model._nbytes()

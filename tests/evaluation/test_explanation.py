@@ -98,8 +98,10 @@ def test_label_picks_a_class_or_an_output():
 
 
 def test_lazy_rows_give_the_same_values_lazily(late, client):
+    """The first partition is empty."""
     rows = TABLE[100:106]
-    found = explain(late, dd.from_pandas(rows, 2), background=dd.from_pandas(TABLE, 3))
+    lazy = dd.from_pandas(TABLE[97:106], 3).loc[lambda part: part.posted >= rows.posted[100]]
+    found = explain(late, lazy, background=dd.from_pandas(TABLE, 3))
     assert isinstance(found, dd.DataFrame)
     pd.testing.assert_frame_equal(
         found.compute(), explain(late, rows, background=TABLE), check_column_type=False
