@@ -76,14 +76,14 @@ def test_a_worker_killed_in_any_phase_changes_nothing(
     eventually(lambda: not expendable.cluster.scheduler.tasks)
 
 
-@pytest.mark.parametrize("phase", ["group", "cells"])
-def test_a_worker_killed_among_the_cells_changes_nothing(expendable, tmp_path, monkeypatch, phase):
+@pytest.mark.parametrize("phase", ["group", "cells", "trees"])
+def test_a_worker_killed_in_a_local_fit_changes_nothing(expendable, tmp_path, monkeypatch, phase):
     monkeypatch.setattr("dask_twelm._local.growth._BRANCH_ROWS", 500)
     rows, labels = chessboard(3000)
     expendable.register_plugin(Crash(phase, 2, tmp_path / "killed"))
-    model = local().fit(da.from_array(rows, 500), labels)
+    model = local(trees=phase == "trees").fit(da.from_array(rows, 500), labels)
     assert (tmp_path / "killed").exists()
-    expected = local().fit(rows, labels).decision_function(rows)
+    expected = local(trees=phase == "trees").fit(rows, labels).decision_function(rows)
     assert_allclose(model.decision_function(rows), expected, atol=1e-4)
 
 
