@@ -40,6 +40,7 @@ _ROWS_PER_UNIT = 20
 _RARE = 0.03
 # The errors of rows that were held out together are alike, so all of them count as only so many.
 _REHEARSED_WORTH = 200
+_FEWEST_TO_SHRINK = 500
 _PROBED_ROWS, _VALUES_AT_ONCE = 128, 2**19
 
 
@@ -207,7 +208,7 @@ def _scores(margins: np.ndarray, targets: Targets) -> np.ndarray:
 
 
 def near_weights(
-    scores: Sequence[np.ndarray], rows: Block, may_offset: bool = True
+    scores: Sequence[np.ndarray], rows: Block, may_adjust: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each part's weight for rows like the training rows, and each class's offset.
 
@@ -226,7 +227,9 @@ def near_weights(
         weights = _fit_weights(0 * parts[0], parts, rows, worth, precisions)[0]
     elif by_class:
         weights = np.array([inverse_temperature(parts[0], rows)[0]])
-    if not (by_class and may_offset):
+    elif may_adjust and worth >= _FEWEST_TO_SHRINK:
+        weights = np.array([_shrinkage(parts[0], rows)])
+    if not (by_class and may_adjust):
         return weights, zeros
     plain = np.tensordot(weights, parts, 1)
     changes, offsets = _fit_weights(plain, parts, rows, worth, precisions, (-weights, np.inf), True)
@@ -236,6 +239,18 @@ def near_weights(
     if is_better(losses, plain_losses(plain, rows), rows, count):
         return weights + changes, offsets
     return weights, zeros
+
+
+def _shrinkage(outputs: np.ndarray, rows: Block) -> float:
+    """The factor, in tenths, on outputs that follow noise: James and Stein's, about one."""
+    moments = rows.weight[:, None] * outputs
+    if not (size := (moments * outputs).sum()):
+        return 1.0
+    excess = (moments * (outputs - rows.y)).sum(axis=1) / size
+    doubt = np.square(excess) @ held_out_share(rows)
+    if excess.sum() <= np.sqrt(doubt):
+        return 1.0
+    return round(max(1 - excess.sum() + doubt / excess.sum(), 0.1), 1)
 
 
 def _by_situation(blend: Blend, held: HeldOut, offsets: np.ndarray, rehearsal: Rehearsal) -> Blend:

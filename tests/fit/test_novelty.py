@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from sklearn.metrics import r2_score
 
 from dask_twelm import (
     LocalLRTELMClassifier,
@@ -160,3 +161,11 @@ def test_rows_that_recur_have_no_more_say_in_the_probabilities_than_others():
     X, y = np.vstack([single, repeated]), np.r_[rng.random(4000) < 0.25, np.ones(1000)]
     model = LRTELMClassifier(50, hidden="learned", random_state=0).fit(X, y)
     assert model.predict_proba(single)[:, 1].mean() == pytest.approx(0.25, abs=0.03)
+
+
+def test_planes_that_follow_noise_are_drawn_towards_the_mean():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(3000, 5)), 3 + rng.normal(size=3000)
+    model = LRTELMRegressor(300, hidden="gaussian", C1=1e-3, random_state=0).fit(X[:1500], y[:1500])
+    planes = model.hidden_layer_.transform(X[1500:]) @ model.coef_ + model.intercept_
+    assert model.score(X[1500:], y[1500:]) > -0.03 > -0.1 > r2_score(y[1500:], planes)
