@@ -1,4 +1,4 @@
-"""The one way to hold rows out: by their group if they have one, and else by their features."""
+"""The one way to deal rows into folds: by their group, or else by their features."""
 
 from __future__ import annotations
 

@@ -68,6 +68,8 @@ class LocalLRTELMClassifier(Classifier):
         The number of cells that are kept, in all partitions together.
     calibration_, class_offsets_ : dict
         As in `LRTELMClassifier`, for the blended scores and the rule "raw".
+    hidden_, scaling_, C1_
+        Those of the global model.
     classes_, n_features_in_, feature_names_in_, feature_importances_, n_iter_, n_passes_
         As in `LRTELMClassifier`.
 
@@ -130,11 +132,8 @@ class LocalLRTELMClassifier(Classifier):
 
 _ONLY_GLOBAL = (
     "hidden_layer_",
-    "hidden_",
-    "scaling_",
     "coef_",
     "intercept_",
-    "C1_",
     "history_",
     "profile_",
 )

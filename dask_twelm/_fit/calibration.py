@@ -292,7 +292,9 @@ def _shares_that_help(
     # A stand-in has fewer rows than the model, so a little caution always seems to pay for it.
     gain = np.average(before - after, weights=rows.weight)
     nats = worth * gain / (2 * np.average(after, weights=rows.weight) if rows.y.ndim == 2 else 1)
-    return shares * (nats > 2 and is_better(after, before, rows))
+    # Three years or fewer cannot show how years differ, so their rows have to do.
+    judges = rows if len(np.unique(rows.groups)) > 3 else replace(rows, groups=None)
+    return shares * (nats > 2 and is_better(after, before, judges))
 
 
 def _fit_weights(

@@ -67,7 +67,7 @@ class Intervals:
         tails = np.minimum(levels, 1 - levels) * (1 + (self.medians is None))
         if ranks.max() == count or tails.min() < 1 / (n_rows + 1) - 1e-9:
             raise ValueError(
-                f"So wide a coverage needs more held-out rows than this model had: with their "
+                f"So wide a coverage needs more held-out rows than this model had: with any "
                 f"weights, they were worth {n_rows:.0f}. Lower it, or fit to more labelled rows."
             )
         ratios = np.take_along_axis(self.ratios, ranks, axis=1)

@@ -20,6 +20,8 @@ from .._types import Matrix
 
 N_SITUATIONS = 4
 LATER = 3
+LONGEST_TREND = 10
+"""In horizons: about twice the time that the training rows span."""
 _TILE_ROWS = 128
 
 
@@ -63,7 +65,8 @@ class Novelty:
         shares = np.column_stack([self.shares(distances) * ~later[:, None], later])
         beyond = np.where(later, overshoot / self.horizon, distances / self.knots[-1])
         doubt = 1 + are_unknown(X, self.levels) @ self.unknown
-        return Situation(shares, np.sqrt(np.maximum(beyond, 1) * doubt), overshoot)
+        caution = np.sqrt(np.maximum(beyond, 1) * doubt)
+        return Situation(shares, caution, np.minimum(overshoot, LONGEST_TREND * self.horizon))
 
     def distances(self, X: Matrix) -> np.ndarray:
         points, (centers, half_squares) = self.space.points(X), self._centers
@@ -89,6 +92,14 @@ class Novelty:
 
     def __sizeof__(self) -> int:
         return self.space.nbytes + self.centers.nbytes
+
+
+def end_of_time(times: np.ndarray) -> float:
+    """The last of some times, but for a few far past the others, which are taken for slips."""
+    if not len(times := times[np.isfinite(times)]):
+        return np.inf
+    middle, late = np.quantile(times, [0.5, 0.995], method="higher")
+    return float(times[times <= late + (late - middle) / 10].max())
 
 
 def are_unknown(X: Matrix, levels: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ from .._layers.scaling import RobustScaling, Scaling
 from .._threads import map_threads
 from .._types import Matrix
 from .model import class_scores
-from .novelty import LATER, N_SITUATIONS, Novelty
+from .novelty import LATER, N_SITUATIONS, Novelty, end_of_time
 from .plan import Solved
 from .targets import Surveyed, Targets
 from .trials import TRIAL_WIDTH
@@ -155,9 +155,14 @@ def _stretches(
     slope = np.zeros(rows.y.shape[1] if rows.y.ndim == 2 else sample.y.max() + 1)
     if np.isfinite(times).sum() < _FEWEST_JUDGES:
         return novelty, slope, []
+    limit = end_of_time(sample.X[:, time])
+    times[times > limit] = np.nan
     edges = np.nanquantile(times, np.linspace(0.6, 1, 9), method="lower")
     if not edges[0] < edges[4] < edges[8]:
-        return novelty, slope, []
+        # As with a few years: the last two are the stretches.
+        if len(distinct := np.unique(times[np.isfinite(times)])) < 3:
+            return novelty, slope, []
+        edges = distinct[-3:].repeat([1, 4, 4])
     splits = []
     for first, last in (edges[[0, 4]], edges[[4, 8]]):
         kept, asked = rows.take(times <= first), rows.take((first < times) & (times <= last))
@@ -171,9 +176,9 @@ def _stretches(
         splits.append(_Split(kept, asked, shares, at - first, _slope(kept, time, scaling)))
     horizon = float(f"{(edges[8] - edges[0]) / 2:.2g}")
     # Rounded up, so that it is no row's time.
-    end = (np.floor(np.nanmax(sample.X[:, time]) / horizon * 500) + 1) * horizon / 500
+    end = (np.floor(limit / horizon * 500) + 1) * horizon / 500
     novelty = replace(novelty, time=time, end=float(end), horizon=horizon)
-    return novelty, slope + _slope(rows, time, scaling), splits
+    return novelty, slope + _slope(rows.take(times <= limit), time, scaling), splits
 
 
 def _slope(rows: Block, time: int, scaling: Scaling) -> np.ndarray | float:

@@ -17,12 +17,13 @@ from .._layers.hidden import HiddenLayer
 from .._layers.registry import LEARNERS, Hidden, own_layer
 from .._passes.memory import require_memory
 from .._passes.rows import Rows
-from .._passes.survey import survey
+from .._passes.survey import Survey, survey
 from .._tables.encoding import Encoding, Timestamp, encoded_rows
 from .._tables.learning import for_training, learn_encoding
 from .._tables.table import Table
 from .._warnings import warn
 from .checkpoint import Checkpoint
+from .novelty import end_of_time
 from .profile import Profile
 from .reading import matched, open_rows, read_tables, runner_for
 from .spec import FitSpec, TrainingSet
@@ -81,6 +82,7 @@ def take_survey(spec: FitSpec, rows: Rows, tables: Sequence[Table]) -> Surveyed:
         rows, found, seed, checkpoint, tables[0].names, encoding and encoding.for_model()
     )
     time = _encoded_time(spec, tables[0], encoding)
+    data = data if time is None else replace(data, survey=_without_slips(found, time))
     return replace(data, time=time, min_support=spec.min_support, profile=profile)
 
 
@@ -122,6 +124,14 @@ def _encoded_time(spec: FitSpec, table: Table, encoding: Encoding | None) -> int
         return column
     is_plain = column in encoding.numbers or any(part.column == column for part in stamps)
     return int(np.argmax(encoding.sources == column)) if is_plain else None
+
+
+def _without_slips(found: Survey, time: int) -> Survey:
+    """With the range of times that a scaling is to clip to. One mistyped year must not widen it."""
+    times, high = _column(found.sample, time), found.moments.high.copy()
+    if (times > (end := end_of_time(times))).any() and end > found.moments.low[time]:
+        high[time] = end
+    return replace(found, moments=replace(found.moments, high=high))
 
 
 def _position(column: str | int, table: Table) -> int:

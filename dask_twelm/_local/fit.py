@@ -90,6 +90,9 @@ def fit(spec: FitSpec, local: LocalSpec, training_set: TrainingSet) -> tuple[Fit
         found = _grow_parts(data, targets, solved, planes, growers) if growers else {}
 
         with data.progress.phase("calibration"):
+            if not (found or solved.layer.units.reads_labels) and len(planes.rows) < HELD_OUT_ROWS:
+                # Nothing that has read labels is kept, so all of these few rows can judge.
+                planes = held_out_planes(targets, solved, False)
             held = replace(planes, scores=[*planes.scores, *(s for _, s in found.values())])
             if rehearsal:
                 far: list[StandIn] = [partial(planes_stand_in, solved)]
@@ -162,7 +165,8 @@ def _gain(planes: HeldOut, others: dict[str, np.ndarray], name: str) -> float:
         losses.append(plain_losses(np.tensordot(weights, scores, 1) + offsets, planes.rows))
         if name in names and not weights[1 + names.index(name)]:
             return 0.0
-    return round(standard_gain(losses[0], losses[1], planes.rows), 2)
+    # This only bounds the cost, so it need not be proof: a few groups could never give that.
+    return round(standard_gain(losses[0], losses[1], replace(planes.rows, groups=None)), 2)
 
 
 def _attributes(

@@ -41,7 +41,8 @@ _MOST_ROUNDS = 600
 # All models together read about so many rows, unless one alone has more.
 _MOST_AVERAGED, _AVERAGED_ROWS = 4, 200_000
 _SHARE_BYTES = 2**28
-_STOPPING_ROWS = 50_000
+_STOPPING_ROWS, _STOPPING_SHARE = 50_000, 0.15
+_FEW_GROUPS = 100
 # Each model sees this share of a category's rows without their level, and so learns what to do
 # with one that it does not know.
 _BLANKED = 0.05
@@ -159,6 +160,7 @@ class Booster:
     """Grows trees for these targets, within `most_bytes`. Numbers are clipped to `limits`.
 
     A row of `levels` says where a category's columns start and stop among the `columns`.
+    `few_groups` are the sorted keys of the groups, if chance would deal those unevenly into folds.
     """
 
     columns: np.ndarray
@@ -168,6 +170,7 @@ class Booster:
     levels: np.ndarray
     unit_weight: float
     folds: Folds
+    few_groups: np.ndarray | None
     min_support: int
     most_bytes: float
     is_required: bool
@@ -193,6 +196,7 @@ class Booster:
         shift = np.round(data.survey.moments.mean[space.columns] / step) * step
         levels = space.columns.searchsorted(data.known_levels(only_many=True))
         weight = float(np.float32(np.mean(sample.weight / sample.copies)))
+        keys = np.unique(data.folds.keys(sample))
         return cls(
             space.columns,
             shift,
@@ -201,6 +205,7 @@ class Booster:
             levels,
             weight,
             data.folds,
+            keys if sample.groups is not None and len(keys) <= _FEW_GROUPS else None,
             data.min_support,
             most_bytes,
             is_required,
@@ -216,7 +221,8 @@ class Booster:
     def stand_in(self, kept: Block, asked: Block) -> np.ndarray:
         """The scores of one small model with large steps."""
         rows = self._prepared(kept)
-        trees = self._grown(rows, draw(rows.groups, 0) < 0.15, 0, _QUICK, _MOST_ROUNDS // 10)
+        left_out = draw(rows.groups, 0) < _STOPPING_SHARE
+        trees = self._grown(rows, left_out & ~left_out.all(), 0, _QUICK, _MOST_ROUNDS // 10)
         return self._forest([trees])(asked.X)
 
     def grow(self, labeled: Labeled, judges: Block) -> tuple[Forest, np.ndarray]:
@@ -240,7 +246,10 @@ class Booster:
         if self.limits is not None:
             y = (y.clip(*self.limits) / np.diag(self.mixing)).astype(np.float32)
         X, weight = _features(self.columns, self.shift, block.X), block.weight / self.unit_weight
-        return Block(X, block.index, y, weight.astype(np.float32), self.folds.keys(block))
+        keys = self.folds.keys(block)
+        if self.few_groups is not None:
+            keys = self.few_groups.searchsorted(keys).astype(np.uint64)
+        return Block(X, block.index, y, weight.astype(np.float32), keys)
 
     def _task(
         self, n_folds: int, n_shares: int, stopping: float, judges: Block, rows: Block
@@ -269,6 +278,9 @@ class Booster:
         import lightgbm
 
         X, rng = rows.X, np.random.default_rng([self.folds.seed, number])
+        if not left_out.any():
+            # There were too few groups to spare one.
+            left_out = draw(rows.index, 0) < _STOPPING_SHARE
         if rounds < 1 or left_out.all() or not left_out.any():
             return []
         X = X.copy() if len(self.levels) else X

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.spatial import Tree
 from .._fit.model import mean_planes
-from .._fit.novelty import Blend, Novelty
+from .._fit.novelty import LONGEST_TREND, Blend, Novelty
 from .._local.cells import Cells, Corrector
 from .._local.trees import GAP, Forest
 from .graph import Tensor
@@ -179,4 +179,5 @@ def _situation(X: Tensor, novelty: Novelty) -> tuple[Tensor, Tensor, Tensor]:
         doubt = is_unknown.astype(float) * unknown + doubt
     beyond = (distances / farthest).replaced(later, overshoot / novelty.horizon)
     caution = (beyond.op("Max", 1) * doubt).op("Sqrt")
+    overshoot = overshoot.op("Min", LONGEST_TREND * novelty.horizon)
     return graph.concat([by_distance, later.astype(float)]), caution, overshoot

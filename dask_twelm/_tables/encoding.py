@@ -172,6 +172,7 @@ class Timestamp:
     plain_phases: bool = False
     first: float = -np.inf
     last: float = np.inf
+    rounds: bool = False
 
     @cached_property
     def suffixes(self) -> list[str]:
@@ -192,10 +193,12 @@ class Timestamp:
         cycles -= np.floor(cycles)
         # Within one cycle float32 is precise enough, and its sine is several times as fast.
         phases = (2 * np.pi * cycles).astype(np.float32)
+        waves = np.hstack([np.sin(phases), np.cos(phases)])
+        if self.rounds:
+            # Or sin(0) and sin(π) would differ, and a scaling would magnify that.
+            waves = np.rint(waves * 2**17) / 2**17
         out[:, 0] = (seconds - self.centre) / self.spread
-        out[:, 1:] = np.hstack(
-            [np.sin(phases), np.cos(phases), *[cycles] * self.plain_phases, *beyond]
-        )
+        out[:, 1:] = np.hstack([waves, *[cycles] * self.plain_phases, *beyond])
 
 
 @stored("categories")

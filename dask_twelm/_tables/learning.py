@@ -268,7 +268,8 @@ def _timestamp(column: int, seconds: np.ndarray, spec: EncodingSpec) -> Timestam
     # Round figures, which are no row's.
     spread = _power_of_two((high - low) / 4 or 1.0)
     centre = round(centre / spread) * spread
-    return Timestamp(column, centre, spread, np.array(periods, float), spec.for_trees, first, last)
+    cycles = np.array(periods, float)
+    return Timestamp(column, centre, spread, cycles, spec.for_trees, first, last, rounds=True)
 
 
 def _power_of_two(value: float) -> float:

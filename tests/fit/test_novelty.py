@@ -71,6 +71,24 @@ def test_a_trend_goes_on_past_the_last_row():
     assert_agrees(model, X[1900:])
 
 
+def test_a_mistyped_date_neither_ends_a_trend_nor_takes_it_on_for_ever():
+    X, y = series(2500, np.arange(2500) / 200)
+    X.loc[[5, 2100], "at"] = pd.Timestamp("2031"), pd.Timestamp("2199")
+    model = LRTELMRegressor(60, random_state=0).fit(X[:2000], y[:2000])
+    assert abs(model.predict(X[2400:]) - y[2400:]).mean() < 0.6
+    assert model.predict(X[2100:2101]) < 35
+    assert_agrees(model, X[2090:2110])
+
+
+@pytest.mark.parametrize("n_years", [4, 8])
+def test_a_trend_over_a_few_years_goes_on(n_years):
+    years = np.arange(2000) * (n_years + 1) // 2000
+    (X, y), known = series(2000, 2.0 * years), years < n_years
+    X["at"] = 2000 + years
+    model = LRTELMRegressor(60, time_column="at", random_state=0).fit(X[known], y[known])
+    assert abs(model.predict(X[~known]) - y[~known]).mean() < 0.6  # held flat, it would be 2
+
+
 def test_a_trend_that_has_ended_does_not_go_on():
     X, y = series(2500, np.minimum(np.arange(2500), 1000) / 100)
     model = LRTELMRegressor(60, random_state=0).fit(X[:2000], y[:2000])

@@ -150,3 +150,15 @@ def test_trees_that_add_nothing_to_a_plane_are_not_grown_in_full(monkeypatch):
     monkeypatch.setattr(trees.Booster, "grow", lambda *_: pytest.fail("grown in full"))
     target = X @ np.arange(6) + 0.1 * np.random.default_rng(1).normal(size=len(X))
     assert regressor(hidden="identity", C1=1e-3).fit(X, target).blend_["planes"] == 1
+
+
+@pytest.mark.parametrize("n_groups", [2, 5, 12])
+def test_a_few_groups_do_not_cost_the_trees(n_groups):
+    model = classifier().fit(X, y, groups=np.arange(len(X)) % n_groups)
+    assert model.score(NEW, NEW_Y) > max(0.78, model.global_model_.score(NEW, NEW_Y) + 0.1)
+
+
+def test_a_local_model_of_sixty_rows_has_intervals_and_says_what_it_chose():
+    model = regressor().fit(*thresholds(60))
+    assert model.predict_interval(NEW).shape == (len(NEW), 2)
+    assert (model.hidden_, model.scaling_, model.C1_) == ("gaussian", "standard", 1)

@@ -80,3 +80,10 @@ def test_the_usual_spellings_of_a_level_are_matched_as_in_python():
     np.testing.assert_allclose(model.predict(new), model.predict(known))
     assert_agrees(model, new)
     assert_agrees(model, new.assign(c=["a ", "70", "new", "", "null", "Evora"]))
+
+
+@pytest.mark.parametrize("step", ["6h", "8h", "12h"])
+def test_the_rounding_of_a_sine_is_no_feature(step):
+    X = pd.DataFrame({"at": pd.date_range("2020", periods=300, freq=step)})
+    y = np.random.default_rng(0).normal(size=len(X))
+    assert_agrees(ELMRegressor(10, hidden="gaussian", scaling="robust", C1=1).fit(X, y), X)
