@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -23,6 +24,7 @@ from .._fit.fit import fit
 from .._fit.model import FitResult, Part, Scorer
 from .._fit.reading import matched, of_pixels, open_rows, runner_for
 from .._fit.spec import FitSpec, TrainingSet, WarmStart
+from .._fit.updating import first_batch, next_batch
 from .._layers.hidden import HiddenLayer
 from .._passes.rows import Rows
 from .._solvers.ridge import NormalEquations
@@ -36,6 +38,7 @@ from .saving import save, set_fitted
 from .settings import RULES, Rule, check_settings
 
 Record = TypeVar("Record")
+Function = TypeVar("Function", bound=Callable[..., object])
 Prediction = TypeVar("Prediction", bound=Callable[..., Column])
 
 
@@ -52,6 +55,21 @@ def maps_cubes(method: Prediction) -> Prediction:
         return self._on_grid(pixels, method(self, pixels, *args, **kwargs), *args, **kwargs)
 
     return cast(Prediction, predict)
+
+
+def needs_sums(method: Function) -> Function:
+    """Hide a method after a plain fit, as scikit-learn expects; its `available_if` hides why."""
+
+    class Descriptor:
+        def __get__(self, model: Model | None, owner: type) -> Any:
+            if model is not None and model.__sklearn_is_fitted__() and "sums_" not in vars(model):
+                raise NotFittedError(
+                    "partial_fit cannot go on from fit, which keeps no sums of its rows. Make a "
+                    "new model, and give it its first rows with partial_fit."
+                )
+            return method.__get__(model, owner)
+
+    return cast(Function, Descriptor())
 
 
 class Model(BaseEstimator):
@@ -155,6 +173,16 @@ class Model(BaseEstimator):
 
     def _label_dtype(self, of_cube: bool = False) -> tuple[np.dtype, object]:
         return np.dtype(float), np.nan
+
+    def _update(self, batch: TrainingSet, classes: np.ndarray | None = None) -> Self:
+        """The twin models' `partial_fit`; `_fit_batch` is that of the ELMs."""
+        check_settings(self, self._rules)
+        batch = self._of_pixels(batch)
+        if not self.__sklearn_is_fitted__():
+            return self._keep(first_batch(self._spec(), batch, classes))
+        spec = replace(copy(self).set_params(warm_start=True)._spec(), checkpoint=None)
+        fitted = {k: v for k, v in vars(self).items() if k.endswith("_") and k[0] != "_"}
+        return self._keep(next_batch(spec, batch, classes, fitted, self.decay))
 
     def _keep(self, fitted: dict[str, object]) -> Self:
         """Nothing changes before this, so a failed fit leaves the model as it was."""

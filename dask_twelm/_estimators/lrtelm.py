@@ -14,11 +14,11 @@ from .._layers.activations import Activation
 from .._layers.registry import Hidden
 from .._tables.containers import as_vector
 from .._types import CategoricalFeatures, Input, Label, Place, Seed, TextFeatures
+from .base import needs_sums
 from .classifier import Classifier
-from .updatable import Updatable, needs_sums
 
 
-class LRTELMClassifier(Classifier, Updatable):
+class LRTELMClassifier(Classifier):
     """Lagrangian regularised twin extreme learning machine.
 
     Each class gets a plane β in a fixed hidden layer h(x), which stays near 0 on the class's own

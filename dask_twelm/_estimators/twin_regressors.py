@@ -15,12 +15,12 @@ from .._layers.registry import Hidden
 from .._semisupervised.fit import fit as fit_with_graph
 from .._semisupervised.graph import GivenGraph, GraphSpec
 from .._types import CategoricalFeatures, Input, Place, Seed, TextFeatures
+from .base import needs_sums
 from .regressor import Regressor
 from .settings import REGRESSION_RULES
-from .updatable import Updatable, needs_sums
 
 
-class LRTELMRegressor(Regressor, Updatable):
+class LRTELMRegressor(Regressor):
     """Twin regression: the mean of a lower and an upper plane in a hidden layer.
 
     With r = y − h·β − b, each output's two planes minimise

@@ -48,7 +48,9 @@ class Checkpoint:
         """If an earlier release began this fit, what it ran with in place of today's defaults."""
         old = old_settings(self.version)
         stored = _digests(old) | (self.read("settings") or {})
-        return {name: value for name, value in old.items() if stored[name] == _digest(name, value)}
+        return {
+            name: value for name, value in old.items() if stored.get(name) == _digest(name, value)
+        }
 
     def require_settings(self, estimator: str, parameters: Mapping[str, object]) -> None:
         if self._path is None:

@@ -15,6 +15,7 @@ from .._tables.table import Table
 ODDITIES = ("gaps", "unknown_levels", "out_of_range")
 _N_ROWS = 32
 _ROWS_IN_A_STRATUM, _MOST_VALUES = 64, 2**21
+_COUNTED_VALUES = 2**22
 
 
 @stored("profile")
@@ -36,7 +37,9 @@ class Profile:
         cls, found: Survey, table: Table, encoding: Encoding | None, min_support: int, seed: int
     ) -> Profile | None:
         """From the survey of the raw rows; None if they are sparse or too few."""
-        X, kinds = found.sampler.uniform(found.sample).X, table.column_kinds
+        kinds = table.column_kinds
+        share = min(found.sampler.fraction, _COUNTED_VALUES / (found.n_rows * len(kinds)))
+        X = replace(found.sampler, fraction=share).uniform(found.sample).X
         if not isinstance(X, np.ndarray) or len(X) < min_support:
             return None
         X, rng = X[:, : len(kinds)], np.random.default_rng(seed)

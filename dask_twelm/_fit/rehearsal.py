@@ -196,7 +196,7 @@ def space_of(data: Surveyed, layer: HiddenLayer) -> Space:
     """The layer's own metric, or else the scaled columns that vary most."""
     if isinstance(layer.units, LearnedLayer):
         return Space(layer.scaling, layer.units.columns, layer.units.metric)
-    variances = (data.survey.moments.variance * layer.scaling.scale**2).astype(np.float32)
+    variances = (data.survey.moments.variance * layer.scaling.scale**2).clip(0, 1e30).astype("f4")
     columns = np.sort(np.argsort(-variances, kind="stable")[: 16 * _DIRECTIONS])
     no_levels = np.zeros(0, np.intp), np.zeros((2, 0), np.float32)
     matrix = np.eye(len(columns), dtype=np.float32)
