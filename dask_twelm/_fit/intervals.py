@@ -100,8 +100,8 @@ def fit_intervals(
 
     `far` holds the same for the rows of a rehearsal, and their shares in the situations.
     """
+    n_rows, rows = _worth(rows), _evened(rows)
     errors, weight = rows.y - outputs, rows.weight
-    n_rows = weight.sum() ** 2 / (weight**2 @ held_out_share(rows))
     floor = _FLOOR * np.minimum(abs(errors).mean(axis=0), 3 * np.quantile(abs(errors), 0.8, axis=0))
     logs = np.log(abs(errors) + np.where(floor > 0, floor, np.finfo(float).tiny))
     logs -= np.average(logs, axis=0, weights=weight)
@@ -135,6 +135,22 @@ def fit_intervals(
     )
     intervals = replace(intervals, ratios=ratios, shares=shares)
     return _widened(intervals, layer, center, *far) if far else intervals
+
+
+def _worth(rows: Block) -> float:
+    """In rows of equal weight."""
+    return rows.weight.sum() ** 2 / (rows.weight**2 @ held_out_share(rows))
+
+
+def _evened(rows: Block) -> Block:
+    """The rows with their weights drawn together, if a few have nearly all.
+
+    Every choice was made to suit those few, so their held-out errors are too small.
+    """
+    for _ in range(8):
+        if _worth(rows) < min(_ROWS_PER_KNOT, len(rows) / 4):
+            rows = replace(rows, weight=np.sqrt(rows.weight))
+    return rows
 
 
 def _log_spread(layer: HiddenLayer, rows: Block, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -141,6 +141,18 @@ def test_levels_that_are_no_shares_are_refused(skewed, levels):
         skewed.predict_quantiles([[0, 0]], levels)
 
 
+def test_intervals_hold_where_a_few_rows_have_nearly_all_the_weight():
+    found = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(2000, 3))
+        y = X[:, 0] * X[:, 1] + np.cos(2 * X[:, 2]) + 0.3 * rng.normal(size=2000)
+        model = LRTELMRegressor(80, random_state=0)
+        model.fit(X[:1000], y[:1000], sample_weight=0.95 ** np.arange(1000))
+        found.append(covered(model, X[1000:], y[1000:]))
+    assert np.mean(found) > 0.86
+
+
 def test_intervals_are_refused_where_weights_leave_few_rows():
     X, y = patients(0, 500, 1)
     model = LRTELMRegressor(10, random_state=0).fit(X, y, np.where(np.arange(500) < 5, 1e4, 1))
