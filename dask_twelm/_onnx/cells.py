@@ -89,7 +89,7 @@ def _summed(cells: Cells, n_planes: int, points: Tensor, leaves: Tensor) -> Tens
     # Padding reads the first point, so there must be one.
     known = grid.codes if len(grid.codes) else np.zeros_like(grid.origins, np.int16)
     codes = graph.constant(known).take(read("units", n_units, unit_places).astype(np.int64))
-    squares = (codes.astype(np.float32) - on_grid).reduce("SumSquare", keepdims=False)
+    squares = (codes.astype(np.float32) - on_grid).reduce("SumSquare", 3, keepdims=False)
     values = decayed(squares.op("Sqrt") * steps) * size.test("Greater", unit_places).astype("f4")
 
     places = ((size * plane_places).unsqueeze(3) + unit_places).reshape(0, 0, -1)

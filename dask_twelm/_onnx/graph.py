@@ -55,9 +55,9 @@ class Tensor:
     def unsqueeze(self, axis: int) -> Tensor:
         return self.graph.node("Unsqueeze", self.dtype, self, [axis])
 
-    def reduce(self, kind: str, *, keepdims: bool = True) -> Tensor:
-        """The "Sum", "SumSquare" or "Max" along the last axis."""
-        return self.graph.node(f"Reduce{kind}", self.dtype, self, [-1], keepdims=int(keepdims))
+    def reduce(self, kind: str, axis: int = 1, *, keepdims: bool = True) -> Tensor:
+        """The "Sum" or "SumSquare". Older runtimes ignore a negative axis if there are no rows."""
+        return self.graph.node(f"Reduce{kind}", self.dtype, self, [axis], keepdims=int(keepdims))
 
     def __add__(self, other: Operand) -> Tensor:
         return self.op("Add", other)
