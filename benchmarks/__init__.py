@@ -1,1 +1,1 @@
-"""Benchmarks of speed, scale and accuracy; run them from the repository root."""
+"""The measurements behind the manual: `python -m benchmarks --help`."""

@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 
-from benchmarks.paper.kernels import LSVM, LTSVM, RIDGE, TSVM
+from benchmarks.kernels import LSVM, LTSVM, RIDGE, TSVM
 from tests.estimators.oracles import hinge_optimum
 from tests.oracles import blobs, twin_plane
 

@@ -1,1 +1,0 @@
-"""The experiments of the LRTELM paper; docs/reproduction.md discusses the results."""

@@ -1,1 +1,0 @@
-"""Speed and scale, against the floor and against other libraries: see docs/benchmarks.md."""
