@@ -27,6 +27,6 @@ from ._graph.neighbors import nearest_neighbors as nearest_neighbors
 from ._graph.term import graph_term as graph_term
 from ._onnx.export import to_onnx as to_onnx
 from ._storage.store import read_zarr as read_zarr
-from ._tables.writing import write_zarr as write_zarr
+from ._tables.containers import write_zarr as write_zarr
 
 __version__: str

@@ -10,10 +10,8 @@ from typing import TypeAlias
 import numpy as np
 from scipy.special import expit, logit, softmax, xlogy
 
-from ._core.block import Block, spans
-from ._core.identity import Matcher
-from ._core.labels import as_classes, encode, factorize, require_a_class
-from ._core.moments import Moments
+from ._core.block import Block, Moments, spans
+from ._core.labels import Matcher, as_classes, encode, factorize, require_a_class
 from ._fit.model import Scorer
 from ._passes.merging import add
 from ._passes.rows import Rows

@@ -15,7 +15,7 @@ MOVED = {
     "_cells.corrector": "dask_twelm._local.cells",
     "_cells.model": "dask_twelm._local.cells",
     "_encoding.encoding": "dask_twelm._tables.encoding",
-    "_encoding.folds": "dask_twelm._core.folds",
+    "_encoding.folds": "dask_twelm._core.sample",
     "_encoding.parts": "dask_twelm._tables.encoding",
     "_estimators.elm": "dask_twelm._estimators.baselines",
     "_estimators.graph_family": "dask_twelm._estimators.baselines",

@@ -60,7 +60,7 @@ def convert(
     """
     from .._storage.locations import Location
     from .._storage.zarr_writing import write_arrays
-    from .._tables.writing import dataset_arrays
+    from .._tables.containers import dataset_arrays
     from .inputs import Selection
     from .job import Job
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from .._jit import compiled
 from .._types import Matrix
+from .._warnings import warn
 
 _TILE_VALUES = 2**16
 
@@ -99,3 +103,212 @@ def dense_tiles(X: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
         tile = buffer[: span.stop - span.start]
         tile[...] = X[span] if isinstance(X, np.ndarray) else X[span].toarray()
         yield span, tile
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each array has a value for each column, and leaves NaN out."""
+
+    total: float  # the weight of all rows
+    weight: np.ndarray  # the weight of the rows that have a value
+    mean: np.ndarray
+    squares: np.ndarray  # the weighted sum of squared distances from the mean
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, X: Matrix, weight: np.ndarray) -> Moments:
+        if sparse.issparse(X):
+            return _sparse_moments(X, weight)
+        weight = np.array(weight, float)
+        tiles = (_dense_moments(t, weight[s]) for s, t in dense_tiles(X))
+        return reduce(add, tiles)
+
+    def __add__(self, other: Moments) -> Moments:
+        weight = self.weight + other.weight
+        share = other.weight / np.where(weight > 0, weight, 1)
+        shift = other.mean - self.mean
+        return Moments(
+            self.total + other.total,
+            weight,
+            self.mean + share * shift,
+            self.squares + other.squares + shift**2 * self.weight * share,
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )
+
+    @property
+    def variance(self) -> np.ndarray:
+        """With the mean in the place of NaN, and exactly zero for a constant column."""
+        return np.where(self.high > self.low, self.squares / self.total, 0.0)
+
+
+def _dense_moments(tile: np.ndarray, weight: np.ndarray) -> Moments:
+    arrays = [np.full(tile.shape[1], start) for start in (0.0, 0.0, 0.0, np.inf, -np.inf)]
+    _measure(tile, weight, *arrays)
+    return Moments(weight.sum(), *arrays)
+
+
+@compiled(error_model="numpy")
+def _measure(
+    tile: np.ndarray,
+    weight: np.ndarray,
+    seen: np.ndarray,
+    mean: np.ndarray,
+    squares: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+) -> None:
+    n_rows, n_columns = tile.shape
+    for i in range(n_rows):
+        for j in range(n_columns):
+            value = tile[i, j]
+            seen[j] += weight[i] if value == value else 0.0
+            low[j] = value if value < low[j] else low[j]
+            high[j] = value if value > high[j] else high[j]
+    # Sums are taken from the lowest value, so that a column near 1e9 keeps its digits.
+    for i in range(n_rows):
+        for j in range(n_columns):
+            mean[j] += weight[i] * (tile[i, j] - low[j]) if tile[i, j] == tile[i, j] else 0.0
+    for j in range(n_columns):
+        mean[j] = low[j] + mean[j] / seen[j] if seen[j] > 0 else 0.0
+    for i in range(n_rows):
+        for j in range(n_columns):
+            gap = tile[i, j] - mean[j]
+            squares[j] += weight[i] * gap * gap if gap == gap else 0.0
+
+
+def _sparse_moments(X: sparse.csr_array, weight: np.ndarray) -> Moments:
+    X = sparse.csr_array(X, dtype=float, copy=True)
+    X.sum_duplicates()
+    weights, present = np.repeat(weight, np.diff(X.indptr)), ~np.isnan(X.data)
+
+    def by_column(values: np.ndarray) -> np.ndarray:
+        return np.bincount(X.indices, np.where(present, values, 0.0), X.shape[1])
+
+    total = float(weight.sum())
+    has_zeros = np.bincount(X.indices, minlength=X.shape[1]) < X.shape[0]
+    zeros = np.where(has_zeros, total - np.bincount(X.indices, weights, X.shape[1]), 0.0)
+    seen = zeros + by_column(weights)
+    mean = by_column(weights * X.data) / np.where(seen > 0, seen, 1)
+    squares = by_column(weights * (X.data - mean[X.indices]) ** 2) + zeros * mean**2
+    low, high = np.where(has_zeros, 0.0, np.inf), np.where(has_zeros, 0.0, -np.inf)
+    np.fmin.at(low, X.indices, X.data)
+    np.fmax.at(high, X.indices, X.data)
+    return Moments(total, seen, mean, squares, low, high)
+
+
+# Squares of values up to this, summed over any number of rows, are far inside float64.
+_LARGEST = 1e120
+# Rasters and netCDF mark missing data with values near the largest float32.
+_FILL_VALUE = 1e30
+_NAN_REMEDY = (
+    'Pass missing="indicate" or missing="mean" to fill gaps, or missing="skip" to leave rows out.'
+)
+
+
+def rows_with_nan(
+    X: Matrix, missing: str, first_row: int | None = 0, names: np.ndarray | None = None
+) -> np.ndarray | None:
+    """A mask of the rows that hold NaN, or None if there are none.
+
+    Infinity is an error, and so is NaN if `missing` is "error". `first_row` is the place of X in
+    the whole data set, or None if that is not known, and `names` are those of its columns.
+    """
+    values = X if isinstance(X, np.ndarray) else X.data
+    if values.dtype.kind != "f" or _all_finite(values):
+        return None
+    if not isinstance(X, np.ndarray):
+        stored = np.flatnonzero(~np.isfinite(values))
+        rows, columns = np.searchsorted(X.indptr, stored, side="right") - 1, X.indices[stored]
+        infinite = np.isinf(values[stored])
+    else:
+        rows, columns = np.nonzero(~np.isfinite(X))
+        infinite = np.isinf(X[rows, columns])
+    if infinite.any() or missing == "error":
+        at = infinite.argmax()
+        row = f"row {rows[at]} of a chunk" if first_row is None else f"row {first_row + rows[at]}"
+        fault, remedy = (
+            ("infinity", "Replace it by a finite value or by NaN.")
+            if infinite[at]
+            else ("NaN", _NAN_REMEDY)
+        )
+        column = _called(columns[at], names)
+        raise ValueError(f"X contains {fault} at {row}, column {column}. {remedy}")
+    return np.bincount(rows, minlength=X.shape[0]) > 0
+
+
+def _called(column: np.integer, names: np.ndarray | None) -> str:
+    return str(column) if names is None else repr(names[column])
+
+
+def _all_finite(values: np.ndarray) -> bool:
+    if values.flags.c_contiguous and values.dtype in (np.float32, np.float64):
+        # BLAS sums the squares in a fraction of the time that a mask of all values takes.
+        with np.errstate(all="ignore"):
+            if np.isfinite(np.vdot(values, values)):
+                return True
+    return bool(np.isfinite(values).all())
+
+
+def clean(block: Block, missing: str, names: np.ndarray | None = None) -> Block:
+    """The rows that count, each with a positive float64 weight."""
+    weight = np.ones(len(block)) if block.weight is None else block.weight.astype(float)
+    if not (valid := np.isfinite(weight) & (weight >= 0)).all():
+        at = valid.argmin()
+        raise ValueError(
+            f"sample_weight is {weight[at]} at row {block.index[at]}. "
+            "Weights must be finite and not negative."
+        )
+    keep = weight > 0
+    gaps = rows_with_nan(block.X, missing, int(block.index[0]) if len(block) else 0, names)
+    if gaps is not None and missing == "skip":
+        keep &= ~gaps
+    block = replace(block, weight=weight).take(keep)
+    for name, values in (("y", block.y), ("sample_weight", block.weight)):
+        if values is not None and values.dtype.kind == "f" and values.dtype.itemsize > 4:
+            huge = np.isfinite(values) & (abs(values) > _LARGEST)
+            if huge.any():
+                raise ValueError(
+                    f"{name} is {values[huge][0]:g} at row {block.index[huge.nonzero()[0][0]]}, "
+                    "too large to square. Drop the row if that marks a gap, or else scale it down."
+                )
+    return block
+
+
+def check_ranges(moments: Moments, names: np.ndarray | None) -> None:
+    """Name the input column whose values are out of all proportion, if there is one."""
+    if not (finite := np.isfinite(moments.squares)).all():
+        column = _called(finite.argmin(), names)
+        raise ValueError(f"Column {column} of X is too large to square. Scale it down first.")
+    if (huge := np.maximum(moments.high, -moments.low) > _FILL_VALUE).any():
+        warn(
+            f"Column {_called(huge.argmax(), names)} of X has values beyond {_FILL_VALUE:g}, which "
+            'swamp the rest. If they stand for no data, make them NaN and pass missing="skip".'
+        )
+
+
+def check_spread(y: np.ndarray) -> None:
+    """Refuse targets whose differences vanish when they are squared."""
+    spread = np.ptp(y, axis=0)
+    if ((spread > 0) & (spread < 1 / _LARGEST)).any():
+        raise ValueError(f"y varies by less than {1 / _LARGEST:g}. Scale it up first.")
+
+
+def unit_rows(X: Matrix) -> Matrix:
+    """Rows of length one, in float64. Rows of zeros stay so, and NaN does not count as length."""
+    if sparse.issparse(X):
+        X = sparse.csr_array(X, dtype=float, copy=True)
+        rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
+        lengths = np.sqrt(np.bincount(rows, np.nan_to_num(X.data) ** 2, X.shape[0]))
+        X.data /= np.where(lengths > 0, lengths, 1)[rows]
+        return X
+    unit = np.empty(X.shape)
+    for span, tile in dense_tiles(X):
+        lengths = np.sqrt(np.nansum(tile**2, axis=1, keepdims=True))
+        unit[span] = tile / np.where(lengths > 0, lengths, 1)
+    return unit
+
+
+def has_data(pixels: np.ndarray) -> np.ndarray:
+    return ~np.isnan(pixels).all(axis=1)

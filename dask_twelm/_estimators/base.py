@@ -31,8 +31,7 @@ from .._solvers.ridge import NormalEquations
 from .._storage.migrations import upgrade_model
 from .._tables.cubes import is_cube, on_grid, pixels_like
 from .._tables.encoding import encoded_rows
-from .._tables.mapping import map_rows
-from .._tables.table import Table
+from .._tables.table import Table, map_rows
 from .._types import Column, Input, Matrix, Place, StorageOptions
 from .saving import save, set_fitted
 from .settings import RULES, Rule, check_settings

@@ -13,14 +13,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing  # Public, despite its name.
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.identity import Matcher
-from .._core.labels import as_classes, require_a_class
+from .._core.labels import Matcher, as_classes, require_a_class
 from .._estimators.base import Model
 from .._estimators.classifier import Classifier
 from .._estimators.regressor import Regressor
 from .._metrics import constant_metrics
 from .._tables.containers import as_targets, as_vector, check_amounts
-from .._tables.pairing import paired
+from .._tables.lazy import paired
 from .._types import Input, Label, Metrics
 from .drift import watched_rows
 

@@ -18,16 +18,14 @@ from scipy import sparse
 from scipy.special import comb
 
 from .._compat import meta_of
-from .._core.block import dense, spans
-from .._core.cleaning import rows_with_nan
+from .._core.block import dense, rows_with_nan, spans
 from .._core.hashing import seed_from
-from .._core.identity import Matcher
+from .._core.labels import Matcher
 from .._estimators.base import Model
 from .._estimators.classifier import Classifier
 from .._estimators.regressor import Regressor
 from .._tables.lazy import is_lazy
-from .._tables.mapping import map_rows
-from .._tables.table import Table
+from .._tables.table import Table, map_rows
 from .._threads import map_threads
 from .._types import Column, Input, Label, Matrix, Seed
 from .evaluation import require_model

@@ -11,9 +11,9 @@ from scipy.special import logsumexp
 from sklearn.base import clone
 
 from .._core.block import Block
-from .._core.folds import Folds
 from .._core.hashing import seed_from
 from .._core.labels import encode, factorize, is_among
+from .._core.sample import Folds
 from .._estimators.classifier import Classifier
 from .._fit.spec import TrainingSet
 from .._fit.surveying import group_by_time
@@ -22,8 +22,7 @@ from .._passes.rows import Rows
 from .._passes.survey import survey
 from .._search.folds import Stratified
 from .._tables.encoding import encoded_rows
-from .._tables.lazy import check_fixed_order
-from .._tables.pairing import paired
+from .._tables.lazy import check_fixed_order, paired
 from .._types import Input, Label, Seed
 from .evaluation import require_count, require_model, unlabeled_markers
 

@@ -12,16 +12,14 @@ from distributed import futures_of
 from scipy import sparse
 
 from .._compat import meta_of
-from .._core.block import Block
-from .._core.cleaning import clean
+from .._core.block import Block, clean, has_data
 from .._core.codec import NEWEST_FORMAT
 from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._progress import Progress
 from .._tables.containers import as_vector, table_like
-from .._tables.cubes import has_data, is_cube, labeled_pixels, only_labeled, pixels_like
-from .._tables.lazy import as_one_frame
-from .._tables.pairing import paired
+from .._tables.cubes import is_cube, labeled_pixels, only_labeled, pixels_like
+from .._tables.lazy import as_one_frame, paired
 from .._tables.table import Table
 from .._types import Array, Input
 from .checkpoint import Checkpoint

@@ -9,8 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from .._core.block import Block, dense
-from .._core.cleaning import check_ranges
+from .._core.block import Block, check_ranges, dense
 from .._core.hashing import mix, seed_from, value_hashes
 from .._layers.foreign import ForeignLayer
 from .._layers.hidden import HiddenLayer

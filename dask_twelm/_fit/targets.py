@@ -10,13 +10,10 @@ from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
-from .._core.block import Block
-from .._core.cleaning import check_spread
-from .._core.folds import Folds
+from .._core.block import Block, Moments, check_spread
 from .._core.hashing import mix, row_hashes
 from .._core.labels import UNLABELED, classes_among, encode
-from .._core.moments import Moments
-from .._core.sample import distinct, held_out_share, learning_share
+from .._core.sample import Folds, distinct, held_out_share, learning_share
 from .._layers.scaling import weighted_quantiles
 from .._passes.parts import table_bytes
 from .._passes.rows import Rows, Source

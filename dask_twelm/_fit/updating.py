@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._core.block import Block
-from .._core.cleaning import check_ranges
+from .._core.block import Block, check_ranges
 from .._core.codec import stored
 from .._core.hashing import mix, row_hashes, value_hashes
 from .._core.labels import classes_among, factorize

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
-from .._core.block import Block, dense, n_bytes, spans
-from .._core.cleaning import unit_rows
+from .._core.block import Block, dense, n_bytes, spans, unit_rows
 from .._core.hashing import draw, mix, row_hashes
 from .._passes.rows import Rows
 from .._types import Matrix

@@ -15,8 +15,7 @@ from .._core.codec import require, stored
 from .._storage.migrations import upgrade_layer
 from .._tables.containers import table_like
 from .._tables.encoding import Encoding
-from .._tables.mapping import map_rows
-from .._tables.table import Table, all_numbers
+from .._tables.table import Table, all_numbers, map_rows
 from .._threads import local_cores, map_threads
 from .._types import Column, Input, Matrix
 from .layer import Layer

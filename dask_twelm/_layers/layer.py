@@ -11,8 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._core.block import Block
-from .._core.moments import Moments
+from .._core.block import Block, Moments
 from .._core.sample import RECURRING
 from .._core.spatial import near_groups
 from .._types import Matrix

@@ -9,10 +9,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from .._core.block import Block, dense, dense_tiles, spans
-from .._core.cleaning import unit_rows
+from .._core.block import Block, Moments, dense, dense_tiles, spans, unit_rows
 from .._core.codec import require, require_array, stored
-from .._core.moments import Moments
 from .._jit import compiled
 from .._types import Matrix
 from .products import read_only

@@ -17,8 +17,8 @@ import numpy as np
 
 from .._core.block import Block, dense, spans
 from .._core.codec import require, require_array, require_indices, stored
-from .._core.folds import N_FOLDS, Folds
 from .._core.hashing import draw
+from .._core.sample import N_FOLDS, Folds
 from .._fit.model import class_scores
 from .._fit.targets import NumberTargets, Surveyed, Targets
 from .._jit import compiled

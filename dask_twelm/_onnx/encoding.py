@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from .._core.identity import GAP_WORDS, NUMBER, identity
+from .._core.labels import GAP_WORDS, NUMBER, identity
 from .._layers.hidden import HiddenLayer
 from .._tables.encoding import GAP, Categories, Encoding, Timestamp
 from .._tables.frames import list_of

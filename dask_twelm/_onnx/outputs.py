@@ -12,7 +12,7 @@ import onnx
 
 import dask_twelm
 
-from .._core.identity import as_text
+from .._core.labels import as_text
 from .._estimators.classifier import Classifier
 from .._estimators.regressor import Regressor
 from .._fit.model import Scorer

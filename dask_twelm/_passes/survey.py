@@ -6,10 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.block import Block
-from .._core.cleaning import unit_rows
+from .._core.block import Block, Moments, unit_rows
 from .._core.labels import factorize, strata
-from .._core.moments import Moments
 from .._core.sample import Sampler
 from .._types import Label
 from .merging import add

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator, check_cv
 
 from .._core.block import Block
-from .._core.folds import Folds
+from .._core.sample import Folds
 from .._solvers.objective import TEST, TRAIN, UNUSED
 
 Splitter: TypeAlias = BaseCrossValidator | Iterable[tuple[np.ndarray, np.ndarray]]

@@ -22,9 +22,9 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import log_softmax, softmax
 
 from .._core.block import Block, positions_by_value
-from .._core.folds import N_FOLDS
 from .._core.hashing import draw
 from .._core.labels import UNLABELED, encode
+from .._core.sample import N_FOLDS
 from .._fit.choose import choose_layer, learning_set, likeliest_scaling
 from .._fit.spec import FitSpec
 from .._fit.targets import Surveyed, Targets, set_apart

@@ -9,28 +9,23 @@ from dataclasses import replace
 
 import dask
 import dask.array as da
+import narwhals as nw
 import numpy as np
 import zarr
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from .._compat import is_loaded, meta_of
-from .._core.labels import FEWEST_TOTALLED
+from .._core.labels import FEWEST_TOTALLED, none_for_gaps
 from .._passes.cluster import active_client, watching
-from .._storage.store import MAX_BLOCK_BYTES, lazy_array
-from .._types import Array, Column, Input, Matrix
+from .._storage.locations import Location
+from .._storage.store import MAX_BLOCK_BYTES, check_lengths, lazy_array
+from .._storage.zarr_writing import write_arrays
+from .._types import Array, Column, Input, Matrix, Place, StorageOptions
 from .._warnings import warn
 from . import frames
 from .cubes import refuse_cube
-from .lazy import array_of, check_fixed_order, is_lazy
-from .plain import (
-    check_real,
-    fits_floats,
-    plain_labels,
-    plain_matrix,
-    sequence_labels,
-    series_labels,
-)
+from .lazy import array_of, check_fixed_order, is_lazy, paired
 from .table import HOLDS, Kind, Seen, Table, find_columns, refuse_kind, string_names
 
 
@@ -303,3 +298,175 @@ def check_amounts(y: Array) -> None:
             f"The last row of y, {total}, is the sum of all the others, as in a row of totals. "
             "Drop that row."
         )
+
+
+_USE_A_FRAME = "Estimators encode text and timestamps if you pass them in a DataFrame."
+
+
+def check_real(dtype: np.dtype, name: str) -> None:
+    """Refuse a type that cannot hold features. Objects may, and are judged by their values."""
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} is {dtype}.")
+    if dtype.kind not in "biufO":
+        holds = "text" if dtype.kind in "UST" else f"values of type {dtype}"
+        raise ValueError(f"{name} holds {holds}, but an array must be numeric. {_USE_A_FRAME}")
+
+
+def plain_matrix(block: Input, name: str, first_column: int = 0) -> Matrix:
+    """A 2-D block as a CSR array, or as a real NumPy array with NaN for what is missing."""
+    if hasattr(block, "to_scipy_sparse"):  # An array of the `sparse` package.
+        block = block.to_scipy_sparse()
+    if sparse.issparse(block):
+        check_real(block.dtype, name)
+        return sparse.csr_array(block)
+    if np.ma.isMaskedArray(block):
+        check_real(block.dtype, name)
+        block = np.ma.filled(block.astype(np.result_type(block.dtype, np.float32)), np.nan)
+    if not isinstance(block, np.memmap):
+        block = np.asarray(block)
+    check_real(block.dtype, name)
+    if block.dtype.kind != "O":
+        return block
+    numbers = np.empty(block.shape)
+    for index in range(block.shape[1]):
+        numbers[:, index] = _object_numbers(block[:, index], int(first_column + index), name)
+    return numbers
+
+
+def _object_numbers(values: np.ndarray, column: int, name: str) -> np.ndarray:
+    """A column of Python objects as float64. Text is refused even if it looks like a number."""
+    if any(issubclass(kind, str | bytes) for kind in set(map(type, values))):
+        example = next(v for v in values if isinstance(v, str | bytes))[:30]
+        raise ValueError(
+            f"Column {column} of {name} holds text, such as {example!r}, but an array must be "
+            f"numeric. {_USE_A_FRAME}"
+        )
+    try:
+        return none_for_gaps(values).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"Column {column!r} of {name} is not numeric: {error}") from error
+
+
+def series_labels(series: Input) -> np.ndarray:
+    """The values of a column in a NumPy type."""
+    if not nw.dependencies.is_pandas_series(series):
+        column = nw.from_native(series, series_only=True)
+        missing, present = column.is_null().to_numpy(), column.drop_nulls().to_numpy()
+    elif isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
+        return series.to_numpy()
+    else:
+        missing = series.isna().to_numpy()
+        present = np.asarray(series[~missing].infer_objects())
+    values = np.zeros(len(missing), present.dtype)
+    values[~missing] = present
+    return with_gaps(values, missing)
+
+
+def sequence_labels(values: Input) -> np.ndarray:
+    """A list, or any other array-like, as an array in which markers keep their type."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(values, (pandas.api.extensions.ExtensionArray, pandas.Index)):
+        return series_labels(pandas.Series(values))
+    array = np.asarray(values)
+    if array.dtype.kind in "US":
+        objects = np.asarray(values, dtype=object)
+        if not all(isinstance(value, str | bytes) for value in objects.flat):
+            return objects
+    return array
+
+
+def plain_labels(values: np.ndarray) -> np.ndarray:
+    """A 1-D block in a type that `np.unique` and scikit-learn understand."""
+    if np.ma.isMaskedArray(values):
+        return with_gaps(np.ma.getdata(values), np.ma.getmaskarray(values))
+    if values.dtype.kind in "OT":
+        return none_for_gaps(values.astype(object, copy=False))
+    return values
+
+
+def with_gaps(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """Put NaN or NaT in the `missing` places, or None where floats would change the others."""
+    if not missing.any():
+        return plain_labels(values)
+    if values.dtype.kind in "mM":
+        return np.where(missing, np.array("NaT", values.dtype), values)
+    if fits_floats(values[~missing]):
+        return np.where(missing, np.nan, values)
+    labels = values.astype(object)
+    labels[missing] = None
+    return labels
+
+
+def fits_floats(values: np.ndarray) -> bool:
+    """Whether `values` are numbers that float64 holds exactly."""
+    kind = values.dtype.kind
+    return kind == "f" or (kind in "iu" and bool((np.abs(values) < 2**53).all()))
+
+
+def write_zarr(
+    path: Place,
+    X: Input,
+    y: Input = None,
+    *,
+    chunk_rows: int | None = None,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Write a data set to a Zarr group with the arrays "X" and "y", block by block.
+
+    Every chunk is written, with a checksum, and the group is marked complete last, so
+    `read_zarr` can tell a damaged or unfinished store from a sound one.
+
+    Parameters
+    ----------
+    path : path or URL
+        Where to write. On a cluster, every worker must see the same place.
+    X : array-like of shape (n_rows, n_features)
+        Numbers, in any container that `fit` accepts. The names of a frame's columns are kept.
+    y : array-like of shape (n_rows,) or (n_rows, n_outputs), optional
+        Labels or targets.
+    chunk_rows : int, optional
+        Rows in a chunk. The default gives chunks of 8 MiB.
+    overwrite : bool, default=False
+        Replace a Zarr store at `path`, once the new one is complete. `X` and `y` may come from
+        the old one. Anything other than a Zarr store is never replaced.
+    storage_options : dict, optional
+        Passed to fsspec for a URL.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from dask_twelm import read_zarr, write_zarr
+    >>> X = da.random.default_rng(0).normal(size=(1000, 4), chunks=(250, 4))
+    >>> write_zarr("train.zarr", X, X[:, 0] > 0)
+    >>> [array.shape for array in read_zarr("train.zarr")]
+    [(1000, 4), (1000,)]
+    """
+    Location.of(path, storage_options).check_writable(overwrite)  # Before any pass over X.
+    arrays, names = dataset_arrays(X, y)
+    write_arrays(
+        path,
+        arrays,
+        feature_names=names,
+        chunk_rows=chunk_rows,
+        overwrite=overwrite,
+        storage_options=storage_options,
+    )
+
+
+def dataset_arrays(
+    X: Input, y: Input, more: Mapping[str, Input] | None = None
+) -> tuple[dict[str, Array], dict[str, np.ndarray | None]]:
+    """The `arrays` and `feature_names` with which `write_arrays` stores a data set.
+
+    `more` holds further arrays of one value a row.
+    """
+    X, y, *others = paired(X, y=y, **(more or {}))
+    table = as_table(X)
+    arrays = {"X": table.array}
+    if y is not None:
+        one_column = getattr(y, "shape", ())[1:] == (1,)
+        arrays["y"] = as_vector(y, "y") if one_column else as_targets(y)
+        check_lengths(table.array, arrays["y"], "")
+    arrays |= {name: as_vector(it, name) for name, it in zip(more or {}, others, strict=True)}
+    return arrays, {"X": table.names}

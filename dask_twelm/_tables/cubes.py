@@ -22,7 +22,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from .._compat import is_loaded
-from .._core.identity import identity
+from .._core.labels import identity
 from .._passes.cluster import active_client, watching
 from .._passes.parts import PART_BYTES
 from .._passes.runner import Graph, task_name
@@ -167,10 +167,6 @@ def on_grid(pixels: Table, values: Array, more: Mapping[str, Input]) -> Cube:
     coords = grid.coords.drop_vars(list(more), errors="ignore").coords
     result = sys.modules["xarray"].DataArray(values, coords, (*grid.dims, *more), "prediction")
     return result.assign_coords(more)
-
-
-def has_data(pixels: np.ndarray) -> np.ndarray:
-    return ~np.isnan(pixels).all(axis=1)
 
 
 def _variables(cube: Cube) -> dict[Hashable, Cube]:

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from .._core.block import Block, dense, spans
 from .._core.codec import require, require_array, stored
-from .._core.folds import N_FOLDS, Folds
-from .._core.identity import Matcher, as_text
+from .._core.labels import Matcher, as_text
+from .._core.sample import N_FOLDS, Folds
 from .._passes.rows import Rows
 from .._types import Matrix
 from .table import Kind, Seen, Table, text_key

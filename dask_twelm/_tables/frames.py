@@ -14,11 +14,10 @@ import numpy as np
 from narwhals import dependencies
 
 from .._compat import meta_of
+from .._core.labels import none_for_gaps
 from .._types import Array, CategoricalFeatures, Input, TextFeatures
-from .columns import Field, describe, distinct_values, holds_long_codes, take_census
+from .columns import Census, Field, describe, distinct_values, holds_long_codes, take_census
 from .lazy import array_of, each_partition, is_lazy
-from .plain import none_for_gaps
-from .spelling import Census
 from .table import (
     HOLDS,
     Kind,

@@ -11,9 +11,8 @@ import numpy as np
 
 from .._core.block import Block
 from .._core.codec import stored
-from .._core.folds import Folds
 from .._core.labels import factorize
-from .._core.sample import distinct
+from .._core.sample import Folds, distinct
 from .._passes.rows import Rows
 from .._passes.survey import Survey
 from .._types import CategoricalFeatures, Input, Matrix, TextFeatures

@@ -10,9 +10,9 @@ import numpy as np
 
 from .._core.block import Block, dense
 from .._core.codec import stored
-from .._core.folds import N_FOLDS, Folds
 from .._core.hashing import mix
 from .._core.labels import encode
+from .._core.sample import N_FOLDS, Folds
 from .._passes.rows import Rows
 from .._passes.survey import Survey
 from .._types import Matrix

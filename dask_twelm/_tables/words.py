@@ -17,7 +17,7 @@ from scipy import sparse
 
 from .._core.block import Block
 from .._core.codec import require, require_array, require_indices, stored
-from .._core.folds import N_FOLDS, Folds
+from .._core.sample import N_FOLDS, Folds
 from .._jit import compiled
 from .._passes.rows import Rows
 

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._tables.containers import as_targets
-from .._tables.pairing import paired
+from .._tables.lazy import paired
 from .._types import Column, Input
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ from dask_twelm import (
 )
 from dask_twelm._core import sample
 from dask_twelm._core.block import Block
-from dask_twelm._core.folds import Folds
+from dask_twelm._core.sample import Folds
 from dask_twelm._search.folds import Stratified
 from tests.oracles import blobs, worst_gap
 

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dask_twelm import ELMRegressor, load
-from dask_twelm._core.identity import Matcher, identity
+from dask_twelm._core.labels import Matcher, identity
 from dask_twelm._tables.learning import EncodingSpec
 from dask_twelm._tables.table import find_columns
 from tests.tables.tables import encoded, quick

@@ -29,7 +29,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ..._core.identity import GAP_WORDS, NUMBER, identity
+from ..._core.labels import GAP_WORDS, NUMBER, identity
 from ..._storage.locations import Location, with_retries
 from ..._tables.table import find_columns
 from ..options import CsvOptions

@@ -19,7 +19,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._core.identity import GAP_WORDS, NUMBER, Matcher, identity
+from ..._core.labels import GAP_WORDS, NUMBER, Matcher, identity
 from ..options import CsvOptions
 
 Use: TypeAlias = Literal["feature", "category", "label", "number", "kept", "text"]
