@@ -39,22 +39,13 @@ def read_inputs(graph: Graph, layer: HiddenLayer) -> Tensor:
             "serve it in Python."
         )
     # The elements of a column of lists share one input.
-    for name, group in groupby(
-        range(len(names)), lambda j: (kinds[j] == "number" and list_of(names[j])) or names[j]
-    ):
-        first, *others = group
-        inputs[first] = graph.input(
-            name, object if kinds[first] == "text" else float, 1 + len(others)
-        )
+    owners = [(kind == "number" and list_of(n)) or n for kind, n in zip(kinds, names, strict=True)]
+    for name, (first, *others) in groupby(range(len(names)), owners.__getitem__):
+        inputs[first] = graph.input(name, "O" if kinds[first] == "text" else "f8", 1 + len(others))
     levels = {part.column: part.levels for part in encoding.parts if isinstance(part, Categories)}
-    return graph.concat(
-        [
-            _places(values, levels.get(j, ()), _respelt(encoding, j))
-            if kinds[j] == "text"
-            else values
-            for j, values in inputs.items()
-        ]
-    )
+    for j in (j for j in inputs if kinds[j] == "text"):
+        inputs[j] = _places(inputs[j], levels.get(j, ()), _respelt(encoding, j))
+    return graph.concat(list(inputs.values()))
 
 
 def encoded(X: Tensor, encoding: Encoding) -> Tensor:
@@ -141,15 +132,11 @@ def _timestamp(seconds: Tensor, part: Timestamp) -> list[Tensor]:
 def _levels(values: Tensor, part: Categories, encoding: Encoding) -> list[Tensor]:
     graph, unknown = values.graph, len(part.levels)
     others = {} if encoding.kinds[part.column] == "text" else _respelt(encoding, part.column)
-    table = (
-        {GAP: unknown}
-        | others
-        | {
-            GAP if level is None else place if isinstance(level, str) else level: place
-            for place, level in enumerate(part.levels)
-        }
-    )
-    places = graph.lookup(values.replaced(values.test("IsNaN"), GAP), table, unknown)
+    own = {
+        GAP if level is None else place if isinstance(level, str) else level: place
+        for place, level in enumerate(part.levels)
+    }
+    places = graph.lookup(values.filled(GAP), {GAP: unknown} | others | own, unknown)
     columns = []
     if part.n_indicators:
         columns.append(places.test("Equal", np.arange(part.n_indicators)).astype(float))

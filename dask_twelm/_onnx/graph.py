@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partialmethod
 from itertools import count
 from typing import TypeAlias
 
 import numpy as np
-import onnx
 from numpy.typing import ArrayLike, DTypeLike
-from onnx import helper, numpy_helper
+
+with suppress(ImportError):  # It is an extra, which `to_onnx` asks for.
+    import onnx
+    from onnx import helper, numpy_helper
 
 Operand: TypeAlias = "Tensor | ArrayLike"
-
-OUTPUT_NAMES = ("label", "probabilities", "scores", "variable")
-
-# The oldest versions in which `LabelEncoder` can look up a float64.
-_ML, _OPSETS, _IR_VERSION = "ai.onnx.ml", {"": 18, "ai.onnx.ml": 4}, 9
-_MOST_BYTES = 2**31 - 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +31,12 @@ class Tensor:
         """An operator whose inputs and output all have this tensor's dtype."""
         return self.graph.node(kind, self.dtype, self, *map(self._alike, others), **attributes)
 
+    __add__ = partialmethod(op, "Add")
+    __sub__ = partialmethod(op, "Sub")
+    __mul__ = partialmethod(op, "Mul")
+    __truediv__ = partialmethod(op, "Div")
+    __matmul__ = partialmethod(op, "MatMul")
+
     def test(self, kind: str, *others: Operand) -> Tensor:
         """An operator that gives booleans, such as "Less" or "IsNaN"."""
         return self.graph.node(kind, bool, self, *map(self._alike, others))
@@ -44,6 +48,9 @@ class Tensor:
         if self.dtype == dtype:
             return self
         return self.graph.node("Cast", dtype, self, to=_element_type(dtype))
+
+    def filled(self, by: Operand) -> Tensor:
+        return self.replaced(self.test("IsNaN"), by)
 
     def take(self, indices: Operand, axis: int = 0) -> Tensor:
         return self.graph.node("Gather", self.dtype, self, indices, axis=axis)
@@ -59,21 +66,6 @@ class Tensor:
         """The "Sum" or "SumSquare". Older runtimes ignore a negative axis if there are no rows."""
         return self.graph.node(f"Reduce{kind}", self.dtype, self, [axis], keepdims=int(keepdims))
 
-    def __add__(self, other: Operand) -> Tensor:
-        return self.op("Add", other)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return self.op("Sub", other)
-
-    def __mul__(self, other: Operand) -> Tensor:
-        return self.op("Mul", other)
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        return self.op("Div", other)
-
-    def __matmul__(self, other: Operand) -> Tensor:
-        return self.op("MatMul", other)
-
     def _alike(self, other: Operand) -> Operand:
         return other if isinstance(other, Tensor) else np.asarray(other, self.dtype)
 
@@ -81,11 +73,11 @@ class Tensor:
 class Graph:
     """Collects inputs, constants and nodes. The inputs must come first."""
 
-    def __init__(self) -> None:
+    def __init__(self, output_names: Collection[str]) -> None:
         self._inputs: list[onnx.ValueInfoProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._nodes: list[onnx.NodeProto] = []
-        self._taken = {"", *OUTPUT_NAMES}
+        self._taken = {"", *output_names}
         self._names = (name for name in map("t{}".format, count()) if name not in self._taken)
 
     def input(self, name: str, dtype: DTypeLike, width: int) -> Tensor:
@@ -106,7 +98,7 @@ class Graph:
         names = [(x if isinstance(x, Tensor) else self.constant(x)).name for x in inputs]
         node = helper.make_node(kind, names, [next(self._names)])
         node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
-        node.domain = _ML if kind in ("LabelEncoder", "TreeEnsembleRegressor") else ""
+        node.domain = "ai.onnx.ml" if kind in ("LabelEncoder", "TreeEnsembleRegressor") else ""
         self._nodes.append(node)
         return Tensor(self, node.output[0], np.dtype(dtype))
 
@@ -146,22 +138,20 @@ class Graph:
         stack = self.node("Scan", result.dtype, *stacks, body=body, num_scan_inputs=len(stacks))
         return self.node("Slice", result.dtype, stack.op("Flatten", axis=2), [0], n_rows, [0])
 
-    def model(self, name: str, outputs: Mapping[str, tuple[Tensor, int | None]]) -> onnx.ModelProto:
-        """The finished graph. Each output is a tensor and its width, or None for a vector."""
-        if sum(constant.ByteSize() for constant in self._constants) > _MOST_BYTES:
+    def model(self, name: str, outputs: Mapping[str, tuple[Tensor, list]]) -> onnx.ModelProto:
+        """The finished graph. Each output is a tensor and the shape of one row of it."""
+        nodes, described = list(self._nodes), []
+        for output, (tensor, shape) in outputs.items():
+            nodes.append(helper.make_node("Identity", [tensor.name], [output]))
+            described.append(_described(output, tensor.dtype, ["rows", *shape]))
+        if sum(x.ByteSize() for x in (*self._constants, *nodes)) > onnx.checker.MAXIMUM_PROTOBUF:
             raise ValueError(
                 "An ONNX file holds at most 2 GB. Fit with a smaller max_model_size or n_hidden."
             )
-        nodes, described = list(self._nodes), []
-        for output, (tensor, width) in outputs.items():
-            nodes.append(helper.make_node("Identity", [tensor.name], [output]))
-            shape: list[str | int | None] = ["rows"] if width is None else ["rows", width]
-            described.append(_described(output, tensor.dtype, shape))
-        return helper.make_model(
-            helper.make_graph(nodes, name, self._inputs, described, self._constants),
-            opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
-            ir_version=_IR_VERSION,
-        )
+        graph = helper.make_graph(nodes, name, self._inputs, described, self._constants)
+        # The oldest versions in which `LabelEncoder` can look up a float64.
+        opsets = [helper.make_opsetid("", 18), helper.make_opsetid("ai.onnx.ml", 4)]
+        return helper.make_model_gen_version(graph, opset_imports=opsets)
 
 
 def signature(values: Iterable[onnx.ValueInfoProto]) -> dict[str, str]:

@@ -12,12 +12,12 @@ from dask_twelm import to_onnx
 DTYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64}
 
 
-def session_of(model):
-    proto = to_onnx(model)
+def session_of(model, **options):
+    proto = to_onnx(model, **options)
     onnx.checker.check_model(proto, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(proto.SerializeToString(), options)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(proto.SerializeToString(), settings)
 
 
 def column_input(column):
@@ -29,9 +29,9 @@ def column_input(column):
     return np.array(values.tolist(), float).reshape(len(values), -1)
 
 
-def run(model, X):
+def run(model, X, **options):
     """The outputs by name."""
-    session = session_of(model)
+    session = session_of(model, **options)
     first = session.get_inputs()[0]
     if first.name == "X":
         feed = {"X": np.asarray(X, DTYPES[first.type])}

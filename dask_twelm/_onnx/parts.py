@@ -1,28 +1,148 @@
-"""The cells and the trees of a local model, and the blend of any model's parts."""
+"""The parts of a model as graphs: planes in a hidden layer, cells, trees, and novelty.
+
+The scaling is done in float64, where a column near 1e9 keeps its digits. The units have the
+layer's own precision. Their sums are in float64 again, as large coefficients cancel in them.
+"""
 
 from __future__ import annotations
 
-from functools import partial, reduce
-from operator import add, mul
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from .._core.spatial import Tree
 from .._fit.model import mean_planes
-from .._fit.novelty import LONGEST_TREND, Blend, Novelty
+from .._fit.novelty import LONGEST_TREND, Novelty
+from .._layers.activations import CUTOFF
+from .._layers.affine import AffineLayer
+from .._layers.hidden import HiddenLayer
+from .._layers.laplace import LaplaceLayer
+from .._layers.learned import LearnedLayer
+from .._layers.metric import Metric, Space
+from .._layers.ramps import Ramps
+from .._layers.random_units import IdentityLayer
+from .._layers.scaling import FARTHEST, RobustScaling, Scaling
 from .._local.cells import Cells, Corrector
 from .._local.trees import GAP, Forest
 from .graph import Tensor
-from .layers import decayed, points, scaled
 
 # So many coordinates or coefficients are gathered at a time, and stay in cache.
 _TILE_VALUES = 2**18
 
 
+def _scaled(X: Tensor, scaling: Scaling) -> Tensor:
+    """`Scaling.__call__`."""
+    if scaling.unit_length:
+        lengths = X.filled(0).reduce("SumSquare").op("Sqrt")
+        X = X / lengths.op("Max", np.finfo(float).tiny)
+    z = (X.filled(scaling.mean) - scaling.offset) * scaling.scale
+    z = z.op("Clip", -FARTHEST, FARTHEST)
+    if not isinstance(scaling, RobustScaling):
+        return z
+    z = z.op("Max", scaling.low).op("Min", scaling.high)
+    # onnxruntime has no arcsinh in float64.
+    curve = z.op("Sign") * (z.op("Abs") + (z * z + 1).op("Sqrt")).op("Log")
+    return z.replaced(scaling.curved, curve)
+
+
+def product(X: Tensor, layer: HiddenLayer, coef: np.ndarray) -> Tensor:
+    """`HiddenLayer.product`."""
+    units, coef = layer.units.folded(coef)
+    converters: dict[type, Callable[..., Tensor]] = {
+        IdentityLayer: lambda z, units, planes, dtype: z @ planes,
+        AffineLayer: _affine,
+        LaplaceLayer: _laplace,
+        LearnedLayer: _learned,
+    }
+    # By the exact type, since a subclass may compute something else.
+    if type(units) not in converters:
+        name = type(getattr(units, "transformer", units)).__name__
+        raise ValueError(f"to_onnx cannot export a {name} as a layer. Fit with a built-in layer.")
+    return converters[type(units)](_scaled(X, layer.scaling), units, coef.T, layer.dtype)
+
+
+def _points(z: Tensor, metric: Metric) -> Tensor:
+    """`Metric.__call__`."""
+    if len(metric.level_columns):
+        values, (low, high) = z.take(metric.level_columns, 1), metric.level_bounds
+        within = values.test("Greater", low).op("And", values.test("LessOrEqual", high))
+        z = z.graph.concat([z, within.astype(z.dtype)])
+    return z @ metric.matrix - metric.origin
+
+
+def _in_space(X: Tensor, space: Space) -> Tensor:
+    """`Space.points`."""
+    return _points(_scaled(X, space.scaling).take(space.columns, 1), space.metric).astype("f4")
+
+
+def _decayed(distances: Tensor) -> Tensor:
+    """exp(−distances)."""
+    return distances.op("Clip", 0, CUTOFF).op("Neg").op("Exp")
+
+
+def _affine(z: Tensor, units: AffineLayer, planes: np.ndarray, dtype: str) -> Tensor:
+    if not isinstance(units.activation, str):
+        name = getattr(units.activation, "__name__", type(units.activation).__name__)
+        raise ValueError(
+            f"activation={name} is a callable, which to_onnx cannot export. "
+            'Fit with "sigmoid", "tanh", "relu" or "sine".'
+        )
+    z = z.astype(dtype)
+    argument = z @ units.weights + units.biases
+    if units.curvature:
+        argument = argument - z.reduce("SumSquare") * units.curvature
+    if units.activation == "exp":
+        argument = argument.op("Clip", -CUTOFF, CUTOFF)
+    operator = "Sin" if units.activation == "sine" else units.activation.title()
+    return argument.op(operator).astype(float) @ planes
+
+
+def _laplace(z: Tensor, units: LaplaceLayer, planes: np.ndarray, dtype: str) -> Tensor:
+    return _laplace_units(z * units.factor, units.units.centers, dtype) @ planes
+
+
+def _learned(z: Tensor, units: LearnedLayer, planes: np.ndarray, dtype: str) -> Tensor:
+    z, centers = z.take(units.columns, 1).astype(dtype), units.laplace.centers
+    of_laplace, constant, of_ramps = np.split(planes, [len(centers), len(centers) + 1])
+    total = z.graph.constant(constant, float)
+    if len(units.ramps):
+        total = total + _ramps(z, units.ramps, of_ramps)
+    return total + _laplace_units(_points(z, units.metric), centers, dtype) @ of_laplace
+
+
+def _laplace_units(points: Tensor, centers: np.ndarray, dtype: str) -> Tensor:
+    """The squared distance cancels near a centre, so it is always found in float64."""
+    points, centers = points.astype(float), centers.astype(float)
+    lengths = points.reduce("SumSquare")
+    extended = points.graph.concat([points, lengths])
+    weights = np.vstack([-2 * centers.T, np.ones(len(centers))])
+    squares = (extended @ weights + np.square(centers).sum(axis=1)).astype(dtype)
+    return _decayed(squares.op("Abs").op("Sqrt")).astype(float)
+
+
+def _ramps(z: Tensor, ramps: Ramps, planes: np.ndarray) -> Tensor:
+    """A region's membership is the product of the ramps on its way from region 0.
+
+    Units run down the first axis here, along which gathering is fast.
+    """
+    graph, count = z.graph, len(ramps)
+    values = z.op("Transpose").take(ramps.columns.astype(np.int64))
+    rising = ((values - ramps.starts[:, None]) * ramps.slopes[:, None]).op("Clip", 0, 1)
+    one = graph.constant(1, z.dtype)
+    factors = graph.concat([rising, one - rising, rising.take([0]).op("Max", one)], 0)
+    units, regions = rising - 0.5, ramps.parents.astype(np.int64)
+    while regions.any():
+        unit, falling = np.divmod(regions - 1, 2)
+        units = units * factors.take(np.where(regions > 0, unit + count * falling, 2 * count))
+        regions = np.where(regions > 0, ramps.parents[unit], 0).astype(np.int64)
+    return (graph.constant(planes.T * ramps.heights, float) @ units.astype(float)).op("Transpose")
+
+
 def corrections(X: Tensor, corrector: Corrector) -> Tensor:
     """`Corrector.__call__`. A row walks down each tree, and reads only its own cells."""
     space, cells, n_planes = corrector.space, corrector.cells, corrector.n_planes
-    at = points(scaled(X, space.scaling).take(space.columns, 1), space.metric).astype(np.float32)
+    at = _in_space(X, space)
     leaves = _leaves(at.astype(float), [part.tree for part in cells.partitions])
     most = np.vstack([part.cells for part in cells.partitions]).max(axis=0).clip(1)
     row_values = len(cells.partitions) * int(most[1]) * max(space.width, int(most[2]))
@@ -90,7 +210,7 @@ def _summed(cells: Cells, n_planes: int, points: Tensor, leaves: Tensor) -> Tens
     known = grid.codes if len(grid.codes) else np.zeros_like(grid.origins, np.int16)
     codes = graph.constant(known).take(read("units", n_units, unit_places).astype(np.int64))
     squares = (codes.astype(np.float32) - on_grid).reduce("SumSquare", 3, keepdims=False)
-    values = decayed(squares.op("Sqrt") * steps) * size.test("Greater", unit_places).astype("f4")
+    values = _decayed(squares.op("Sqrt") * steps) * size.test("Greater", unit_places).astype("f4")
 
     places = ((size * plane_places).unsqueeze(3) + unit_places).reshape(0, 0, -1)
     coef = read("coef", n_units * n_own, places).reshape(0, 0, len(plane_places), -1)
@@ -103,8 +223,7 @@ def _summed(cells: Cells, n_planes: int, points: Tensor, leaves: Tensor) -> Tens
 
 def forest(X: Tensor, trees: Forest) -> Tensor:
     """`Forest.__call__`. ONNX lists leaves among the nodes, so they follow all others here."""
-    features = X.take(trees.columns, 1) - trees.shift
-    features = features.replaced(features.test("IsNaN"), GAP).op("Clip", GAP, -GAP)
+    features = (X.take(trees.columns, 1) - trees.shift).filled(GAP).op("Clip", GAP, -GAP)
     count, n_leaves = len(trees.features), len(trees.values)
     children = np.where(trees.children < 0, count + ~trees.children, trees.children)
     roots = np.where(trees.roots < 0, count + ~trees.roots, trees.roots)
@@ -138,26 +257,10 @@ def forest(X: Tensor, trees: Forest) -> Tensor:
     return sums.astype(float) @ trees.mixing
 
 
-def blended(X: Tensor, parts: list[Tensor], blend: Blend | None, novelty: Novelty | None) -> Tensor:
-    """`Blend.__call__`; without a blend, the plain sum."""
-    if blend is None:
-        return reduce(add, parts)
-    if novelty is None or blend.is_fixed:
-        return reduce(add, map(mul, parts, blend.weights[0])) + blend.offsets[0]
-    shares, caution, overshoot = _situation(X, novelty)
-    weighted = (
-        part * (shares @ w[:, None]) for part, w in zip(parts, blend.weights.T, strict=True)
-    )
-    scores = reduce(add, weighted) + shares @ blend.offsets
-    if blend.center is None:
-        return scores + overshoot * blend.slope
-    return (scores - blend.center) / caution + blend.center
-
-
-def _situation(X: Tensor, novelty: Novelty) -> tuple[Tensor, Tensor, Tensor]:
+def situation(X: Tensor, novelty: Novelty) -> tuple[Tensor, Tensor, Tensor]:
     """`Novelty.__call__`."""
     graph, space, (usual, far, farthest) = X.graph, novelty.space, novelty.knots
-    at = points(scaled(X, space.scaling).take(space.columns, 1), space.metric).astype(np.float32)
+    at = _in_space(X, space)
     centers = graph.constant(novelty.centers).astype(np.float32)
     half_squares = centers.reduce("SumSquare", keepdims=False) / 2
     closeness = at @ centers.op("Transpose") - half_squares
@@ -165,8 +268,7 @@ def _situation(X: Tensor, novelty: Novelty) -> tuple[Tensor, Tensor, Tensor]:
     distances = (at.astype(float) - nearest.astype(float)).reduce("SumSquare").op("Sqrt")
     overshoot = distances * 0
     if novelty.time is not None:
-        past = X.take([novelty.time], 1) - novelty.end
-        overshoot = past.replaced(past.test("IsNaN"), 0).op("Max", 0)
+        overshoot = (X.take([novelty.time], 1) - novelty.end).filled(0).op("Max", 0)
     later = overshoot.test("Greater", 0)
     first, second = (
         ((distances - low) / (high - low)).op("Clip", 0, 1)
