@@ -6,43 +6,36 @@ nav:
   - Start:
       - index.md
       - tutorial.md
-      - which-estimator.md
-  - Guides:
-      - guides/big-table.md
-      - guides/few-labels.md
-      - guides/cluster.md
-      - guides/serving.md
-  - Topics:
+  - Manual:
       - Input:
           - tables.md
-          - data.md
-      - Models:
-          - accuracy.md
-          - learned-layer.md
-          - local-models.md
+          - arrays.md
+          - cubes.md
+      - Fitting:
+          - fitting.md
+          - classification.md
           - regression.md
-          - semi-supervised.md
-          - family.md
-      - After the fit:
-          - evaluation.md
-          - labelling.md
-          - models.md
+          - few-labels.md
+          - tuning.md
           - updating.md
+      - Using a model:
+          - evaluation.md
           - serving.md
-      - Running:
-          - clusters.md
+          - privacy.md
+      - Running jobs:
           - cli.md
+          - clusters.md
   - Reference:
-      - api.md
-      - reference/classifiers.md
-      - reference/regressors.md
-      - reference/baselines.md
+      - reference/estimators.md
       - reference/functions.md
       - reference/plots.md
+      - reference/baselines.md
+      - formats.md
       - glossary.md
   - Background:
-      - method.md
       - benchmarks.md
+      - method.md
+      - baselines.md
       - reproduction.md
       - architecture.md
 

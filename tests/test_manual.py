@@ -17,6 +17,10 @@ PAGES = [
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    # mlflow-skinny has no database, so the recipe logs to a folder.
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
     names = {"__name__": "__main__"}
     for block in code_blocks(page):
         exec(compile(block, page, "exec"), names)
@@ -32,7 +36,5 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("module", [dask_twelm, dask_twelm.plot], ids=lambda m: m.__name__)
 def test_every_public_name_is_in_the_reference(module):
-    overview = (ROOT / "docs/api.md").read_text()
-    assert [name for name in module.__all__ if f"`{name}" not in overview] == []
     pages = "".join(path.read_text() for path in ROOT.glob("docs/reference/*.md"))
     assert [name for name in module.__all__ if f"::: {module.__name__}.{name}\n" not in pages] == []

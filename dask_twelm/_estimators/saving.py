@@ -1,4 +1,4 @@
-"""The model file; docs/models.md describes it."""
+"""The model file; docs/formats.md describes it."""
 
 from __future__ import annotations
 
