@@ -9,11 +9,15 @@ import click
 import duckdb
 import pandas as pd
 
-from . import data, harness, tabular
+from . import data, engine, harness, in_use, paper, scale, small, tabular
 from .data import BadInput
 from .harness import RESULTS, Source, Suite
 
-SUITES: dict[str, Suite] = tabular.SUITES
+SUITES: dict[str, Suite] = {
+    name: suite
+    for module in (tabular, small, in_use, engine, scale, paper)
+    for name, suite in module.SUITES.items()
+}
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -55,14 +59,12 @@ def _add(name: str, suite: Suite) -> None:
         methods = [each for given in method or groups for each in groups.get(given, [given])]
         results = results or (None if rows else RESULTS)
         harness.setting()  # the commit may move on while a long run lasts
+        done = harness.read(results, name)["results"] if resume and results else {}
         for case in cases or suite.cases:
-            done = (
-                harness.read(results, name)["results"].get(case, {}) if resume and results else {}
-            )
-            wanted = [each for each in methods if each not in done]
-            for each, record in (
-                harness.run(suite, case, wanted, Source(folder, rows)) if wanted else ()
-            ):
+            wanted = [each for each in methods if each not in done.get(case, ())]
+            loaded = suite.load(case, Source(folder, rows)) if wanted else None
+            for each in wanted:
+                record = harness.on_one_thread(suite.methods[each], loaded)
                 click.echo(f"{case} {each} {json.dumps(harness.rounded(record))}")
                 if results:
                     harness.store(results, name, case, each, record)
@@ -70,6 +72,15 @@ def _add(name: str, suite: Suite) -> None:
 
 for _name, _suite in SUITES.items():
     _add(_name, _suite)
+
+
+@main.command()
+@click.argument("suite", type=click.Choice(scale.SUITES))
+@click.option("--results", type=_FOLDER, default=RESULTS, help="By default, benchmarks/results.")
+def project(suite: str, results: Path) -> None:
+    """Project a suite's runs to a billion rows on 100 workers, in seconds."""
+    cases = harness.read(results, suite)["results"].values()
+    click.echo(harness.rounded(scale.projection([run for c in cases for run in c.values()])))
 
 
 @main.command()

@@ -131,6 +131,13 @@ def published_split(folder: Path | None, name: str, most_rows: int | None) -> Ta
     return Task(X[train], y[train], X[cut:], y[cut:])
 
 
+def covertype(folder: Path | None, most_rows: int | None) -> Task:
+    """The test rows are the same for any number of training rows."""
+    whole = task(folder, "covertype", None)
+    X, X_test = (rows.to_numpy(np.float32) for rows in (whole.X[:most_rows], whole.X_test))
+    return Task(X, whole.y[:most_rows], X_test, whole.y_test)
+
+
 def rules(n_rows: int) -> Task:
     """Noisy labels from 1,000 rules of one to three thresholds, each weaker than the last."""
     n = n_rows + 200_000

@@ -9,7 +9,7 @@ import platform
 import subprocess
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +17,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import dask
 import psutil
@@ -48,7 +49,6 @@ class Source:
 class Suite:
     """Each method takes what `load` makes of a case's name, and gives a record of figures.
 
-    Methods run on one thread, unless `whole_machine` gives each a fresh process and all cores.
     With `any_size`, a case's name is its size, and those that are listed are only the defaults.
     """
 
@@ -57,7 +57,6 @@ class Suite:
     load: Callable[[str, Source], Any]
     ours: dict[str, Method]
     peers: dict[str, Method] = field(default_factory=dict)
-    whole_machine: bool = False
     any_size: bool = False
 
     @property
@@ -65,25 +64,18 @@ class Suite:
         return self.ours | self.peers
 
 
-def run(
-    suite: Suite, case: str, methods: list[str], source: Source
-) -> Iterator[tuple[str, Record]]:
-    loaded = suite.load(case, source)
-    call = _in_fresh_process if suite.whole_machine else on_one_thread
-    for name in methods:
-        yield name, call(suite.methods[name], loaded)
-
-
 def on_one_thread(method: Method, loaded: Any) -> Record:
     with dask.config.set(num_workers=1), threadpool_limits(1):
         return method(loaded)
 
 
-def _in_fresh_process(method: Method, loaded: Any) -> Record:
-    """So that no contender inherits another's memory, or the limits that a cluster leaves set."""
-    for name in _THREAD_LIMITS:
-        os.environ.pop(name, None)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+def in_fresh_process(method: Method, loaded: Any, **variables: str) -> Record:
+    """With all cores, and without another contender's memory or the limits that a cluster sets."""
+    inherited = {name: value for name, value in os.environ.items() if name not in _THREAD_LIMITS}
+    with (
+        patch.dict(os.environ, inherited | variables, clear=True),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+    ):
         return pool.submit(method, loaded).result()
 
 

@@ -6,13 +6,13 @@ kernel is taken against so many training rows, as in reduced SVMs, instead of ag
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics.pairwise import rbf_kernel
 
-from dask_twelm import LELMClassifier, LRTELMClassifier, TELMClassifier
+from dask_twelm import LELMClassifier, LRTELMClassifier
 
 RIDGE = 1e-4
 _AS_GIVEN = {"hidden": "identity", "scaling": None, "dtype": "float64", "random_state": 0}
@@ -64,35 +64,21 @@ class LSVM(_KernelMachine):
         return np.c_[self._kernel(X) @ self.whitening_, np.ones(len(X))]
 
 
-class _TwinMachine(_KernelMachine):
-    """A surface K(x, centers)·w + b = 0 for each class; a row goes to the nearest."""
+class LTSVM(_KernelMachine):
+    """Lagrangian twin SVM: the squared hinge, and a tiny ridge on w and b.
 
-    _member: ClassVar[Any]
+    Each class has a surface K(x, centers)·w + b = 0, and a row goes to the nearest.
+    """
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
         K = self._pick_centers(X)
-        planes = self._member(C1=RIDGE, C2=self.C, tol=self.tol, **_AS_GIVEN)
+        planes = LRTELMClassifier(C1=RIDGE, C2=self.C, tol=self.tol, **_AS_GIVEN)
         planes.fit(np.c_[self._kernel(X), np.ones(len(X))], y)
-        self.classes_, self.coef_, self.intercept_ = (
-            planes.classes_,
-            planes.coef_[:, :-1],
-            planes.coef_[:, -1],
-        )
+        self.classes_ = planes.classes_
+        self.coef_, self.intercept_ = planes.coef_[:, :-1], planes.coef_[:, -1]
         self.norms_ = np.sqrt(((self.coef_ @ K) * self.coef_).sum(axis=1).clip(1e-300))
         return self
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         distances = abs(self._kernel(X) @ self.coef_.T + self.intercept_) / self.norms_
         return self.classes_[distances.argmin(axis=1)]
-
-
-class LTSVM(_TwinMachine):
-    """Lagrangian twin SVM: the squared hinge, and a tiny ridge on w and b."""
-
-    _member = LRTELMClassifier
-
-
-class TSVM(_TwinMachine):
-    """Twin SVM: the plain hinge, and a tiny ridge on w and b."""
-
-    _member = TELMClassifier

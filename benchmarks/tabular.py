@@ -123,9 +123,7 @@ def _rules(case: str, source: Source) -> Task:
 
 
 def _covertype(case: str, source: Source) -> Task:
-    whole, count = data.task(source.folder, "covertype", None), source.most_rows or int(case)
-    X, X_test = (rows.to_numpy(np.float32) for rows in (whole.X, whole.X_test))
-    return Task(X[:count], whole.y[:count], X_test, whole.y_test)
+    return data.covertype(source.folder, source.most_rows or int(case))
 
 
 LOCAL = {"local": partial(ours, "LocalLRTELM")}

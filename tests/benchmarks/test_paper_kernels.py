@@ -3,8 +3,7 @@ import pytest
 from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 
-from benchmarks.kernels import LSVM, LTSVM, RIDGE, TSVM
-from tests.estimators.oracles import hinge_optimum
+from benchmarks.kernels import LSVM, LTSVM, RIDGE
 from tests.oracles import blobs, twin_plane
 
 C, SIGMA = 3.0, 2.5
@@ -38,11 +37,3 @@ def test_ltsvm_picks_the_nearest_of_the_optimal_surfaces(n_centers):
     norms = [np.sqrt(w @ kernel(centers, centers) @ w) for w in planes[:, :-1]]
     distances = abs(with_ones(kernel(NEW, centers)) @ planes.T) / norms
     np.testing.assert_array_equal(model.predict(NEW), distances.argmin(axis=1))
-
-
-def test_tsvm_minimises_the_hinge():
-    model, H = TSVM(C, SIGMA, tol=1e-7).fit(X, y), with_ones(kernel(X, X))
-    for k, plane in enumerate(np.c_[model.coef_, model.intercept_]):
-        A, B = H[y == k].T @ H[y == k] + RIDGE * np.eye(len(plane)), H[y != k]
-        found = 0.5 * plane @ A @ plane + C * np.maximum(1 + B @ plane, 0).sum()
-        assert found == pytest.approx(hinge_optimum(A, B, np.full(len(B), C)), rel=1e-5)
