@@ -9,13 +9,13 @@ from ._estimators.baselines import TELMClassifier as TELMClassifier
 from ._estimators.local import LocalLRTELMClassifier as LocalLRTELMClassifier
 from ._estimators.local import LocalLRTELMRegressor as LocalLRTELMRegressor
 from ._estimators.lrtelm import LRTELMClassifier as LRTELMClassifier
+from ._estimators.lrtelm import LRTELMRegressor as LRTELMRegressor
 from ._estimators.manifold import LapLRTELMClassifier as LapLRTELMClassifier
+from ._estimators.manifold import LapLRTELMRegressor as LapLRTELMRegressor
 from ._estimators.regressor import ELMRegressor as ELMRegressor
 from ._estimators.saving import load as load
 from ._estimators.search import LapLRTELMClassifierCV as LapLRTELMClassifierCV
 from ._estimators.search import LRTELMClassifierCV as LRTELMClassifierCV
-from ._estimators.twin_regressors import LapLRTELMRegressor as LapLRTELMRegressor
-from ._estimators.twin_regressors import LRTELMRegressor as LRTELMRegressor
 from ._evaluation.evaluation import choose_threshold as choose_threshold
 from ._evaluation.evaluation import evaluate as evaluate
 from ._evaluation.evaluation import labeled_scorer as labeled_scorer

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -33,7 +32,8 @@ from .._tables.cubes import is_cube, on_grid, pixels_like
 from .._tables.encoding import encoded_rows
 from .._tables.table import Table, map_rows
 from .._types import Column, Input, Matrix, Place, StorageOptions
-from .saving import save, set_fitted
+from .parameters import Common, declared
+from .saving import fitted_in, save, set_fitted
 from .settings import RULES, Rule, check_settings
 
 Record = TypeVar("Record")
@@ -71,7 +71,7 @@ def needs_sums(method: Function) -> Function:
     return cast(Function, Descriptor())
 
 
-class Model(BaseEstimator):
+class Model(BaseEstimator, Common):
     """A model that is linear in a hidden layer. A subclass has parameters, and a `_spec`."""
 
     _rules: ClassVar[dict[str, Rule]] = RULES
@@ -103,12 +103,6 @@ class Model(BaseEstimator):
         """The fit that the parameters ask for."""
         raise NotImplementedError
 
-    def _store(self, arguments: dict[str, object]) -> None:
-        """Keep the arguments of `__init__` as they are, as scikit-learn requires."""
-        for name, value in arguments.items():
-            if value is not self:
-                setattr(self, name, value)
-
     def _make(self, record: Callable[..., Record], **given: object) -> Record:
         """A record whose fields take the parameters of the same name, unless they are `given`."""
         names = [field.name for field in fields(record)]  # type: ignore[arg-type]
@@ -127,7 +121,7 @@ class Model(BaseEstimator):
                 vars(self).get("spread_labels_", False),
                 vars(self).get("_fitted_n_hidden"),
             )
-        if isinstance(vars(self)["n_hidden"], str):
+        if isinstance(self.n_hidden, str):
             given = {"n_hidden": 1_000, "may_narrow": True} | given
         identity = {"estimator": type(self).__name__, "parameters": self.get_params(deep=False)}
         return self._make(FitSpec, warm=warm, **identity, **given)
@@ -180,30 +174,22 @@ class Model(BaseEstimator):
         if not self.__sklearn_is_fitted__():
             return self._keep(first_batch(self._spec(), batch, classes))
         spec = replace(copy(self).set_params(warm_start=True)._spec(), checkpoint=None)
-        fitted = {k: v for k, v in vars(self).items() if k.endswith("_") and k[0] != "_"}
-        return self._keep(next_batch(spec, batch, classes, fitted, self.decay))
+        return self._keep(next_batch(spec, batch, classes, fitted_in(vars(self)), self.decay))
 
     def _keep(self, fitted: dict[str, object]) -> Self:
         """Nothing changes before this, so a failed fit leaves the model as it was."""
-        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+        for name in fitted_in(vars(self)):
             self.__dict__.pop(name)
         set_fitted(self, fitted)
         return self
 
     def _as_checkpointed(self) -> Self:
         """A copy, with an earlier release's defaults if that began the fit in `checkpoint`."""
-        model, defaults = copy(self), self._defaults()
+        model = copy(self)
         for name, value in Checkpoint(vars(self).get("checkpoint")).released_defaults().items():
-            if name in defaults and repr(vars(self).get(name)) == repr(defaults[name]):
+            if name in vars(self) and repr(vars(self)[name]) == repr(getattr(type(self), name)):
                 setattr(model, name, value)
         return model
-
-    @classmethod
-    def _defaults(cls) -> dict[str, object]:
-        """The parameters of this class and its bases, some of which a subclass may hide."""
-        makers = [vars(base).get("__init__") for base in cls.__mro__ if issubclass(base, Model)]
-        lists = [inspect.signature(maker).parameters for maker in reversed(makers) if maker]
-        return {name: p.default for found in lists for name, p in found.items() if name != "self"}
 
     def _table(self, X: Input, *, sized: bool = False) -> Table:
         """X for a fitted model."""
@@ -258,7 +244,7 @@ class Model(BaseEstimator):
             yield open_rows(runner, spec, [table], given)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(upgrade_model(type(self).__name__, self._defaults(), state))
+        super().__setstate__(upgrade_model(type(self).__name__, declared(type(self)), state))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "hidden_layer_")

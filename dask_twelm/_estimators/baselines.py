@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from .._fit.plan import LeastSquares, PiecewiseQuadratic, PlainHinge
 from .._fit.spec import FitSpec, TrainingSet, Weight
-from .._fit.targets import ClassWeight
-from .._layers.activations import Activation
-from .._layers.registry import Hidden
 from .._solvers.losses import SingleHinge
 from .._tables.containers import as_vector
-from .._types import CategoricalFeatures, Input, Label, Place, Seed, TextFeatures
+from .._types import Input
 from .classifier import Classifier, GraphClassifier
+from .parameters import Iterative, Lagrangian, Probabilities, Supervised, with_parameters
 from .settings import HINGE_RULES
 
 
-class LELMClassifier(Classifier):
+@with_parameters
+class LELMClassifier(Classifier, Probabilities, Supervised, Lagrangian):
     """Lagrangian extreme learning machine: a support vector machine in a fixed hidden layer.
 
     With t = +1 on a class's own rows and −1 on the others, the class's plane β minimises
@@ -41,41 +39,27 @@ class LELMClassifier(Classifier):
     (1, 50)
     """
 
-    def __init__(
-        self,
-        n_hidden: int = 1000,
-        *,
-        hidden: Hidden = "auto",
-        activation: Activation = "sigmoid",
-        scaling: str | None = "auto",
-        C1: Weight = "auto",
-        C2: float = 1.0,
-        solver: str = "auto",
-        accelerate: bool = True,
-        tol: float = 1e-4,
-        max_iter: int | None = None,
-        dtype: DTypeLike = "auto",
-        class_weight: ClassWeight = None,
-        time_column: str | int | None = None,
-        random_state: Seed = None,
-        categorical_features: CategoricalFeatures = "from_dtype",
-        text_features: TextFeatures = "auto",
-        min_support: int = 3,
-        missing: str = "auto",
-        missing_label: Label = None,
-        threshold: float | None = None,
-        warm_start: bool = False,
-        checkpoint: Place | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store(locals())
-
     def _spec(self) -> FitSpec:
         method = self._make(PiecewiseQuadratic, loss=SingleHinge(self.C2))
         return self._make_spec(method=method)
 
 
-class TELMClassifier(Classifier):
+@with_parameters
+class _Hinge(Iterative):
+    """What TELM and Lap-TELM add to a classifier."""
+
+    _rules = HINGE_RULES
+
+    C1: Weight = 1e-4
+    solver: str = "auto"
+    decision: str = "raw"
+
+    def _spec(self: Any) -> FitSpec:
+        return self._make_spec(method=self._make(PlainHinge))
+
+
+@with_parameters
+class TELMClassifier(_Hinge, Classifier, Supervised):
     """Twin extreme learning machine.
 
     Each class gets a plane β in a fixed hidden layer h(x), which stays near 0 on the class's own
@@ -116,40 +100,9 @@ class TELMClassifier(Classifier):
     True
     """
 
-    _rules = HINGE_RULES
-    _has_probabilities = False
 
-    def __init__(
-        self,
-        n_hidden: int = 1000,
-        *,
-        hidden: Hidden = "auto",
-        activation: Activation = "sigmoid",
-        scaling: str | None = "auto",
-        C1: Weight = 1e-4,
-        C2: float = 1.0,
-        solver: str = "auto",
-        decision: str = "raw",
-        tol: float = 1e-4,
-        max_iter: int | None = None,
-        dtype: DTypeLike = "auto",
-        class_weight: ClassWeight = None,
-        time_column: str | int | None = None,
-        random_state: Seed = None,
-        categorical_features: CategoricalFeatures = "from_dtype",
-        text_features: TextFeatures = "auto",
-        min_support: int = 3,
-        missing: str = "auto",
-        missing_label: Label = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store(locals())
-
-    def _spec(self) -> FitSpec:
-        return self._make_spec(method=self._make(PlainHinge))
-
-
-class ELMClassifier(Classifier):
+@with_parameters
+class ELMClassifier(Classifier, Supervised):
     """Extreme learning machine: ridge regression on ±1 targets in a fixed hidden layer.
 
     With t = +1 on a class's own rows and −1 on the others, the class's plane β minimises
@@ -177,29 +130,6 @@ class ELMClassifier(Classifier):
     True
     """
 
-    _has_probabilities = False
-
-    def __init__(
-        self,
-        n_hidden: int = 1000,
-        *,
-        hidden: Hidden = "auto",
-        activation: Activation = "sigmoid",
-        scaling: str | None = "auto",
-        C1: Weight = "auto",
-        dtype: DTypeLike = "auto",
-        class_weight: ClassWeight = None,
-        time_column: str | int | None = None,
-        random_state: Seed = None,
-        categorical_features: CategoricalFeatures = "from_dtype",
-        text_features: TextFeatures = "auto",
-        min_support: int = 3,
-        missing: str = "auto",
-        missing_label: Label = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store(locals())
-
     def partial_fit(
         self, X: Input, y: Input, classes: Input = None, sample_weight: Input = None
     ) -> Self:
@@ -222,6 +152,7 @@ class ELMClassifier(Classifier):
         return self._make_spec(method=LeastSquares(keeps_equations=True))
 
 
+@with_parameters
 class SSELMClassifier(GraphClassifier):
     """Semi-supervised ELM: the objective of `ELMClassifier`, plus (C3/2)·βᵀHᵀLHβ.
 
@@ -237,41 +168,12 @@ class SSELMClassifier(GraphClassifier):
     True
     """
 
-    _has_probabilities = False
-
-    def __init__(
-        self,
-        n_hidden: int = 1000,
-        *,
-        hidden: Hidden = "auto",
-        activation: Activation = "sigmoid",
-        scaling: str | None = "auto",
-        C1: Weight = "auto",
-        C3: Weight = "auto",
-        n_neighbors: int = 7,
-        metric: str = "euclidean",
-        edge_weights: str = "heat",
-        laplacian: str = "unnormalized",
-        unlabeled: Label = "auto",
-        max_unlabeled: int | None = None,
-        max_cell_rows: int | None = None,
-        dtype: DTypeLike = "auto",
-        class_weight: ClassWeight = None,
-        time_column: str | int | None = None,
-        random_state: Seed = None,
-        categorical_features: CategoricalFeatures = "from_dtype",
-        min_support: int = 3,
-        missing: str = "auto",
-        missing_label: Label = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store(locals())
-
     def _spec(self) -> FitSpec:
         return self._make_spec(method=LeastSquares())
 
 
-class LapLELMClassifier(GraphClassifier):
+@with_parameters
+class LapLELMClassifier(GraphClassifier, Probabilities, Lagrangian):
     """Laplacian LELM: the objective of `LELMClassifier`, plus (C3/2)·βᵀHᵀLHβ.
 
     The graph, its parameters and its attributes are those of `LapLRTELMClassifier`.
@@ -286,48 +188,13 @@ class LapLELMClassifier(GraphClassifier):
     True
     """
 
-    def __init__(
-        self,
-        n_hidden: int = 1000,
-        *,
-        hidden: Hidden = "auto",
-        activation: Activation = "sigmoid",
-        scaling: str | None = "auto",
-        C1: Weight = "auto",
-        C2: float = 1.0,
-        C3: Weight = "auto",
-        n_neighbors: int = 7,
-        metric: str = "euclidean",
-        edge_weights: str = "heat",
-        laplacian: str = "unnormalized",
-        unlabeled: Label = "auto",
-        max_unlabeled: int | None = None,
-        max_cell_rows: int | None = None,
-        solver: str = "auto",
-        accelerate: bool = True,
-        tol: float = 1e-4,
-        max_iter: int | None = None,
-        dtype: DTypeLike = "auto",
-        class_weight: ClassWeight = None,
-        time_column: str | int | None = None,
-        random_state: Seed = None,
-        categorical_features: CategoricalFeatures = "from_dtype",
-        min_support: int = 3,
-        missing: str = "auto",
-        missing_label: Label = None,
-        threshold: float | None = None,
-        warm_start: bool = False,
-        checkpoint: Place | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store(locals())
-
     def _spec(self) -> FitSpec:
         method = self._make(PiecewiseQuadratic, loss=SingleHinge(self.C2))
         return self._make_spec(method=method)
 
 
-class LapTELMClassifier(GraphClassifier):
+@with_parameters
+class LapTELMClassifier(_Hinge, GraphClassifier):
     """Laplacian TELM: the objective of `TELMClassifier`, plus (C3/2)·βᵀHᵀLHβ.
 
     The graph, its parameters and its attributes are those of `LapLRTELMClassifier`.
@@ -341,42 +208,3 @@ class LapTELMClassifier(GraphClassifier):
     >>> model.score(X[12:], y[12:]) > 0.95
     True
     """
-
-    _rules = HINGE_RULES
-    _has_probabilities = False
-
-    def __init__(
-        self,
-        n_hidden: int = 1000,
-        *,
-        hidden: Hidden = "auto",
-        activation: Activation = "sigmoid",
-        scaling: str | None = "auto",
-        C1: Weight = 1e-4,
-        C2: float = 1.0,
-        C3: Weight = "auto",
-        n_neighbors: int = 7,
-        metric: str = "euclidean",
-        edge_weights: str = "heat",
-        laplacian: str = "unnormalized",
-        unlabeled: Label = "auto",
-        max_unlabeled: int | None = None,
-        max_cell_rows: int | None = None,
-        solver: str = "auto",
-        decision: str = "raw",
-        tol: float = 1e-4,
-        max_iter: int | None = None,
-        dtype: DTypeLike = "auto",
-        class_weight: ClassWeight = None,
-        time_column: str | int | None = None,
-        random_state: Seed = None,
-        categorical_features: CategoricalFeatures = "from_dtype",
-        min_support: int = 3,
-        missing: str = "auto",
-        missing_label: Label = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store(locals())
-
-    def _spec(self) -> FitSpec:
-        return self._make_spec(method=self._make(PlainHinge))

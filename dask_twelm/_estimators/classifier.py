@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, Self
+from typing import Self
 
 import dask.array as da
 import numpy as np
@@ -19,17 +19,20 @@ from .._fit.targets import Classification
 from .._metrics import Examiner, by_threshold
 from .._semisupervised.fit import fit as fit_with_graph
 from .._semisupervised.graph import GivenGraph, GraphSpec
-from .._types import Column, Input, Matrix, Place, StorageOptions
+from .._types import Column, Input, Label, Matrix, Place, StorageOptions
 from .base import Model, maps_cubes
+from .parameters import Classes, Probabilities, SemiSupervised, with_parameters
 from .settings import check_settings
 
 
-class Classifier(ClassifierMixin, Model):
+class Classifier(ClassifierMixin, Model, Classes):
     """Picks the class whose row of `coef_` scores highest."""
 
-    _has_probabilities: ClassVar[bool] = True
-
     classes_: np.ndarray
+
+    @property
+    def _has_probabilities(self) -> bool:
+        return isinstance(self, Probabilities)
 
     def fit(self, X: Input, y: Input, sample_weight: Input = None, groups: Input = None) -> Self:
         """Fit to X, of shape (n_rows, n_features), and the labels y, in memory or lazy.
@@ -56,10 +59,10 @@ class Classifier(ClassifierMixin, Model):
         Rows left out by `missing="skip"` get `missing_label`.
         """
         table = self._table(X)
+        if self._threshold() is not None:
+            return self._labels_from(self.decision_function(X), bool(table.grid))
         dtype, fill = self._label_dtype(bool(table.grid))
         labels = partial(self._scorer().labels, self.classes_)
-        if (threshold := self._threshold()) is not None:
-            labels = partial(_decided, self.classes_, threshold, self._probability_function())
         return self._map("predict", table, labels, dtype, fill=fill)
 
     @available_if(lambda self: self._has_probabilities)
@@ -141,7 +144,7 @@ class Classifier(ClassifierMixin, Model):
 
     def _label_dtype(self, of_cube: bool = False) -> tuple[np.dtype, object]:
         """A dtype that holds the classes and the label of skipped rows, and that label."""
-        classes, fill = self.classes_, self.missing_label
+        classes, fill = self.classes_, vars(self)["missing_label"]
         if self.missing != "skip" and not of_cube:
             return classes.dtype, None
         if fill is None and of_cube and classes.dtype.kind == "f":
@@ -154,8 +157,11 @@ class Classifier(ClassifierMixin, Model):
         return np.promote_types(classes.dtype, np.min_scalar_type(fill)), fill
 
 
-class GraphClassifier(Classifier):
+@with_parameters
+class GraphClassifier(Classifier, SemiSupervised):
     """Learns from unlabelled rows too, through a graph of nearest neighbours."""
+
+    unlabeled: Label = "auto"
 
     def fit(
         self,
@@ -193,12 +199,6 @@ class GraphClassifier(Classifier):
     def _fitted_to(self, training_set: TrainingSet, graph: GivenGraph = None) -> dict[str, object]:
         settings = self._make(GraphSpec)
         return fit_with_graph(self._spec(), settings, training_set, graph).attributes()
-
-
-def _decided(
-    classes: np.ndarray, threshold: float, probabilities: Callable[[Matrix], np.ndarray], X: Matrix
-) -> np.ndarray:
-    return classes[by_threshold(probabilities(X), threshold)]
 
 
 def _labels(

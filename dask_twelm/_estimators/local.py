@@ -3,31 +3,63 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
-from numpy.typing import DTypeLike
-
-from .._fit.spec import FitSpec, TrainingSet, Weight
-from .._fit.targets import ClassWeight
-from .._layers.activations import Activation
+from .._fit.spec import FitSpec, TrainingSet
 from .._layers.hidden import HiddenLayer
-from .._layers.registry import Hidden
-from .._local.cells import Corrector
 from .._local.fit import LocalSpec
 from .._local.fit import fit as fit_locally
-from .._types import CategoricalFeatures, Label, Place, Seed, TextFeatures
+from .._types import Place
 from .base import Model
 from .classifier import Classifier
-from .lrtelm import LRTELMClassifier
+from .lrtelm import LRTELMClassifier, LRTELMRegressor
+from .parameters import Iterative, Probabilities, Supervised, Tube, declared, with_parameters
 from .regressor import Regressor
 from .saving import store_as_part
 from .settings import REGRESSION_RULES
-from .twin_regressors import LRTELMRegressor
 
 store_as_part("lrtelm_classifier", LRTELMClassifier)
+store_as_part("lrtelm_regressor", LRTELMRegressor)
+
+_ONLY_GLOBAL = ("hidden_layer_", "coef_", "intercept_", "history_", "profile_")
 
 
-class LocalLRTELMClassifier(Classifier):
+@with_parameters
+class _Local(Supervised, Iterative):
+    """What makes a classifier or a regressor local."""
+
+    _global_class: ClassVar[type[Model]]
+
+    n_hidden: int | Literal["auto"] = "auto"
+    cell_rows: int | Literal["auto"] = "auto"
+    n_partitions: int | Literal["auto"] = "auto"
+    trees: bool | Literal["auto"] = "auto"
+    max_model_size: int | str = "256MB"
+    checkpoint: Place | None = None
+
+    @property
+    def hidden_layer_(self: Any) -> HiddenLayer:
+        """The global model's. There is no `coef_`, since planes alone do not give the scores."""
+        return self.global_model_.hidden_layer_
+
+    def _spec(self: Any) -> FitSpec:
+        identity = {"estimator": type(self).__name__, "parameters": self.get_params(deep=False)}
+        return replace(self._global()._spec(), for_trees=bool(self.trees), **identity)
+
+    def _fitted_to(self: Any, training_set: TrainingSet) -> dict[str, object]:
+        planes, whole = fit_locally(self._spec(), self._make(LocalSpec), training_set)
+        # A checkpoint's URL may hold credentials, and belongs to the local model's fit.
+        inner = self._global().set_params(checkpoint=None)._keep(planes.attributes())
+        own = {k: value for k, value in whole.attributes().items() if k not in _ONLY_GLOBAL}
+        return own | {"global_model_": inner}
+
+    def _global(self: Any) -> Model:
+        known = declared(self._global_class).keys() & vars(self).keys()
+        return self._global_class(**{name: vars(self)[name] for name in known})
+
+
+@with_parameters
+class LocalLRTELMClassifier(_Local, Classifier, Probabilities):  # type: ignore[override]
     """A blend of a global `LRTELMClassifier`, a twin machine in each cell of rows, and trees.
 
     Its capacity grows with the rows, at a cost that stays linear in them. The cells are cut in a
@@ -84,83 +116,13 @@ class LocalLRTELMClassifier(Classifier):
     True
     """
 
-    global_model_: LRTELMClassifier
-    corrector_: Corrector | None
+    _global_class = LRTELMClassifier
 
-    def __init__(
-        self,
-        n_hidden: int | Literal["auto"] = "auto",
-        *,
-        cell_rows: int | Literal["auto"] = "auto",
-        n_partitions: int | Literal["auto"] = "auto",
-        trees: bool | Literal["auto"] = "auto",
-        max_model_size: int | str = "256MB",
-        hidden: Hidden = "auto",
-        activation: Activation = "sigmoid",
-        scaling: str | None = "auto",
-        C1: Weight = "auto",
-        C2: float = 1.0,
-        loss: str = "squared",
-        tol: float = 1e-4,
-        max_iter: int | None = None,
-        dtype: DTypeLike = "auto",
-        class_weight: ClassWeight = None,
-        time_column: str | int | None = None,
-        random_state: Seed = None,
-        categorical_features: CategoricalFeatures = "from_dtype",
-        text_features: TextFeatures = "auto",
-        min_support: int = 3,
-        missing: str = "auto",
-        missing_label: Label = None,
-        threshold: float | None = None,
-        checkpoint: Place | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store(locals())
-
-    @property
-    def hidden_layer_(self) -> HiddenLayer:  # type: ignore[override]
-        """The global model's. There is no `coef_`, since planes alone do not give the scores."""
-        return self.global_model_.hidden_layer_
-
-    def _spec(self) -> FitSpec:
-        return _local_spec(self, LRTELMClassifier)
-
-    def _fitted_to(self, training_set: TrainingSet) -> dict[str, object]:
-        return _fit_local(self, LRTELMClassifier, training_set)
+    loss: str = "squared"
 
 
-_ONLY_GLOBAL = (
-    "hidden_layer_",
-    "coef_",
-    "intercept_",
-    "history_",
-    "profile_",
-)
-
-
-def _local_spec(model: Model, global_class: type[Model]) -> FitSpec:
-    identity = {"estimator": type(model).__name__, "parameters": model.get_params(deep=False)}
-    return replace(_global(model, global_class)._spec(), for_trees=bool(model.trees), **identity)
-
-
-def _fit_local(model: Model, global_class: type[Model], given: TrainingSet) -> dict[str, object]:
-    planes, whole = fit_locally(model._spec(), model._make(LocalSpec), given)
-    # A checkpoint's URL may hold credentials, and belongs to the local model's fit.
-    inner = _global(model, global_class).set_params(checkpoint=None)._keep(planes.attributes())
-    own = {name: value for name, value in whole.attributes().items() if name not in _ONLY_GLOBAL}
-    return own | {"global_model_": inner}
-
-
-def _global(model: Model, global_class: type[Model]) -> Model:
-    known = global_class._defaults().keys() & vars(model).keys()
-    return global_class(**{name: vars(model)[name] for name in known})
-
-
-store_as_part("lrtelm_regressor", LRTELMRegressor)
-
-
-class LocalLRTELMRegressor(Regressor):
+@with_parameters
+class LocalLRTELMRegressor(_Local, Regressor, Tube):  # type: ignore[override]
     """A blend of a global `LRTELMRegressor`, a twin regression in each cell of rows, and trees.
 
     Its capacity grows with the rows, at a cost that stays linear in them. The cells, the trees,
@@ -184,46 +146,4 @@ class LocalLRTELMRegressor(Regressor):
     """
 
     _rules = REGRESSION_RULES
-
-    global_model_: LRTELMRegressor
-    corrector_: Corrector | None
-
-    def __init__(
-        self,
-        n_hidden: int | Literal["auto"] = "auto",
-        *,
-        cell_rows: int | Literal["auto"] = "auto",
-        n_partitions: int | Literal["auto"] = "auto",
-        trees: bool | Literal["auto"] = "auto",
-        max_model_size: int | str = "256MB",
-        hidden: Hidden = "auto",
-        activation: Activation = "sigmoid",
-        scaling: str | None = "auto",
-        C1: Weight = "auto",
-        C2: float = 0.25,
-        epsilon: Weight = "auto",
-        loss: str = "squared",
-        tol: float = 1e-4,
-        max_iter: int | None = None,
-        dtype: DTypeLike = "auto",
-        time_column: str | int | None = None,
-        random_state: Seed = None,
-        categorical_features: CategoricalFeatures = "from_dtype",
-        text_features: TextFeatures = "auto",
-        min_support: int = 3,
-        missing: str = "auto",
-        checkpoint: Place | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store(locals())
-
-    @property
-    def hidden_layer_(self) -> HiddenLayer:  # type: ignore[override]
-        """The global model's. There is no `coef_`, since planes alone do not give the outputs."""
-        return self.global_model_.hidden_layer_
-
-    def _spec(self) -> FitSpec:
-        return _local_spec(self, LRTELMRegressor)
-
-    def _fitted_to(self, training_set: TrainingSet) -> dict[str, object]:
-        return _fit_local(self, LRTELMRegressor, training_set)
+    _global_class = LRTELMRegressor

@@ -1,24 +1,25 @@
-"""The supervised twin machine."""
+"""The supervised twin machines."""
 
 from __future__ import annotations
 
 from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from .._fit.plan import TwinPlanes
-from .._fit.spec import FitSpec, TrainingSet, Weight
-from .._fit.targets import ClassWeight
-from .._layers.activations import Activation
-from .._layers.registry import Hidden
+from .._fit.spec import FitSpec, TrainingSet
+from .._fit.targets import Regression
 from .._tables.containers import as_vector
-from .._types import CategoricalFeatures, Input, Label, Place, Seed, TextFeatures
+from .._types import Input
 from .base import needs_sums
 from .classifier import Classifier
+from .parameters import Lagrangian, Probabilities, Resumable, Supervised, Tube, with_parameters
+from .regressor import Regressor
+from .settings import REGRESSION_RULES
 
 
-class LRTELMClassifier(Classifier):
+@with_parameters
+class LRTELMClassifier(Classifier, Probabilities, Supervised, Lagrangian):
     """Lagrangian regularised twin extreme learning machine.
 
     Each class gets a plane β in a fixed hidden layer h(x), which stays near 0 on the class's own
@@ -139,37 +140,10 @@ class LRTELMClassifier(Classifier):
     (178, 3)
     """
 
-    def __init__(
-        self,
-        n_hidden: int | Literal["auto"] = "auto",
-        *,
-        hidden: Hidden = "auto",
-        activation: Activation = "sigmoid",
-        scaling: str | None = "auto",
-        C1: Weight = "auto",
-        C2: float = 1.0,
-        loss: str = "squared",
-        solver: str = "auto",
-        accelerate: bool = True,
-        decision: str = "raw",
-        tol: float = 1e-4,
-        max_iter: int | None = None,
-        dtype: DTypeLike = "auto",
-        class_weight: ClassWeight = None,
-        time_column: str | int | None = None,
-        random_state: Seed = None,
-        categorical_features: CategoricalFeatures = "from_dtype",
-        text_features: TextFeatures = "auto",
-        min_support: int = 3,
-        missing: str = "auto",
-        missing_label: Label = None,
-        threshold: float | None = None,
-        warm_start: bool = False,
-        decay: float = 1.0,
-        checkpoint: Place | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store(locals())
+    n_hidden: int | Literal["auto"] = "auto"
+    loss: str = "squared"
+    decision: str = "raw"
+    decay: float = 1.0
 
     @needs_sums
     def partial_fit(
@@ -191,3 +165,65 @@ class LRTELMClassifier(Classifier):
 
     def _spec(self) -> FitSpec:
         return self._make_spec(method=self._make(TwinPlanes))
+
+
+@with_parameters
+class LRTELMRegressor(Regressor, Supervised, Tube, Resumable):
+    """Twin regression: the mean of a lower and an upper plane in a hidden layer.
+
+    With r = y − h·β − b, each output's two planes minimise
+
+        lower:  ½ Σ r² + (C1/2)‖β‖² + (C2/2) Σ (−r − ε)₊²
+        upper:  ½ Σ r² + (C1/2)‖β‖² + (C2/2) Σ (r − ε)₊²
+
+    to a certified optimum. The intercept b is not penalised. Parameters and attributes that are not
+    listed here mean what they do in `LRTELMClassifier`.
+
+    Parameters
+    ----------
+    C2 : float, default=0.25
+        The extra cost of a row outside the tube. With 0 the model is ridge regression.
+    epsilon : float or "auto", default="auto"
+        The tube's half-width, in units of y. "auto" is the standard deviation of held-out errors.
+    loss : {"squared", "huber"}, default="squared"
+        With "huber" each square goes on linearly past a threshold that follows the noise, so that
+        wild targets do little harm. They are also kept out of the automatic choices.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_outputs, n_hidden), or (n_hidden,) for a 1-D y
+    intercept_ : array of shape (n_outputs,), or a float for a 1-D y
+        Together they are the mean of the two planes.
+    epsilon_, huber_threshold_ : arrays of shape (n_outputs,)
+        The values that were used; the second only with `loss="huber"`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dask_twelm import LRTELMRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(0, 6, (1500, 1))
+    >>> y = np.sin(X[:, 0]) + 0.05 * X[:, 0] * rng.normal(size=1500)  # noise that grows with x
+    >>> model = LRTELMRegressor(30, random_state=0).fit(X, y)
+    >>> model.predict([[1.5], [4.7]]).round()
+    array([ 1., -1.])
+    >>> narrow, wide = np.diff(model.predict_interval([[1.5], [4.7]]))
+    >>> bool(wide[0] > 2 * narrow[0])
+    True
+    """
+
+    _rules = REGRESSION_RULES
+
+    n_hidden: int | Literal["auto"] = "auto"
+    decay: float = 1.0
+
+    @needs_sums
+    def partial_fit(
+        self, X: Input, y: Input, sample_weight: Input = None, groups: Input = None
+    ) -> Self:
+        """Add a batch, in memory or lazy; see `LRTELMClassifier.partial_fit`."""
+        return self._update(TrainingSet(X, y, sample_weight, groups))
+
+    def _spec(self) -> FitSpec:
+        task = Regression(robust=self.loss == "huber")
+        return self._make_spec(task=task, method=self._make(TwinPlanes))

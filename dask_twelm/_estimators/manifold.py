@@ -1,19 +1,25 @@
-"""The semi-supervised twin machine."""
+"""The semi-supervised twin machines."""
 
 from __future__ import annotations
 
-from numpy.typing import DTypeLike
+from typing import Literal, Self
+
+import numpy as np
 
 from .._fit.plan import TwinPlanes
-from .._fit.spec import FitSpec, Weight
-from .._fit.targets import ClassWeight
-from .._layers.activations import Activation
-from .._layers.registry import Hidden
-from .._types import CategoricalFeatures, Label, Place, Seed
+from .._fit.spec import FitSpec, TrainingSet
+from .._fit.targets import Regression
+from .._semisupervised.fit import fit as fit_with_graph
+from .._semisupervised.graph import GivenGraph, GraphSpec
+from .._types import Input
 from .classifier import GraphClassifier
+from .parameters import Lagrangian, Probabilities, Resumable, SemiSupervised, Tube, with_parameters
+from .regressor import Regressor
+from .settings import REGRESSION_RULES
 
 
-class LapLRTELMClassifier(GraphClassifier):
+@with_parameters
+class LapLRTELMClassifier(GraphClassifier, Probabilities, Lagrangian):
     """Laplacian LRTELM: twin planes that also learn from rows without labels.
 
     By default it spreads the labels along one nearest-neighbour graph across all chunks, and fits
@@ -79,44 +85,61 @@ class LapLRTELMClassifier(GraphClassifier):
     True
     """
 
-    def __init__(
-        self,
-        n_hidden: int = 1000,
-        *,
-        hidden: Hidden = "auto",
-        activation: Activation = "sigmoid",
-        scaling: str | None = "auto",
-        C1: Weight = "auto",
-        C2: float = 1.0,
-        loss: str = "squared",
-        C3: Weight = "auto",
-        n_neighbors: int = 7,
-        metric: str = "euclidean",
-        edge_weights: str = "heat",
-        laplacian: str = "unnormalized",
-        unlabeled: Label = "auto",
-        max_unlabeled: int | None = None,
-        max_cell_rows: int | None = None,
-        spread_labels: bool | str = "auto",
-        solver: str = "auto",
-        accelerate: bool = True,
-        decision: str = "raw",
-        tol: float = 1e-4,
-        max_iter: int | None = None,
-        dtype: DTypeLike = "auto",
-        class_weight: ClassWeight = None,
-        time_column: str | int | None = None,
-        random_state: Seed = None,
-        categorical_features: CategoricalFeatures = "from_dtype",
-        min_support: int = 3,
-        missing: str = "auto",
-        missing_label: Label = None,
-        threshold: float | None = None,
-        warm_start: bool = False,
-        checkpoint: Place | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store(locals())
+    spread_labels: bool | Literal["auto"] = "auto"
+    loss: str = "squared"
+    decision: str = "raw"
 
     def _spec(self) -> FitSpec:
         return self._make_spec(method=self._make(TwinPlanes))
+
+
+@with_parameters
+class LapLRTELMRegressor(Regressor, SemiSupervised, Tube, Resumable):
+    """Twin regression whose planes also vary little between neighbouring rows.
+
+    Each plane minimises the objective of `LRTELMRegressor` on the labelled rows, plus
+
+        (C3/2)·βᵀHᵀLHβ
+
+    over all rows. NaN in y marks an unlabelled row. The graph, its parameters and its attributes
+    are those of `LapLRTELMClassifier`, and the rest are those of `LRTELMRegressor`. `C3_` is 0
+    unless the term is clearly better on held-out rows.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from dask_twelm import LapLRTELMRegressor
+    >>> angle = np.random.default_rng(0).uniform(3, 15, 1500)
+    >>> X = angle[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])  # a spiral
+    >>> model = LapLRTELMRegressor(200, random_state=0)
+    >>> model = model.fit(X[:30], angle[:30], X_unlabeled=X[30:])
+    >>> model.score(X[30:], angle[30:]) > 0.95
+    True
+    """
+
+    _rules = REGRESSION_RULES
+
+    def fit(
+        self,
+        X: Input,
+        y: Input,
+        sample_weight: Input = None,
+        groups: Input = None,
+        *,
+        X_unlabeled: Input = None,
+        graph: GivenGraph = None,
+    ) -> Self:
+        """Fit to rows of which some have targets; see `LapLRTELMClassifier.fit`."""
+        return self._fit(TrainingSet(X, y, sample_weight, groups, X_unlabeled), graph=graph)
+
+    def _spec(self) -> FitSpec:
+        return self._make_spec(
+            task=Regression(robust=self.loss == "huber", allows_nan=True),
+            method=self._make(TwinPlanes),
+            mean_targets=False,
+            unit_length=self.metric == "cosine",
+        )
+
+    def _fitted_to(self, training_set: TrainingSet, graph: GivenGraph = None) -> dict[str, object]:
+        settings = self._make(GraphSpec, unlabeled=np.nan)
+        return fit_with_graph(self._spec(), settings, training_set, graph).attributes()

@@ -9,20 +9,18 @@ from numbers import Real
 from typing import ClassVar, Literal, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from .._fit.model import Predictor, Scorer
 from .._fit.plan import LeastSquares
-from .._fit.spec import FitSpec, TrainingSet, Weight
+from .._fit.spec import FitSpec, TrainingSet
 from .._fit.targets import Regression, n_outputs, require_outputs
-from .._layers.activations import Activation
-from .._layers.registry import Hidden
 from .._metrics import Errors
 from .._passes.rows import Rows
-from .._types import CategoricalFeatures, Column, Input, Seed, TextFeatures
+from .._types import Column, Input
 from .base import Model, maps_cubes
+from .parameters import Supervised, with_parameters
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Model):
@@ -102,7 +100,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
         return Errors.of(rows, predictor)
 
 
-class ELMRegressor(Regressor):
+@with_parameters
+class ELMRegressor(Regressor, Supervised):
     """Extreme learning machine: ridge regression in a fixed hidden layer, on one or more outputs.
 
     Each output t gets the β and the intercept b that minimise
@@ -137,25 +136,7 @@ class ELMRegressor(Regressor):
 
     _has_intervals = False
 
-    def __init__(
-        self,
-        n_hidden: int = 1000,
-        *,
-        hidden: Hidden = "auto",
-        activation: Activation = "sigmoid",
-        scaling: str | None = "auto",
-        C1: Weight = "auto",
-        fit_intercept: bool | Literal["auto"] = "auto",
-        dtype: DTypeLike = "auto",
-        time_column: str | int | None = None,
-        random_state: Seed = None,
-        categorical_features: CategoricalFeatures = "from_dtype",
-        text_features: TextFeatures = "auto",
-        min_support: int = 3,
-        missing: str = "auto",
-        verbose: bool | int = False,
-    ) -> None:
-        self._store(locals())
+    fit_intercept: bool | Literal["auto"] = "auto"
 
     def partial_fit(self, X: Input, y: Input, sample_weight: Input = None) -> Self:
         """Add a batch, in memory or lazy; the model is then the exact fit to all rows so far.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -103,14 +104,14 @@ def set_fitted(model: BaseEstimator, fitted: dict[str, object]) -> None:
 def _describe(model: BaseEstimator) -> dict[str, dict[str, object]]:
     # A checkpoint's URL may hold credentials, and has done its job.
     params = {k: None if k == "checkpoint" else v for k, v in model.get_params(False).items()}
-    return {"params": params, "fitted": _fitted(vars(model))}
+    return {"params": params, "fitted": fitted_in(vars(model))}
 
 
 def _restore(
     estimator: type[BaseEstimator], params: dict[str, object], fitted: dict[str, object]
 ) -> BaseEstimator:
     state = upgrade_model(estimator.__name__, estimator().get_params(False), params | fitted)
-    fitted = _fitted(state)
+    fitted = fitted_in(state)
     model = estimator(**{name: value for name, value in state.items() if name not in fitted})
     set_fitted(model, fitted)
     if "coef_" in fitted:
@@ -118,5 +119,6 @@ def _restore(
     return model
 
 
-def _fitted(state: dict[str, object]) -> dict[str, object]:
+def fitted_in(state: Mapping[str, Any]) -> dict[str, object]:
+    """The fitted attributes among all those of a model."""
     return {k: v for k, v in state.items() if k.endswith("_") and not k.startswith("_")}

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._fit.plan import PiecewiseQuadratic
 from .._fit.spec import FitSpec, TrainingSet, Weight
-from .._fit.targets import ClassWeight
-from .._layers.activations import Activation
-from .._layers.registry import Hidden
 from .._search.fit import OF_A_SEARCH, SearchSpec
 from .._search.fit import fit as fit_by_search
 from .._search.folds import Splitter
@@ -22,15 +18,58 @@ from .._search.scoring import Scoring
 from .._semisupervised.fit import GraphForSearch
 from .._semisupervised.graph import GivenGraph, GraphSpec
 from .._solvers.losses import TwinHinge
-from .._types import CategoricalFeatures, Label, Seed, TextFeatures
-from .base import Model
 from .classifier import Classifier, GraphClassifier
 from .lrtelm import LRTELMClassifier
 from .manifold import LapLRTELMClassifier
+from .parameters import Iterative, Probabilities, Supervised, declared, with_parameters
+from .saving import fitted_in
 from .settings import SEARCH_RULES
 
 
-class LRTELMClassifierCV(Classifier):
+@with_parameters
+class _Search(Probabilities, Iterative):
+    """What makes a classifier a search."""
+
+    _rules = SEARCH_RULES
+    _plain_class: ClassVar[type[Classifier]]
+
+    n_hidden: int | Sequence[int] = 1000  # type: ignore[assignment]
+    C1: Weight | Sequence[float] = "auto"  # type: ignore[assignment]
+    C2: float | Sequence[float] = 1.0  # type: ignore[assignment]
+    cv: int | Splitter = 5
+    scoring: Scoring = None
+    max_memory: float | None = None
+    decision: str = "raw"
+
+    @property
+    def best_estimator_(self: Any) -> Classifier:
+        """The refitted model as a plain estimator, which can be saved whatever `cv` is."""
+        check_is_fitted(self)
+        settings = self.get_params(deep=False) | self.best_params_ | {"spread_labels": False}
+        settings |= {"hidden": FrozenEstimator(self.hidden_layer_), "activation": "sigmoid"}
+        known = settings.keys() & declared(self._plain_class)
+        model = self._plain_class(**{name: settings[name] for name in known})
+        return model._keep({k: v for k, v in fitted_in(vars(self)).items() if k not in OF_A_SEARCH})
+
+    def _search_spec(self: Any) -> SearchSpec:
+        listed = vars(self).keys() & {"n_hidden", "C1", "C2", "C3", "n_neighbors"}
+        return self._make(SearchSpec, **{name: _candidates(vars(self)[name]) for name in listed})
+
+    def _spec(self: Any) -> FitSpec:
+        """The layer is made as wide as the widest candidate, and the search settles the rest."""
+        search = self._search_spec()
+        method = self._make(PiecewiseQuadratic, loss=TwinHinge(search.C2[0]))
+        widest, C1 = max(search.n_hidden), search.C1[0] if search.C1 else "auto"
+        return self._make_spec(method=method, n_hidden=widest, C1=C1)
+
+
+def _candidates(setting: Any) -> list[Any]:
+    """The distinct values that a parameter lists; none for "auto"."""
+    return [] if isinstance(setting, str) else list(dict.fromkeys(np.atleast_1d(setting).tolist()))
+
+
+@with_parameters
+class LRTELMClassifierCV(_Search, Classifier, Supervised):
     """`LRTELMClassifier` with `n_hidden`, C1 and C2 chosen by cross-validation, out of core.
 
     The encoding and the layer are those of the plain fit, and no row is scored by ones that read
@@ -73,50 +112,14 @@ class LRTELMClassifierCV(Classifier):
     50
     """
 
-    _rules = SEARCH_RULES
-
-    def __init__(
-        self,
-        n_hidden: int | Sequence[int] = 1000,
-        *,
-        hidden: Hidden = "auto",
-        activation: Activation = "sigmoid",
-        scaling: str | None = "auto",
-        C1: Weight | Sequence[float] = "auto",
-        C2: float | Sequence[float] = 1.0,
-        cv: int | Splitter = 5,
-        scoring: Scoring = None,
-        max_memory: float | None = None,
-        decision: str = "raw",
-        tol: float = 1e-4,
-        max_iter: int | None = None,
-        dtype: DTypeLike = "auto",
-        class_weight: ClassWeight = None,
-        time_column: str | int | None = None,
-        random_state: Seed = None,
-        categorical_features: CategoricalFeatures = "from_dtype",
-        text_features: TextFeatures = "auto",
-        min_support: int = 3,
-        missing: str = "auto",
-        missing_label: Label = None,
-        threshold: float | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store(locals())
-
-    @property
-    def best_estimator_(self) -> LRTELMClassifier:
-        """The refitted model as a plain estimator, which can be saved whatever `cv` is."""
-        return best_estimator(self, LRTELMClassifier)
-
-    def _spec(self) -> FitSpec:
-        return _widest_spec(self)
+    _plain_class = LRTELMClassifier
 
     def _fitted_to(self, training_set: TrainingSet) -> dict[str, object]:
-        return fit_by_search(self._spec(), _search_spec(self), training_set).attributes()
+        return fit_by_search(self._spec(), self._search_spec(), training_set).attributes()
 
 
-class LapLRTELMClassifierCV(GraphClassifier):
+@with_parameters
+class LapLRTELMClassifierCV(_Search, GraphClassifier):
     """`LapLRTELMClassifier` with its settings chosen by cross-validation on the labelled rows.
 
     One graph serves every candidate and fold. Held-out rows stay in it, without their labels, and
@@ -143,86 +146,14 @@ class LapLRTELMClassifierCV(GraphClassifier):
     True
     """
 
-    _rules = SEARCH_RULES
+    _plain_class = LapLRTELMClassifier
 
-    def __init__(
-        self,
-        n_hidden: int | Sequence[int] = 1000,
-        *,
-        hidden: Hidden = "auto",
-        activation: Activation = "sigmoid",
-        scaling: str | None = "auto",
-        C1: Weight | Sequence[float] = "auto",
-        C2: float | Sequence[float] = 1.0,
-        C3: Weight | Sequence[float] = "auto",
-        n_neighbors: int | Sequence[int] = 7,
-        metric: str = "euclidean",
-        edge_weights: str = "heat",
-        laplacian: str = "unnormalized",
-        unlabeled: Label = "auto",
-        max_unlabeled: int | None = None,
-        max_cell_rows: int | None = None,
-        cv: int | Splitter = 5,
-        scoring: Scoring = None,
-        max_memory: float | None = None,
-        decision: str = "raw",
-        tol: float = 1e-4,
-        max_iter: int | None = None,
-        dtype: DTypeLike = "auto",
-        class_weight: ClassWeight = None,
-        time_column: str | int | None = None,
-        random_state: Seed = None,
-        categorical_features: CategoricalFeatures = "from_dtype",
-        min_support: int = 3,
-        missing: str = "auto",
-        missing_label: Label = None,
-        threshold: float | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store(locals())
-
-    @property
-    def best_estimator_(self) -> LapLRTELMClassifier:
-        """The refitted model as a plain estimator, which can be saved whatever `cv` is."""
-        return best_estimator(self, LapLRTELMClassifier)
-
-    def _spec(self) -> FitSpec:
-        return _widest_spec(self)
+    C3: Weight | Sequence[float] = "auto"  # type: ignore[assignment]
+    n_neighbors: int | Sequence[int] = 7  # type: ignore[assignment]
 
     def _fitted_to(self, training_set: TrainingSet, graph: GivenGraph = None) -> dict[str, object]:
-        settings = self._make(GraphSpec, n_neighbors=max(candidates(self.n_neighbors)))
+        settings = self._make(GraphSpec, n_neighbors=max(_candidates(self.n_neighbors)))
         unlabeled = GraphForSearch(settings, graph)
-        return fit_by_search(self._spec(), _search_spec(self), training_set, unlabeled).attributes()
-
-
-Plain = TypeVar("Plain", bound=Model)
-
-
-def candidates(setting: Any) -> list[Any]:
-    """The distinct values that a parameter lists; none for "auto"."""
-    return [] if isinstance(setting, str) else list(dict.fromkeys(np.atleast_1d(setting).tolist()))
-
-
-def _search_spec(model: Model) -> SearchSpec:
-    listed = vars(model).keys() & {"n_hidden", "C1", "C2", "C3", "n_neighbors"}
-    return model._make(SearchSpec, **{name: candidates(vars(model)[name]) for name in listed})
-
-
-def _widest_spec(model: Model) -> FitSpec:
-    """The layer is made as wide as the widest candidate, and the search settles the rest."""
-    search = _search_spec(model)
-    method = model._make(PiecewiseQuadratic, loss=TwinHinge(search.C2[0]))
-    widest, C1 = max(search.n_hidden), search.C1[0] if search.C1 else "auto"
-    return model._make_spec(method=method, n_hidden=widest, C1=C1)
-
-
-def best_estimator(search: Model, plain: type[Plain]) -> Plain:
-    """The search's refitted model, as an estimator of the `plain` class."""
-    check_is_fitted(search)
-    settings = search.get_params(deep=False) | search.best_params_
-    settings |= {"hidden": FrozenEstimator(search.hidden_layer_), "activation": "sigmoid"}
-    settings["spread_labels"] = False
-    model = plain(**{name: settings[name] for name in settings.keys() & plain().get_params()})
-    fitted = {name: v for name, v in vars(search).items() if name.endswith("_")}
-    model.__dict__.update({name: v for name, v in fitted.items() if name not in OF_A_SEARCH})
-    return model
+        return fit_by_search(
+            self._spec(), self._search_spec(), training_set, unlabeled
+        ).attributes()

@@ -1,5 +1,6 @@
 """What one fit under thin estimators makes possible."""
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -32,6 +33,12 @@ def test_estimators_rest_on_four_private_bases_without_a_diamond():
     ours = {base for estimator in ESTIMATORS for base in estimator.mro() if issubclass(base, Model)}
     assert len(ours - set(ESTIMATORS)) <= 4
     assert all(sum(issubclass(base, Model) for base in kind.__bases__) <= 1 for kind in ours)
+
+
+def test_dask_tells_two_fits_with_the_same_parameters_apart():
+    one, other = (LRTELMClassifier(5, random_state=0).fit(X, labels) for labels in (y, y[::-1]))
+    assert dask.base.tokenize(one) != dask.base.tokenize(other)
+    np.testing.assert_array_equal(dask.compute(one)[0].coef_, one.coef_)
 
 
 def test_the_layer_of_the_architecture_page_fits_and_saves(tmp_path, monkeypatch):
