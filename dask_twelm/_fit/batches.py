@@ -21,9 +21,8 @@ from .._tables.encoding import encoded_rows
 from .._tables.learning import for_training
 from .choose import choose
 from .model import FitResult
-from .reading import matched, open_rows, read_tables, runner_for
 from .spec import FitSpec, TrainingSet
-from .surveying import group_by_time, take_survey
+from .surveying import opened, take_survey
 from .targets import Classification, Surveyed, Targets, n_outputs, require_outputs, with_codes
 
 
@@ -33,13 +32,11 @@ def fit_batch(
     """The exact fit to a batch and all before it. The first fixes the layer and an automatic C1."""
     if classes is not None and so_far is None:
         classes_among(dict.fromkeys(factorize(classes)[0], 0), classes.dtype)
-    batch = matched(batch)
-    tables = read_tables(replace(spec, hidden=so_far.layer) if so_far else spec, batch)
-    with runner_for(spec, tables) as runner:
-        rows = open_rows(runner, spec, tables, batch)
+    kept = replace(spec, hidden=so_far.layer, time_column=None) if so_far else spec
+    with opened(kept, batch) as (rows, tables):
         to_codes = _encoder(spec, classes)
         if so_far is None:
-            data = take_survey(spec, group_by_time(spec, rows, tables[0]), tables)
+            data = take_survey(spec, rows, tables)
             so_far = _without_rows(spec, data, classes, to_codes)
             rows = data.rows
         else:
@@ -105,14 +102,8 @@ def _without_rows(
 
 def _encoder(spec: FitSpec, classes: np.ndarray | None) -> Callable[[Block], Block]:
     if classes is None or not isinstance(spec.task, Classification):
-        return _as_it_is
-    if spec.task.class_weight == "balanced":
-        raise ValueError('class_weight="balanced" needs all rows at once. Pass a dict of weights.')
-    return partial(_with_known_codes, classes, spec.task.weights(classes, np.ones(len(classes))))
-
-
-def _as_it_is(block: Block) -> Block:
-    return block
+        return replace
+    return partial(_with_known_codes, classes, spec.task.weights(classes))
 
 
 def _with_known_codes(classes: np.ndarray, class_weights: np.ndarray, block: Block) -> Block:

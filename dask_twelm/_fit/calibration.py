@@ -224,7 +224,7 @@ def near_weights(
         sizes = parts.std(axis=2).mean(axis=1)
         precisions *= np.where(sizes > 0, sizes, 1)
     if len(parts) > 1:
-        weights = _fit_weights(0 * parts[0], parts, rows, worth, precisions)[0]
+        weights = fit_weights(0 * parts[0], parts, rows, worth, precisions)[0]
     elif by_class:
         weights = np.array([inverse_temperature(parts[0], rows)[0]])
     elif may_adjust and worth >= _FEWEST_TO_SHRINK:
@@ -232,7 +232,7 @@ def near_weights(
     if not (by_class and may_adjust):
         return weights, zeros
     plain = np.tensordot(weights, parts, 1)
-    changes, offsets = _fit_weights(plain, parts, rows, worth, precisions, (-weights, np.inf), True)
+    changes, offsets = fit_weights(plain, parts, rows, worth, precisions, (-weights, np.inf), 10.0)
     moved = plain + np.tensordot(changes, parts, 1) + offsets
     # As in Akaike's criterion, each offset costs one nat over all the rows.
     losses = plain_losses(moved, rows) + (count - 1) / worth
@@ -287,7 +287,7 @@ def _shares_that_help(
     if not some.any():
         return np.zeros(len(some))
     worth = min(len(rows), _REHEARSED_WORTH)
-    shares = _fit_weights(base, some, rows, worth, np.full(len(some), 2.0), (0, 1))[0]
+    shares = fit_weights(base, some, rows, worth, np.full(len(some), 2.0), (0, 1))[0]
     before, after = (plain_losses(s, rows) for s in (base, base + np.tensordot(shares, some, 1)))
     # A stand-in has fewer rows than the model, so a little caution always seems to pay for it.
     gain = np.average(before - after, weights=rows.weight)
@@ -297,19 +297,19 @@ def _shares_that_help(
     return shares * (nats > 2 and is_better(after, before, judges))
 
 
-def _fit_weights(
+def fit_weights(
     base: np.ndarray,
     features: np.ndarray,
     rows: Block,
     worth: float,
     precisions: np.ndarray,
     bounds: tuple[np.ndarray | float, float] = (0, np.inf),
-    with_offsets: bool = False,
+    offset_spreads: np.ndarray | float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weights and the offsets that give base + weights·features + offsets the least loss.
 
     The rows count as `worth` in all. Each weight has a normal prior about zero, with a standard
-    deviation of one over its entry in `precisions`.
+    deviation of one over its entry in `precisions`; the offsets have `offset_spreads`.
     """
     by_class, count = rows.y.ndim == 1, base.shape[1]
     weight = (rows.weight * worth / rows.weight.sum())[:, None]
@@ -319,7 +319,7 @@ def _fit_weights(
         tried = [base, *(base + features)]
         noise = np.min([(weight * np.square(truth - t)).sum(axis=0) for t in tried], axis=0)
         weight = weight * worth / np.maximum(noise, 1e-12 * noise.max() or 1)
-    F, free = features / precisions[:, None, None], 10.0 * (truth.any(axis=0) & with_offsets)
+    F, free = features / precisions[:, None, None], offset_spreads * truth.any(axis=0)
 
     def loss(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
         scores = base + np.tensordot(unknowns[: len(F)], F, 1) + free * unknowns[len(F) :]

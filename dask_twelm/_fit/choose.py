@@ -50,9 +50,8 @@ def choose_layer(spec: FitSpec, data: Surveyed, targets: Targets) -> HiddenLayer
         return given
     targets = targets.for_choices()
     source = learning_set(spec, data, targets)
-    options = [
-        (kind, method) for kind in _kinds(spec, source) for method in _scalings(spec, source, kind)
-    ]
+    kinds, timed = _kinds(spec, source), data.time is not None
+    options = [(k, method) for k in kinds for method in _scalings(spec, source, k, timed)]
     if len(options) == 1:
         return make_layer(source, *options[0], spec.n_hidden)
     # Learning is done once, at the full width. The other layers are cheap to make again.
@@ -168,12 +167,14 @@ def likeliest_scaling(spec: FitSpec, source: LearningSet) -> str | None:
     return "minmax" if are_alike or len(source.moments.mean) > _WIDEST_ROBUST else "robust"
 
 
-def _scalings(spec: FitSpec, source: LearningSet, kind: Hidden) -> list[str | None]:
-    """The scalings to try with a kind of layer. One that reads labels learns its own scales."""
+def _scalings(spec: FitSpec, source: LearningSet, kind: Hidden, timed: bool) -> list[str | None]:
+    """The scalings to try with a kind of layer. One that reads labels learns its own scales.
+
+    Rows in time are asked for outside their range, where only a scaling that clips is safe.
+    """
     likeliest = likeliest_scaling(spec, source)
-    if spec.scaling != "auto" or likeliest is None or learner_of(kind).reads_labels:
-        return [likeliest]
-    return [likeliest, "standard"]
+    is_open = spec.scaling == "auto" and likeliest and not learner_of(kind).reads_labels
+    return [likeliest, "standard"] if is_open and not timed else [likeliest]
 
 
 def _kinds(spec: FitSpec, source: LearningSet) -> list[Hidden]:

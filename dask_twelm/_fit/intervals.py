@@ -29,6 +29,8 @@ _RIDGES = np.r_[1e4, 100, 30, RIDGES[:7]]
 _FLOOR = 0.05
 # Fewer rows can show neither a factor of their own, nor skew.
 _ROWS_PER_KNOT = 250
+FEWEST_JUDGES = 20
+"""Fewer held-out rows cannot show where nine in ten of their errors, or their distances, lie."""
 
 
 @stored("intervals")
@@ -83,6 +85,21 @@ class Intervals:
             return spread * self._at(outputs, self.factors) * ratios
         low, high = (self._at(outputs, side) for side in (self.low_factors, self.factors))
         return spread * (self._at(outputs, self.medians) + np.where(ratios < 0, low, high) * ratios)
+
+    @property
+    def can_be_judged(self) -> bool:
+        return (self.n_rows or 0) >= FEWEST_JUDGES
+
+    def usual(self, layer: HiddenLayer, X: Matrix, outputs: np.ndarray) -> np.ndarray:
+        """The `errors` at the ends of the interval that holds nine in ten."""
+        return self.errors(layer, X, outputs, self.ratios_at(np.array([0.05, 0.95])))
+
+    def misses(
+        self, layer: HiddenLayer, X: Matrix, outputs: np.ndarray, y: np.ndarray
+    ) -> np.ndarray:
+        """How many times as wide the `usual` interval would have to be, to hold each target."""
+        bounds = self.usual(layer, X, outputs)
+        return abs(y - outputs - bounds.mean(axis=2)) / (np.diff(bounds)[..., 0] / 2).clip(1e-150)
 
     def _at(self, outputs: np.ndarray, values: np.ndarray) -> np.ndarray:
         return np.column_stack(list(map(np.interp, outputs.T, self.knots, values)))[:, :, None]
@@ -203,19 +220,14 @@ def _widened(
     shares: np.ndarray,
 ) -> Intervals:
     """The intervals, so much wider in each situation that they hold nine in ten of its rows."""
-    if (intervals.n_rows or 0) < _ROWS_PER_KNOT / 5:
+    if not intervals.can_be_judged:
         return intervals
-    ratios = intervals.ratios_at(np.array([0.05, 0.95]))
-    bounds = intervals.errors(layer, rows.X, outputs + center, ratios)
-    reach = np.diff(bounds)[..., 0] / 2
-    misses = abs(rows.y - outputs - bounds.mean(axis=2)) / np.maximum(
-        reach, np.finfo(float).tiny ** 0.5
-    )
+    misses = intervals.misses(layer, rows.X, outputs + center, rows.y + center)
     widening = np.ones((shares.shape[1], len(center)))
     for k in range(1, len(widening)):
         # With too few rows of its own, a situation is taken for the one before.
         widening[k] = widening[k - 1]
-        if shares[:, k].sum() >= 30:
+        if shares[:, k].sum() >= FEWEST_JUDGES:
             found = weighted_quantiles(misses, shares[:, k] * rows.weight, (0.9,))[0].round(2)
             widening[k] = np.maximum(found, 1 if k == LATER else widening[k])
     return replace(intervals, widening=widening)

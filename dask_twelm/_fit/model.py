@@ -158,8 +158,7 @@ class Predictor:
         errors = intervals.errors(layer, X, outputs, ratios)
         if situation and intervals.widening is not None:
             # About the middle of the usual interval, which skew moves away from the prediction.
-            usual = intervals.ratios_at(np.array([0.05, 0.95]))
-            middle = intervals.errors(layer, X, outputs, usual).mean(axis=2, keepdims=True)
+            middle = intervals.usual(layer, X, outputs).mean(axis=2, keepdims=True)
             widening = situation.shares @ intervals.widening * situation.caution[:, None]
             errors = middle + (errors - middle) * widening[:, :, None]
         least = np.where(np.isfinite(self.floor), 0, -np.inf)[..., None]

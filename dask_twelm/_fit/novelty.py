@@ -22,7 +22,7 @@ N_SITUATIONS = 4
 LATER = 3
 LONGEST_TREND = 10
 """In horizons: about twice the time that the training rows span."""
-_TILE_ROWS = 128
+MOST_CENTERS, _TILE_ROWS = 8_000, 128
 
 
 class Situation(NamedTuple):
@@ -92,6 +92,16 @@ class Novelty:
 
     def __sizeof__(self) -> int:
         return self.space.nbytes + self.centers.nbytes
+
+
+def centers_of(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The mean point of each group, in half precision, which is enough to tell near from far."""
+    return points[groups].mean(axis=1).clip(-6e4, 6e4).astype(np.float16)
+
+
+def rounded_up(times: np.ndarray | float, horizon: float) -> np.ndarray:
+    """To a small step, so that an end of time is no row's own time."""
+    return (np.floor(times / horizon * 500) + 1) * horizon / 500
 
 
 def end_of_time(times: np.ndarray) -> float:

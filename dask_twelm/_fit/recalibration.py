@@ -12,21 +12,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from .._core.block import Block, dense
 from .._core.sample import held_out_share
 from .._core.spatial import near_groups
 from .._layers.scaling import weighted_quantiles
+from .calibration import fit_weights
 from .intervals import fit_intervals
 from .model import mean_planes, plane_scales
-from .novelty import N_SITUATIONS, Blend, Novelty, Situation
+from .novelty import MOST_CENTERS, N_SITUATIONS, Blend, Novelty, Situation, centers_of, rounded_up
 from .targets import NumberTargets, Targets
 
 # The model changes, so older evidence is never worth more rows than this.
 _MOST_REMEMBERED = 1_000
-_MOST_CENTERS = 8_000
 # In nats, against a class that has had no row.
 _UNSEEN = 30.0
 
@@ -98,60 +96,47 @@ def with_classes(
 
 
 def _probabilities(fitted: dict[str, Any], evidence: Evidence) -> dict[str, object]:
-    blend, factors, y = fitted["blending_"], fitted["calibration_"], evidence.rows.y
+    blend, factors = fitted["blending_"], fitted["calibration_"]
     factor, shares = factors["raw"], evidence.totals / evidence.totals.sum()
     extra = {rule: fitted.get("class_offsets_", {}).get(rule, 0 * shares) for rule in factors}
     weights, offsets, center = blend.weights.copy(), blend.offsets.copy(), 0 * shares
     if blend.center is not None:
         center = np.log(shares.clip(1e-9)) / factor - extra["raw"] * (shares > 0)
-    # About what a row tells of the logarithm of a temperature, and of each class's offset.
-    known = 1 + evidence.remembered * np.r_[0.3, shares / 2]
+    # About what a row tells of a temperature, and of each class's offset.
+    precision = np.sqrt(1 + 0.3 * evidence.remembered)
+    spreads = 1 / np.sqrt(1 + shares / 2 * evidence.remembered)
     for k, scores, worth, caution in evidence.by_situation(evidence.margins, fitted["novelty_"]):
-        worth, trust = _in_proportion(y, worth, shares), 1 / caution[:, None]
-        own = factor * (weights[k] * scores + offsets[k] - center)
-        stretch, moves = _adjustment(factor * (center + extra["raw"]), own, trust, y, worth, known)
+        rows, base = _in_proportion(evidence.rows, worth, shares), factor * (center + extra["raw"])
+        own = factor * (weights[k] * scores + offsets[k] - center) / caution[:, None]
+        stretch, moves = _adjustment(base, own, rows, precision, spreads)
         weights[k] *= stretch
         offsets[k] = center + stretch * (offsets[k] - center) + moves / factor
     own = factors["normalized"] * evidence.margins * plane_scales(fitted["coef_"], "normalized")
-    worth = _in_proportion(y, evidence.rows.weight / evidence.rows.weight.mean(), shares)
-    base = factors["normalized"] * extra["normalized"]
-    stretch, _ = _adjustment(base, own, 1.0, y, worth, np.r_[known[0], np.inf + shares])
+    rows = _in_proportion(evidence.rows, evidence.rows.weight / evidence.rows.weight.mean(), shares)
+    stretch, _ = _adjustment(factors["normalized"] * extra["normalized"], own, rows, precision, 0.0)
     return {
         "blending_": Blend(weights, offsets, blend.slope, None if blend.center is None else center),
         "calibration_": factors | {"normalized": factors["normalized"] * stretch},
     }
 
 
-def _in_proportion(y: np.ndarray, worth: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """The rows' worth, less the surplus of any class: a batch of one class is no fair sample."""
-    counts = np.bincount(y, worth, len(shares))
+def _in_proportion(rows: Block, worth: np.ndarray, shares: np.ndarray) -> Block:
+    """The rows at their worth, less any class's surplus: a batch of one class is no fair sample."""
+    counts = np.bincount(rows.y, worth, len(shares))
     size = ((counts + 2 * np.sqrt(counts) + 2) / shares.clip(1e-12)).min()
-    return worth * np.minimum((size * shares + 2) / counts.clip(1e-12), 1)[y]
+    kept = np.minimum((size * shares + 2) / counts.clip(1e-12), 1)
+    return replace(rows, weight=worth * kept[rows.y])
 
 
 def _adjustment(
-    base: np.ndarray,
-    own: np.ndarray,
-    trust: np.ndarray | float,
-    y: np.ndarray,
-    worth: np.ndarray,
-    known: np.ndarray,
+    base: np.ndarray, own: np.ndarray, rows: Block, precision: float, spreads: np.ndarray | float
 ) -> tuple[float, np.ndarray]:
-    """The likeliest s and m for the logits base + trust·(s·own + m), if log s and m have normal
-    priors about zero with the precisions `known`."""
-    truth, units = y[:, None] == np.arange(own.shape[1]), known**-0.5
-
-    def loss(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
-        stretched, moves = np.exp(unknowns[0] * units[0]) * own, (unknowns * units)[1:]
-        logs = log_softmax(base + trust * (stretched + moves), axis=1)
-        excess = trust * worth[:, None] * (np.exp(logs) - truth)
-        slopes = np.r_[(excess * stretched).sum(), excess.sum(axis=0)]
-        return unknowns @ unknowns / 2 - worth @ logs[truth], unknowns + units * slopes
-
-    limits = [(-5 / units[0], 5 / units[0]), *[(None, None)] * own.shape[1]]
-    best = units * minimize(loss, np.zeros(len(units)), jac=True, bounds=limits).x
-    # Rounded, so that rounding elsewhere does not reach the probabilities.
-    return float(np.exp(best[0].round(4))), best[1:].round(4)
+    """The likeliest s and m for the logits base + s·own + m, with priors about one and zero."""
+    limits, worth = (-0.99, np.inf), rows.weight.sum()
+    change, moves = fit_weights(
+        base + own, own[None], rows, worth, np.r_[precision], limits, spreads
+    )
+    return 1 + change.item(), moves
 
 
 def _intervals(
@@ -172,12 +157,10 @@ def _intervals(
     usual = np.tile(-np.log10((np.arange(999) + 0.5) / 999)[:, None], len(center))
     scales = widening.copy()
     for k, scores, worth, caution in evidence.by_situation(after, fitted["novelty_"]):
-        if intervals.n_rows < 50:  # Too few rows to have an interval that could be judged.
+        if not intervals.can_be_judged:
             break
-        ratios = intervals.ratios_at(np.array([0.05, 0.95]))
-        bounds = intervals.errors(layer, rows.X, scores + bias, ratios)
-        reach = np.diff(bounds)[..., 0] / 2 * widening[k] * caution[:, None]
-        misses = abs(rows.y + center - scores - bias - bounds.mean(axis=2)) / reach.clip(1e-150)
+        misses = intervals.misses(layer, rows.X, scores + bias, rows.y + center)
+        misses /= widening[k] * caution[:, None]
         worth = np.r_[worth, np.full(len(usual), evidence.remembered / len(usual))]
         scales[k] *= weighted_quantiles(np.vstack([misses, usual]), worth, (0.9,))[0].clip(1e-3)
     intervals = replace(
@@ -192,13 +175,10 @@ def _acquainted(novelty: Novelty, rows: Block, min_support: int) -> Novelty:
     points = novelty.space.points(rows.X)
     groups = near_groups(points, max(min_support, 3))
     groups = groups[(novelty.distances(rows.X)[groups] > novelty.knots[0]).any(axis=1)]
-    added = points[groups].mean(axis=1).clip(-6e4, 6e4).astype(np.float16)
-    centers = np.vstack([novelty.centers, added])
-    kept = np.sort(np.random.default_rng(len(centers)).permutation(len(centers))[:_MOST_CENTERS])
+    centers = np.vstack([novelty.centers, centers_of(points, groups)])
+    kept = np.sort(np.random.default_rng(len(centers)).permutation(len(centers))[:MOST_CENTERS])
     novelty = replace(novelty, centers=centers[kept])
     if novelty.time is None:
         return novelty
-    # Rounded up, so that it is no row's time.
-    step = novelty.horizon / 500
-    ends = (np.floor(dense(rows.X[:, [novelty.time]]).astype(float) / step) + 1) * step
+    ends = rounded_up(dense(rows.X[:, [novelty.time]]).astype(float), novelty.horizon)
     return replace(novelty, end=float(np.fmax.reduce(ends, None, initial=novelty.end)))

@@ -24,8 +24,9 @@ from .._layers.metric import Metric, Space
 from .._layers.scaling import RobustScaling, Scaling
 from .._threads import map_threads
 from .._types import Matrix
+from .intervals import FEWEST_JUDGES
 from .model import class_scores
-from .novelty import LATER, N_SITUATIONS, Novelty, end_of_time
+from .novelty import LATER, MOST_CENTERS, N_SITUATIONS, Novelty, centers_of, end_of_time, rounded_up
 from .plan import Solved
 from .targets import Surveyed, Targets
 from .trials import TRIAL_WIDTH
@@ -36,9 +37,7 @@ StandIn: TypeAlias = Callable[[Block, Block], np.ndarray]
 The first rows have the real planes' margins as their `offset`."""
 
 REHEARSED_ROWS = 4_000
-# Fewer held-out rows than this cannot tell one situation from another.
-_FEWEST_JUDGES = 150
-_MOST_CENTERS, _DIRECTIONS, _REGIONS = 8_000, 16, 24
+_DIRECTIONS, _REGIONS = 16, 24
 
 
 @dataclass(frozen=True)
@@ -75,19 +74,18 @@ def rehearse(
     sample = targets.tame_sample
     is_read = learning_share(sample)
     support = max(data.min_support, 3)
-    most = support * int(min(_MOST_CENTERS, most_bytes / (2 * _DIRECTIONS)))
+    most = support * int(min(MOST_CENTERS, most_bytes / (2 * _DIRECTIONS)))
     # No row of a rare class is read, but the model knows them as well as any.
     is_known = is_read | ~np.isin(classes_of(sample), classes_of(sample)[is_read])
     known, near = (
         thin(sample.take(is_known), most),
         sample.take(~is_known).take(slice(REHEARSED_ROWS // 2)),
     )
-    if min(len(near), len(known) // support) < _FEWEST_JUDGES:
+    if min(len(near), len(known) // support) < FEWEST_JUDGES / 2:
         return None
     space = _reduced(space, known.X)
     points = space.points(known.X)
-    centers = points[near_groups(points, support)].mean(axis=1).clip(-6e4, 6e4).astype(np.float16)
-    novelty = Novelty(space, centers, np.ones(3))
+    novelty = Novelty(space, centers_of(points, near_groups(points, support)), np.ones(3))
 
     def drawn(size: int) -> Block:
         rows = replace(targets.labeled, sample=sample).representative(size)
@@ -153,7 +151,7 @@ def _stretches(
     """The novelty with its end of time, the trend, and splits that forecast the last two fifths."""
     times = rows.X[:, time].astype(float)
     slope = np.zeros(rows.y.shape[1] if rows.y.ndim == 2 else sample.y.max() + 1)
-    if np.isfinite(times).sum() < _FEWEST_JUDGES:
+    if np.isfinite(times).sum() < FEWEST_JUDGES:
         return novelty, slope, []
     limit = end_of_time(sample.X[:, time])
     times[times > limit] = np.nan
@@ -175,9 +173,7 @@ def _stretches(
         shares = np.eye(N_SITUATIONS)[np.full(len(asked), LATER)]
         splits.append(_Split(kept, asked, shares, at - first, _slope(kept, time, scaling)))
     horizon = float(f"{(edges[8] - edges[0]) / 2:.2g}")
-    # Rounded up, so that it is no row's time.
-    end = (np.floor(limit / horizon * 500) + 1) * horizon / 500
-    novelty = replace(novelty, time=time, end=float(end), horizon=horizon)
+    novelty = replace(novelty, time=time, end=float(rounded_up(limit, horizon)), horizon=horizon)
     return novelty, slope + _slope(rows.take(times <= limit), time, scaling), splits
 
 

@@ -177,9 +177,13 @@ class Classification:
         labeled = Labeled(data.rows.map(to_codes), n_rows, totals * weights, sample, complete)
         return Targets(labeled, classes)
 
-    def weights(self, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        """What the weights of each class's rows are multiplied by."""
+    def weights(self, classes: np.ndarray, totals: np.ndarray | None = None) -> np.ndarray:
+        """What the weights of each class's rows are multiplied by. A batch has no `totals`."""
         if self.class_weight == "balanced":
+            if totals is None:
+                raise ValueError(
+                    'class_weight="balanced" needs all rows at once. Pass a dict of weights.'
+                )
             return totals.sum() / (len(classes) * totals)
         given, labels = self.class_weight or {}, classes.tolist()
         # As in scikit-learn, a class that this fold lacks is no mistake if all others are named.

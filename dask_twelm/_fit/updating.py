@@ -13,6 +13,7 @@ from .._core.codec import stored
 from .._core.hashing import mix, row_hashes, value_hashes
 from .._core.labels import classes_among, factorize
 from .._core.sample import standing_for, thin
+from .._layers.hidden import HiddenLayer
 from .._layers.scaling import coarse
 from .._passes.rows import Rows
 from .._passes.survey import survey
@@ -24,13 +25,14 @@ from .._solvers.past import Past, go_on
 from .._solvers.solve import Labeled, Problem
 from .._tables.encoding import encoded_rows
 from .._tables.learning import Ledger
+from .._types import Matrix
+from .._warnings import warn
 from .calibration import HELD_OUT_ROWS, calibrate
 from .checkpoint import Checkpoint
 from .choose import choose
 from .fit import result_of
 from .model import FitResult
 from .plan import TwinPlanes, warn_if_short
-from .reading import matched, open_rows, read_tables, runner_for
 from .recalibration import Evidence, recalibrated, with_classes
 from .spec import FitSpec, TrainingSet
 from .surveying import opened, require_agreement, require_room, take_survey
@@ -79,12 +81,12 @@ class Sums:
 
 def first_batch(spec: FitSpec, batch: TrainingSet, listed: np.ndarray | None) -> Fitted:
     """The attributes of a plain fit, with `sums_`, and with any further classes that are listed."""
-    if isinstance(spec.task, Classification) and spec.task.class_weight == "balanced":
-        raise ValueError('class_weight="balanced" needs all rows at once. Pass a dict of weights.')
     with opened(spec, batch) as (rows, tables):
         data = take_survey(spec, rows, tables)
         targets = spec.task.targets(data)
         classes = None if targets.classes is None else _classes(targets.classes, data, listed)
+        if isinstance(spec.task, Classification) and classes is not None:
+            spec.task.weights(classes)  # Weights that a later batch would refuse.
         plan = choose(spec, data, targets)
         _require_room_for_sums(plan.layer.n_hidden, targets.count, classes)
         solved = plan.method.solve(plan, data, targets)
@@ -119,10 +121,8 @@ def next_batch(
     assert isinstance(method, TwinPlanes)
     if changed := [k for k, value in _settings(spec).items() if value != sums.settings[k]]:
         raise ValueError(f"{changed[0]} cannot change between batches. Restore it, or fit anew.")
-    tables = read_tables(spec, batch := matched(batch))
-    require_agreement(spec, tables[0])
-    with runner_for(spec, tables) as runner:
-        rows = open_rows(runner, spec, tables, batch)
+    with opened(replace(spec, time_column=None), batch) as (rows, tables):
+        require_agreement(spec, tables[0])
         found, digest = survey(rows, sums.seed), _digest(rows, layer.n_features_in_)
         check_ranges(found.moments, tables[0].names)
         if digest in sums.digests and found.n_rows >= _FEW_ROWS:
@@ -145,6 +145,7 @@ def next_batch(
         asked = encoding.training_block(raw) if encoding else raw
         labeled = replace(labeled, rows=encoded_rows(labeled.rows, encoding), sample=asked)
         require_room(spec, labeled.rows, targets.count)
+        _warn_of_unused(layer, asked.X, tables[0].names)
         before = layer.product(
             layer.encoding(raw.X) if encoding else raw.X, np.atleast_2d(fitted["coef_"])
         )
@@ -162,7 +163,7 @@ def next_batch(
         problem = Problem(labeled, layer, Penalty(spec.given_C1 or fitted["C1_"]), loss)
         if spec.C1 == "auto" and len(asked) >= _FEW_ROWS:
             problem = _with_better_ridge(problem, sums)
-        monitor = Monitor(method.tol, method.max_iter or newton.MAX_ITER, runner.progress)
+        monitor = Monitor(method.tol, method.max_iter or newton.MAX_ITER, data.progress)
         past, margins = go_on(sums.past, problem, monitor, asked)
         spare = sums.spare and Past.for_a_new_class(problem, sums.spare)
     warn_if_short(monitor)
@@ -200,7 +201,7 @@ def _targets(spec: FitSpec, data: Surveyed, fitted: Fitted, listed: np.ndarray |
     sums = fitted["sums_"]
     if isinstance(spec.task, Classification):
         classes = _classes(fitted["classes_"], data, listed)
-        weights = spec.task.weights(classes, np.ones(len(classes)))
+        weights = spec.task.weights(classes)
         tally = [data.survey.labels.get(label, (0, 0.0)) for label in classes.tolist()]
         to_codes, totals = partial(with_codes, classes, weights), np.array(tally)[:, 1] * weights
         if not totals.any():
@@ -268,6 +269,19 @@ def _with_better_ridge(problem: Problem, sums: Sums) -> Problem:
 
     present = losses(problem)
     return next((one for one in tried if is_better(losses(one), present, rows, 2)), problem)
+
+
+def _warn_of_unused(layer: HiddenLayer, X: Matrix, names: np.ndarray | None) -> None:
+    """The layer has no unit for a column that did not vary in the first batch."""
+    sources = layer.encoding.sources if layer.encoding else np.arange(X.shape[1])
+    unused = np.flatnonzero(~np.isin(sources, sources[layer.scaling.scale != 0]))
+    changes = np.ravel((X[1:, unused] != X[:-1, unused]).sum(axis=0))
+    if len(varying := sources[unused[changes > _FEW_ROWS / 2]]):
+        warn(
+            f"Column {varying[0] if names is None else repr(names[varying[0]])} varies now, but "
+            "did not in the first batch, so the model cannot use it. Start anew from rows in "
+            "which it varies."
+        )
 
 
 def _settings(spec: FitSpec) -> dict[str, object]:

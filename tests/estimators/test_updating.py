@@ -210,3 +210,10 @@ def test_rows_that_the_means_of_levels_have_read_cannot_look_up_their_targets():
         twin.partial_fit(table[:3000], noise[:3000]),
     ):
         assert model.predict(table).std() < 0.125
+
+
+def test_a_column_that_only_varies_after_the_first_batch_is_named():
+    frame = pd.DataFrame({"a": X[:, 0], "offer": (X[:, 1] > 0) * (np.arange(len(X)) >= 400)})
+    model = LRTELMRegressor(**QUICK).partial_fit(frame[:400], VALUE[:400])
+    with pytest.warns(UserWarning, match="'offer' varies now"):
+        model.partial_fit(frame[400:900], VALUE[400:900])

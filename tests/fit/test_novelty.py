@@ -71,6 +71,23 @@ def test_a_trend_goes_on_past_the_last_row():
     assert_agrees(model, X[1900:])
 
 
+@pytest.mark.parametrize("n_rows", [100, 300])
+def test_a_short_series_has_its_trend_and_more_caution_the_later_a_row_is(n_rows):
+    X, y = series(3 * n_rows, 8 * np.arange(3 * n_rows) / n_rows)
+    model = LRTELMRegressor(60, random_state=0).fit(X[:n_rows], y[:n_rows])
+    soon = slice(n_rows, 4 * n_rows // 3)
+    assert abs(model.predict(X[soon]) - y[soon]).mean() < 0.5  # held flat, it would be 1.3
+    widths = np.diff(model.predict_interval(X))
+    assert widths[-50:].mean() > 2 * widths[:n_rows].mean()
+
+
+def test_a_few_hundred_rows_give_wider_intervals_for_new_patients():
+    (X, y), (new, _) = patients(0, 30, 10), patients(1, 200, 1)
+    model = LRTELMRegressor(100, random_state=0).fit(X, y)
+    known, unknown = (np.diff(model.predict_interval(rows)).mean() for rows in (X, new))
+    assert unknown > 2 * known
+
+
 def test_a_mistyped_date_neither_ends_a_trend_nor_takes_it_on_for_ever():
     X, y = series(2500, np.arange(2500) / 200)
     X.loc[[5, 2100], "at"] = pd.Timestamp("2031"), pd.Timestamp("2199")
