@@ -9,15 +9,9 @@ import click
 import duckdb
 import pandas as pd
 
-from . import data, engine, harness, in_use, paper, scale, small, tabular
+from . import data, harness, report, scale, tabular
 from .data import BadInput
 from .harness import RESULTS, Source, Suite
-
-SUITES: dict[str, Suite] = {
-    name: suite
-    for module in (tabular, small, in_use, engine, scale, paper)
-    for name, suite in module.SUITES.items()
-}
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -70,7 +64,7 @@ def _add(name: str, suite: Suite) -> None:
                     harness.store(results, name, case, each, record)
 
 
-for _name, _suite in SUITES.items():
+for _name, _suite in report.SUITES.items():
     _add(_name, _suite)
 
 
@@ -79,8 +73,16 @@ for _name, _suite in SUITES.items():
 @click.option("--results", type=_FOLDER, default=RESULTS, help="By default, benchmarks/results.")
 def project(suite: str, results: Path) -> None:
     """Project a suite's runs to a billion rows on 100 workers, in seconds."""
-    cases = harness.read(results, suite)["results"].values()
-    click.echo(harness.rounded(scale.projection([run for c in cases for run in c.values()])))
+    if not (terms := scale.projection(scale.runs_in(results, suite))):
+        raise BadInput(f"Run {suite} at two numbers of rows first.")
+    click.echo(harness.rounded(terms))
+
+
+@main.command()
+def tables() -> None:
+    """Write the tables of the README and the manual from benchmarks/results."""
+    for page in report.PAGES:
+        page.write_text(report.rewritten(page.read_text("utf-8"), RESULTS), "utf-8")
 
 
 @main.command()

@@ -38,7 +38,7 @@ WITH_GRAPH = ("SS-ELM", "Lap-LELM", "Lap-TELM", "Lap-LRTELM")
 _C, _C_WITH_GRAPH = (2**-6, 2**-2, 2**2, 2**6), (2**-6, 1, 2**6)
 _SIGMAS, _CENTERS = (0.5, 2.0, 8.0), 300
 _GRAPH_SHARES = (1, 2**-6)  # C3 over C; the paper has only the first
-_FOLDS_OF_TABLE_6, _DRAWS, _SHAPE_ROWS, _MNIST_ROWS = 5, 6, 200, 2_000
+_DRAWS, _SHAPE_ROWS, _MNIST_ROWS = 6, 200, 2_000
 # Labelled rows, and those that the paper sets aside to validate on.
 _IMAGE_ROWS = {"coil20": (40, 50), "uspst": (50, 50), "g50c": (50, 50), "mnist": (200, 200)}
 
@@ -77,14 +77,14 @@ def _load(name: str, folder: Path | None, most_rows: int | None) -> data.Pair:
     return X[rows], y[rows]
 
 
-def ten_folds(case: str, source: Source) -> list[Split]:
+def five_folds(case: str, source: Source) -> list[Split]:
     """A case is a set's name, perhaps with "@" and the percentage of rows that keep their label."""
     name, _, percent = case.partition("@")
     (X, y), splits = _load(name, source.folder, source.most_rows), []
-    for seed, (train, test) in enumerate(StratifiedKFold(10).split(X, y)):
+    for seed, (train, test) in enumerate(StratifiedKFold(5).split(X, y)):
         count = len(train) * int(percent or 100) // 100
         splits.append(Split.of(X, y, *np.split(_in_turn(train, y, seed), [count]), test))
-    return splits[:_FOLDS_OF_TABLE_6] if percent else splits
+    return splits
 
 
 def images(case: str, source: Source) -> list[Split]:
@@ -192,7 +192,7 @@ SUITES = {
     "paper-4": Suite(
         "the paper's Table 4, and Table 3 on public spectra",
         [*PUBLISHED["paper-4"], *SPECTRA],
-        ten_folds,
+        five_folds,
         {"LSVM": partial(search, LSVM, _KERNELS), "LTSVM": partial(search, LTSVM, _KERNELS)}
         | _family(SUPERVISED[2:], 300, _C),
     ),
@@ -205,7 +205,7 @@ SUITES = {
     "paper-6": Suite(
         "the paper's Table 6: UCI sets with 10% and 30% of their labels",
         list(PUBLISHED["paper-6"]),
-        ten_folds,
+        five_folds,
         _semi_supervised(200),
     ),
     "paper-8": Suite(
@@ -223,7 +223,7 @@ SUITES = {
     "paper-times": Suite(
         "the fit times of LRTELM and TELM, each with two solvers",
         ["australian", "qsar"],
-        ten_folds,
+        five_folds,
         {
             "newton": partial(fit_time, "LRTELM", {"solver": "newton"}),
             "fixed-point": partial(

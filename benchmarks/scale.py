@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import partial
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -13,7 +14,7 @@ import dask_twelm
 
 from . import data
 from .cluster import QUIET, cluster, everywhere, measure
-from .harness import Record, Source, Suite, in_fresh_process
+from .harness import Record, Source, Suite, in_fresh_process, read
 
 PROJECTED_ROWS, PROJECTED_WORKERS = 10**9, 100
 _LINK_MB_A_SECOND = 125
@@ -63,14 +64,20 @@ def lap(size: Size) -> Record:
     return record | found | {"recall": model.graph_recall_, "spread": model.spread_labels_}
 
 
+def runs_in(folder: Path, suite: str) -> list[Record]:
+    runs = [run for case in read(folder, suite)["results"].values() for run in case.values()]
+    return sorted(runs, key=lambda run: (run["rows"], run["workers"]))
+
+
 def projection(runs: list[Record]) -> dict[str, float]:
     """Seconds for a billion rows on 100 workers, as if no term overlapped another.
 
     Each count is fitted as a + b·rows + c·workers, with no negative term. The driver works on a
-    sample of bounded size, so its term is the largest that was measured.
+    sample of bounded size, so its term is the largest that was measured. Runs at one number of rows
+    give nothing.
     """
     if len({run["rows"] for run in runs}) < 2:
-        raise data.BadInput("A projection needs runs at two numbers of rows.")
+        return {}
     sizes = np.array([[1, run["rows"] / 1e6, run["workers"]] for run in runs])
 
     def at_full_size(name: str) -> float:

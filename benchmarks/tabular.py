@@ -114,6 +114,10 @@ def trees_alone(task: Task) -> Record:
     return judge(found, task.y_test)
 
 
+def has_classes(case: str) -> bool:
+    return data.TABLES[case.partition("@")[0]].has_classes
+
+
 def load(case: str, source: Source) -> Task:
     return data.task(source.folder, case, source.most_rows or MOST_ROWS)
 
@@ -141,7 +145,7 @@ SUITES = {
         MODELS | _PARTS,
         PEERS | TUNED,
     ),
-    "aside": Suite("five tables that the blend was not designed on", ASIDE, load, LOCAL, PEERS),
+    "aside": Suite("five tables that the blend was not designed on", ASIDE, load, LOCAL, LIGHTGBM),
     "smooth": Suite(
         "five regressions in which near rows have like targets",
         SMOOTH,
