@@ -20,8 +20,8 @@ from ._evaluation.evaluation import choose_threshold as choose_threshold
 from ._evaluation.evaluation import evaluate as evaluate
 from ._evaluation.evaluation import labeled_scorer as labeled_scorer
 from ._evaluation.explanation import explain as explain
-from ._evaluation.suggestions import rows_to_label as rows_to_label
-from ._evaluation.suspects import suspect_labels as suspect_labels
+from ._evaluation.labelling import rows_to_label as rows_to_label
+from ._evaluation.labelling import suspect_labels as suspect_labels
 from ._graph.neighbors import NeighborGraph as NeighborGraph
 from ._graph.neighbors import nearest_neighbors as nearest_neighbors
 from ._graph.term import graph_term as graph_term

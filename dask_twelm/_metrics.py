@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from typing import TypeAlias
+from functools import reduce
 
 import numpy as np
 from scipy.special import expit, logit, softmax, xlogy
@@ -13,26 +12,16 @@ from scipy.special import expit, logit, softmax, xlogy
 from ._core.block import Block, Moments, spans
 from ._core.labels import Matcher, as_classes, encode, factorize, require_a_class
 from ._fit.model import Scorer
+from ._fit.targets import require_outputs
 from ._passes.merging import add
 from ._passes.rows import Rows
 from ._types import Label, Matrix, Metrics
-
-Confusion: TypeAlias = dict[Label, np.ndarray]
-"""For each label in y, the weight of its rows that each class is predicted for.
-
-For the accuracy alone there are two weights: of the rows predicted wrongly, and rightly."""
-
-Sums: TypeAlias = tuple[Confusion, float, list["OneAgainstRest"]]
-"""The confusion, the sum of the log losses, and the scores of each class that gets a curve."""
 
 _TILE_SCORES = 2**21
 _MOST_UNKNOWN_LABELS = 4_000
 # The bins of all classes together, and the bounds on those of one.
 _BINS, _FEWEST_BINS, _MOST_BINS = 2**20, 2**11, 2**16
-_CALIBRATION_BINS = 10
 _CURVE_POINTS = 1_000
-# scikit-learn's log loss clips probabilities by this much.
-_EPSILON = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True)
@@ -49,15 +38,20 @@ class Examiner:
     threshold: float | None = None
 
     def accuracy(self, rows: Rows) -> float:
-        wrong, right = np.sum(list(self._sums(rows, with_curves=False)[0].values()), axis=0)
+        confusion, _, _ = self._checked(rows.reduce("score", class_sums, self, False))
+        wrong, right = sum(confusion.by_label.values(), np.zeros(2))
         return float(right / (wrong + right))
 
-    def metrics(self, rows: Rows) -> Metrics:
-        confusion, loss, rankings = self._sums(rows, with_curves=True)
-        labels, matrix = self._matrix(confusion)
+    def metrics(self, sums: Sums | None) -> Metrics:
+        """From the `class_sums` of all rows."""
+        confusion, loss, histograms = self._checked(sums)
+        labels, matrix = confusion.matrix(self.classes.tolist())
         totals = matrix.sum(axis=1)
-        ranked = zip(self.classes[self._ranked].tolist(), rankings, strict=True)
-        curves = {label: ranking.curve() for label, ranking in ranked if ranking.has_both_sides}
+        curves = {
+            self.classes.item(k): histogram.curve(self.factor is not None)
+            for k, histogram in histograms.items()
+            if histogram.positive.any() and histogram.negative.any()
+        }
         return {
             "accuracy": float(matrix.trace() / matrix.sum()),
             "balanced_accuracy": float(np.mean(matrix.diagonal()[totals > 0] / totals[totals > 0])),
@@ -73,52 +67,48 @@ class Examiner:
     def __sizeof__(self) -> int:
         return self.scorer.__sizeof__()
 
-    @property
-    def _ranked(self) -> list[int]:
-        """The classes that get curves. Of two, the second is the positive one."""
-        return [1] if len(self.classes) == 2 else list(range(len(self.classes)))
-
-    def _sums(self, rows: Rows, with_curves: bool) -> Sums:
-        merged = partial(_merged, len(self.classes))
-        sums = rows.reduce("score", _block_sums, self, with_curves, combine=merged)
+    def _checked(self, sums: Sums | None) -> Sums:
         if sums is None:
             raise ValueError("There is no labelled row to score. Pass rows with labels.")
-        require_a_class(sums[0], self.classes)
+        require_a_class(sums[0].by_label, self.classes)
         return sums
-
-    def _matrix(self, confusion: Confusion) -> tuple[list[Label], np.ndarray]:
-        """The classes and any further labels of y in order, and the confusion matrix for them."""
-        classes = self.classes.tolist()
-        labels = sorted({*classes, *confusion}, key=lambda label: (isinstance(label, str), label))
-        place = {label: k for k, label in enumerate(labels)}
-        matrix, columns = np.zeros((len(labels), len(labels))), [place[c] for c in classes]
-        for label, predicted in confusion.items():
-            matrix[place[label], columns] = predicted
-        return labels, matrix
 
     def _tile_sums(self, tile: Block, with_curves: bool) -> Sums:
         scores, n_classes = self.scorer.scores(tile.X), len(self.classes)
         labels, label_of = factorize(tile.y)
         truth = encode(tile.y, {label: k for k, label in enumerate(self.classes.tolist())})
-        predicted = scores.argmax(axis=1)
-        if self.threshold is not None:
-            predicted = by_threshold(softmax(self.factor * scores, axis=1), self.threshold)
+        if self.factor is not None and (with_curves or self.threshold is not None):
+            probabilities = softmax(self.factor * scores, axis=1)
+        predicted = by_threshold(
+            scores if self.threshold is None else probabilities, self.threshold
+        )
         columns, width = (predicted, n_classes) if with_curves else (predicted == truth, 2)
-        _require_few(labels, n_classes)
         counts = np.bincount(label_of * width + columns, tile.weight, len(labels) * width)
-        confusion = dict(zip(labels, counts.reshape(-1, width), strict=True))
+        confusion = Confusion(dict(zip(labels, counts.reshape(-1, width), strict=True)), n_classes)
         if not with_curves:
-            return confusion, 0.0, []
+            return confusion, 0.0, {}
         if self.factor is None:
-            loss, rank = 0.0, OneAgainstRest.of_scores
-            scores = scores - scores[:, :1] if n_classes == 2 else scores
+            loss, scores = 0.0, scores - scores[:, :1] if n_classes == 2 else scores
         else:
-            scores, rank = softmax(self.factor * scores, axis=1), OneAgainstRest.of_probabilities
-            own = np.where(truth >= 0, scores[np.arange(len(tile)), truth], 0)
-            loss = -tile.weight @ np.log(own.clip(_EPSILON, 1 - _EPSILON))
-        n_bins = min(max(_BINS // len(self._ranked), _FEWEST_BINS), _MOST_BINS)
-        rankings = [rank(scores[:, k], truth == k, tile.weight, n_bins) for k in self._ranked]
-        return confusion, loss, rankings
+            own, eps = (
+                probabilities[np.arange(len(tile)), truth] * (truth >= 0),
+                np.finfo(float).eps,
+            )
+            # Clipped as in scikit-learn. The log-odds keep apart what crowds near 0 and 1.
+            loss, scores = -tile.weight @ np.log(own.clip(eps, 1 - eps)), logit(probabilities)
+        ranked = [1] if n_classes == 2 else range(n_classes)
+        bins = min(max(_BINS // len(ranked), _FEWEST_BINS), _MOST_BINS)
+        return (
+            confusion,
+            loss,
+            {k: Histogram.of(scores[:, k], truth == k, tile.weight, bins) for k in ranked},
+        )
+
+
+def class_sums(block: Block, examiner: Examiner, with_curves: bool = True) -> Sums | None:
+    labeled, y = as_classes(block.y, Matcher(examiner.classes.tolist()), examiner.unlabeled)
+    tiles = score_tiles(replace(block.take(labeled), y=y), len(examiner.classes))
+    return reduce(add, (examiner._tile_sums(tile, with_curves) for tile in tiles), None)
 
 
 def by_threshold(probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
@@ -148,135 +138,61 @@ def constant_metrics(metrics: Metrics) -> dict[str, float]:
     return {name: float(value) for name, value in found.items() if name in metrics}
 
 
-def _block_sums(block: Block, examiner: Examiner, with_curves: bool) -> Sums | None:
-    labeled, y = as_classes(block.y, Matcher(examiner.classes.tolist()), examiner.unlabeled)
-    tiles = score_tiles(replace(block.take(labeled), y=y), len(examiner.classes))
-    merged = partial(_merged, len(examiner.classes))
-    return reduce(merged, (examiner._tile_sums(tile, with_curves) for tile in tiles), None)
-
-
-def _merged(n_classes: int, a: Sums | None, b: Sums | None) -> Sums | None:
-    if sums := add(a, b):
-        _require_few(sums[0], n_classes)
-    return sums
-
-
-def _require_few(labels: Collection[Label], n_classes: int) -> None:
-    if len(labels) > (most := n_classes + _MOST_UNKNOWN_LABELS):
-        raise ValueError(
-            f"y has more than {most:,} different labels. Is it an id column, or "
-            "continuous? Pass class labels."
-        )
-
-
-Predictor = Callable[[Matrix], np.ndarray]
-
-
-@dataclass(frozen=True)
-class Errors:
+def error_sums(block: Block, predict: Callable[[Matrix], np.ndarray]) -> tuple | None:
     """Each output's weighted sums of squared and of absolute errors, and the moments of y."""
-
-    squared: np.ndarray
-    absolute: np.ndarray
-    y: Moments
-
-    @classmethod
-    def of(cls, rows: Rows, predict: Predictor) -> Errors:
-        sums = rows.reduce("score", _error_sums, predict)
-        if sums is None:
-            raise ValueError("There is no row to score. Pass rows with targets and a weight.")
-        return cls(*sums)
-
-    def of_the_mean(self, rows: Rows) -> Errors:
-        """The errors of the mean of y as every row's answer, from another pass."""
-        return Errors.of(rows, partial(_constant, self.y.mean))
-
-    def metrics(self) -> dict[str, float]:
-        """Each is the mean over the outputs."""
-        spread = self.y.variance * self.y.total
-        # As in scikit-learn, a constant output scores 1 if it is met exactly, and otherwise 0.
-        unexplained = np.divide(self.squared, spread, (self.squared > 0) * 1.0, where=spread > 0)
-        return {
-            "r2": float(1 - unexplained.mean()),
-            "rmse": float(np.sqrt(self.squared / self.y.total).mean()),
-            "mae": float(self.absolute.mean() / self.y.total),
-        }
-
-
-def _error_sums(block: Block, predict: Predictor) -> tuple[np.ndarray, np.ndarray, Moments] | None:
-    block = block.take(~np.isnan(block.y).any(axis=1))
-    if not len(block):
+    if not len(block := block.take(~np.isnan(block.y).any(axis=1))):
         return None
-    errors = abs(predict(block.X).reshape(block.y.shape) - block.y)
+    outputs = predict(block.X).reshape(len(block), -1)
+    require_outputs(block.y.shape[1], outputs.shape[1])
+    errors = abs(outputs - block.y)
     return block.weight @ errors**2, block.weight @ errors, Moments.of(block.y, block.weight)
 
 
-def _constant(values: np.ndarray, X: Matrix) -> np.ndarray:
-    return np.tile(values, (X.shape[0], 1))
+def error_metrics(sums: tuple | None) -> dict[str, float]:
+    """From the `error_sums` of all rows. Each is the mean over the outputs."""
+    if sums is None:
+        raise ValueError("There is no row to score. Pass rows with targets and a weight.")
+    squared, absolute, y = sums
+    spread = y.variance * y.total
+    # As in scikit-learn, a constant output scores 1 if it is met exactly, and otherwise 0.
+    unexplained = np.divide(squared, spread, (squared > 0) * 1.0, where=spread > 0)
+    return {
+        "r2": float(1 - unexplained.mean()),
+        "rmse": float(np.sqrt(squared / y.total).mean()),
+        "mae": float(absolute.mean() / y.total),
+    }
 
 
 @dataclass(frozen=True)
-class OneAgainstRest:
-    """A class's scores, or the log-odds of its probabilities, which spread out near 0 and 1.
+class Confusion:
+    """For each label in y, the weight of its rows that each class is predicted for.
 
-    With probabilities, `calibration` has three rows of sums over each tenth of their range: the
-    weight, the weight of the class's own rows, and the weighted probabilities.
+    For the accuracy alone there are two weights: of the rows predicted wrongly, and rightly.
     """
 
-    histogram: Histogram
-    calibration: np.ndarray | None = None
+    by_label: dict[Label, np.ndarray]
+    n_classes: int
 
-    @classmethod
-    def of_scores(
-        cls, scores: np.ndarray, is_own: np.ndarray, weight: np.ndarray, most_bins: int, /
-    ) -> OneAgainstRest:
-        return cls(Histogram.of(scores, is_own, weight, most_bins))
+    def __post_init__(self) -> None:
+        if len(self.by_label) > (most := self.n_classes + _MOST_UNKNOWN_LABELS):
+            raise ValueError(
+                f"y has more than {most:,} different labels. Is it an id column, or "
+                "continuous? Pass class labels."
+            )
 
-    @classmethod
-    def of_probabilities(
-        cls, probabilities: np.ndarray, is_own: np.ndarray, weight: np.ndarray, most_bins: int, /
-    ) -> OneAgainstRest:
-        bins = np.searchsorted(np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1], probabilities)
-        terms = weight, weight * is_own, weight * probabilities
-        sums = [np.bincount(bins, term, _CALIBRATION_BINS) for term in terms]
-        return cls(Histogram.of(logit(probabilities), is_own, weight, most_bins), np.array(sums))
+    def __add__(self, other: Confusion) -> Confusion:
+        return Confusion(add(self.by_label, other.by_label), self.n_classes)
 
-    def __add__(self, other: OneAgainstRest) -> OneAgainstRest:
-        if self.calibration is None or other.calibration is None:
-            return OneAgainstRest(self.histogram + other.histogram)
-        calibration = self.calibration + other.calibration
-        return OneAgainstRest(self.histogram + other.histogram, calibration)
-
-    def __sizeof__(self) -> int:
-        return self.histogram.__sizeof__()
-
-    @property
-    def has_both_sides(self) -> bool:
-        return bool(self.histogram.positive.any() and self.histogram.negative.any())
-
-    def curve(self) -> Metrics:
-        """The areas come from every bin; the points are thinned to what a plot can show."""
-        bins = self.histogram
-        wrong, right = (np.r_[0, w[::-1].cumsum()] for w in (bins.negative, bins.positive))
-        fpr, recall = wrong / wrong[-1], right / right[-1]
-        precision = np.r_[1, right[1:] / (right + wrong)[1:]]
-        lowest = bins.lowest if self.calibration is None else expit(bins.lowest)
-        # Equal steps along both curves at once. The ends are always kept.
-        travelled = fpr + recall + np.r_[0, abs(np.diff(precision)).cumsum()]
-        steps = np.linspace(0, travelled[-1], _CURVE_POINTS)
-        kept = np.unique(np.r_[np.searchsorted(travelled, steps), len(fpr) - 1])
-        curve: Metrics = {
-            "roc_auc": float(np.trapezoid(recall, fpr)),
-            "average_precision": float(np.diff(recall) @ precision[1:]),
-            "thresholds": np.r_[np.inf, lowest[::-1]][kept],
-            "false_positive_rate": fpr[kept],
-            "recall": recall[kept],
-            "precision": precision[kept],
-        }
-        if self.calibration is not None:
-            weight, own, predicted = self.calibration[:, self.calibration[0] > 0]
-            curve |= {"prob_true": own / weight, "prob_pred": predicted / weight}
-        return curve
+    def matrix(self, classes: list[Label]) -> tuple[list[Label], np.ndarray]:
+        """The classes and any further labels of y in order, and the confusion matrix for them."""
+        labels = sorted(
+            {*classes, *self.by_label}, key=lambda label: (isinstance(label, str), label)
+        )
+        place = {label: k for k, label in enumerate(labels)}
+        matrix, columns = np.zeros((len(labels), len(labels))), [place[c] for c in classes]
+        for label, predicted in self.by_label.items():
+            matrix[place[label], columns] = predicted
+        return labels, matrix
 
 
 @dataclass(frozen=True)
@@ -313,6 +229,34 @@ class Histogram:
         # The stable sort merges two sorted runs in linear time.
         return both._binned(np.argsort(both.lowest, kind="stable"))
 
+    def curve(self, of_log_odds: bool) -> Metrics:
+        """The areas come from every bin; the points are thinned to what a plot can show."""
+        wrong, right = (np.r_[0, w[::-1].cumsum()] for w in (self.negative, self.positive))
+        fpr, recall = wrong / wrong[-1], right / right[-1]
+        precision = np.r_[1, right[1:] / (right + wrong)[1:]]
+        lowest = expit(self.lowest) if of_log_odds else self.lowest
+        # Equal steps along both curves at once. The ends are always kept.
+        travelled = fpr + recall + np.r_[0, abs(np.diff(precision)).cumsum()]
+        steps = np.linspace(0, travelled[-1], _CURVE_POINTS)
+        kept = np.unique(np.r_[np.searchsorted(travelled, steps), len(fpr) - 1])
+        curve: Metrics = {
+            "roc_auc": float(np.trapezoid(recall, fpr)),
+            "average_precision": float(np.diff(recall) @ precision[1:]),
+            "thresholds": np.r_[np.inf, lowest[::-1]][kept],
+            "false_positive_rate": fpr[kept],
+            "recall": recall[kept],
+            "precision": precision[kept],
+        }
+        if of_log_odds:
+            tenths = np.linspace(0, 1, 11)[1:-1].searchsorted(lowest)
+            weight = self.negative + self.positive
+            sums = np.array(
+                [np.bincount(tenths, w) for w in (weight, self.positive, weight * lowest)]
+            )
+            total, own, predicted = sums[:, sums[0] > 0]
+            curve |= {"prob_true": own / total, "prob_pred": predicted / total}
+        return curve
+
     def _binned(self, order: np.ndarray) -> Histogram:
         scores, dropped = self.lowest[order], self.dropped_bits
         bits = scores.view(np.uint64)
@@ -329,3 +273,7 @@ class Histogram:
 
     def __sizeof__(self) -> int:
         return 3 * self.lowest.nbytes
+
+
+Sums = tuple[Confusion, float, dict[int, Histogram]]
+"""With the sum of the log losses, and the scores of each class that gets a curve."""

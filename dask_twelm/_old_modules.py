@@ -25,6 +25,7 @@ MOVED = {
     "_estimators.manifold_cv": "dask_twelm._estimators.search",
     "_estimators.telm": "dask_twelm._estimators.baselines",
     "_estimators.twin_regressors": "dask_twelm",
+    "_judging.scoring": "dask_twelm._evaluation.evaluation",
     "_layers.identity": "dask_twelm._layers.random_units",
     "_layers.laplace_layer": "dask_twelm._layers.laplace",
     "_layers.robust": "dask_twelm._layers.scaling",

@@ -155,7 +155,7 @@ def suggest(n: int, labels: str | None, seed: int | None, as_json: bool, **given
     OUTPUT is a .parquet, .csv or .tsv file with the columns "row", counted from 0, and
     "prediction". Rows that have a label are never written.
     """
-    from .._evaluation.suggestions import rows_to_label
+    from .._evaluation.labelling import rows_to_label
 
     review = application(**given)
     if labels is None and review.source.has("y") and "y" not in review.expected.names:
@@ -184,7 +184,7 @@ def suspects(
     OUTPUT is a .parquet, .csv or .tsv file with "row", counted from 0, the labels, and the
     "prediction" of a model like MODEL that was fitted without that row. It takes five such fits.
     """
-    from .._evaluation.suspects import find_suspects
+    from .._evaluation.labelling import find_suspects
 
     review = application(keep=(*given.pop("keep"), labels), **given)
     with review.job.running():

@@ -15,9 +15,8 @@ from sklearn.utils.metaestimators import available_if
 from .._fit.model import Predictor, Scorer
 from .._fit.plan import LeastSquares
 from .._fit.spec import FitSpec, TrainingSet
-from .._fit.targets import Regression, n_outputs, require_outputs
-from .._metrics import Errors
-from .._passes.rows import Rows
+from .._fit.targets import Regression
+from .._metrics import error_metrics, error_sums
 from .._types import Column, Input
 from .base import Model, maps_cubes
 from .parameters import Supervised, with_parameters
@@ -83,7 +82,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """R², averaged over the outputs, from one pass. Rows with NaN in y are skipped."""
         with self._rows_to_score(X, y, sample_weight) as rows:
-            return self._errors(rows).metrics()["r2"]
+            return error_metrics(rows.reduce("score", error_sums, self._predictor()))["r2"]
 
     def _scoring_spec(self) -> FitSpec:
         return replace(super()._scoring_spec(), task=Regression(allows_nan=True))
@@ -93,11 +92,6 @@ class Regressor(MultiOutputMixin, RegressorMixin, Model):
         scorer = self._blended(Scorer(self.hidden_layer_, np.atleast_2d(coef), intercept))
         width = None if coef.ndim == 1 else len(coef)
         return Predictor(scorer, width, vars(self).get("floor_", -np.inf))
-
-    def _errors(self, rows: Rows) -> Errors:
-        predictor = self._predictor()
-        require_outputs(n_outputs(rows), predictor.width or 1)
-        return Errors.of(rows, predictor)
 
 
 @with_parameters

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 
 import numpy as np
@@ -13,15 +14,25 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing  # Public, despite its name.
 from sklearn.utils.validation import check_is_fitted
 
+from .._core.block import Block, dense, spans
 from .._core.labels import Matcher, as_classes, require_a_class
 from .._estimators.base import Model
 from .._estimators.classifier import Classifier
 from .._estimators.regressor import Regressor
-from .._metrics import constant_metrics
+from .._fit.novelty import Novelty
+from .._fit.profile import ODDITIES, Profile
+from .._fit.reading import matched
+from .._fit.spec import TrainingSet
+from .._layers.hidden import tile_rows
+from .._metrics import class_sums, constant_metrics, error_metrics, error_sums
+from .._passes.merging import add
 from .._tables.containers import as_targets, as_vector, check_amounts
+from .._tables.encoding import Encoding
 from .._tables.lazy import paired
-from .._types import Input, Label, Metrics
-from .drift import watched_rows
+from .._types import Input, Label, Matrix, Metrics
+
+# A share has drifted if it moved by this much, and by so many standard errors.
+_LEAST_SHIFT, _STANDARD_ERRORS = 0.02, 4
 
 
 def evaluate(
@@ -71,24 +82,81 @@ def evaluate(
     >>> metrics["confusion_matrix"].sum(axis=1)
     array([110., 174.])
     """
-    require_model(model, Model, "evaluate")
-    with watched_rows(model, X, y, sample_weight) as rows:
-        if isinstance(model, Classifier):
-            return model._examiner().metrics(rows) | rows.drift()
-        return model._errors(rows).metrics() | rows.drift()
+    return _evaluated(model, X, y, sample_weight)[0]
 
 
 def evaluate_beside_constant(
     model: Classifier | Regressor, X: Input, y: Input
 ) -> tuple[Metrics, Metrics]:
     """The model's metrics, and those of the classes' shares or of the mean target."""
+    metrics, sums = _evaluated(model, X, y, None)
     if isinstance(model, Classifier):
-        metrics = evaluate(model, X, y)
         return metrics, constant_metrics(metrics)
-    with watched_rows(model, X, y, None) as rows:
-        errors = model._errors(rows)
-        # The R² of the mean is zero by definition, and rounding should not show.
-        return errors.metrics() | rows.drift(), errors.of_the_mean(rows).metrics() | {"r2": 0.0}
+    with model._rows_to_score(X, y, None) as rows:
+        errors = rows.reduce("score", error_sums, partial(_constant, sums[2].mean))
+    # The R² of the mean is zero by definition, and rounding should not show.
+    return metrics, error_metrics(errors) | {"r2": 0.0}
+
+
+def _constant(values: np.ndarray, X: Matrix) -> np.ndarray:
+    return np.tile(values, (X.shape[0], 1))
+
+
+def _evaluated(
+    model: Classifier | Regressor, X: Input, y: Input, sample_weight: Input
+) -> tuple[Metrics, tuple]:
+    """The metrics, and the sums that they come from. Drift is counted in the same pass."""
+    require_model(model, Model, "evaluate")
+    layer, profile = model.hidden_layer_, vars(model._planes).get("profile_")
+    novelty = vars(model).get("novelty_")
+    given = matched(model._of_pixels(TrainingSet(X, y, sample_weight)))
+    with model._unencoded_rows(model._table(given.X, sized=True), given) as rows:
+        watched = partial(rows.reduce, "score", _watched, layer.encoding, profile, novelty)
+        if isinstance(model, Classifier):
+            counts, sums = watched(class_sums, examiner := model._examiner())
+            metrics = examiner.metrics(sums)
+        else:
+            counts, sums = watched(error_sums, model._predictor())
+            metrics = error_metrics(sums)
+    if profile is not None:
+        n_rows, odd, far = counts
+        columns = _drifted(profile, n_rows, odd, layer.feature_names)
+        metrics["drift"] = {"columns": columns, "far": float(far / n_rows) if novelty else None}
+    return metrics, sums
+
+
+def _watched(
+    raw: Block,
+    encoding: Encoding | None,
+    profile: Profile | None,
+    novelty: Novelty | None,
+    kernel: Callable,
+    judge: object,
+) -> tuple:
+    """How many rows there are, are odd and are far; and what `kernel` makes of them, encoded."""
+    block, counts = encoding.new_block(raw) if encoding else raw, None
+    if profile is not None:
+        for span in spans(len(raw), tile_rows(raw.X.shape[1])):
+            far = (novelty.distances(block.X[span]) > novelty.knots[1]).sum() if novelty else 0
+            odd = profile.oddities(dense(raw.X[span]), encoding)
+            counts = add(counts, (span.stop - span.start, odd, far))
+    return counts, kernel(block, judge)
+
+
+def _drifted(profile: Profile, n_rows: int, odd: np.ndarray, names: np.ndarray | None) -> dict:
+    """The columns whose shares of oddities have changed, the largest change first."""
+    now, usual = odd / n_rows, profile.usual
+    pooled = (odd + usual * profile.n_rows) / (n_rows + profile.n_rows)
+    error = np.sqrt(pooled * (1 - pooled) * (1 / n_rows + 1 / profile.n_rows))
+    # Gaps that were filled in mislead a model too; levels that it knows do not.
+    shift = np.where(np.array(ODDITIES)[:, None] == "gaps", abs(now - usual), now - usual)
+    drifted = np.argwhere(shift > np.maximum(_LEAST_SHIFT, _STANDARD_ERRORS * error))
+    columns: dict[str | int, Metrics] = {}
+    for kind, column in sorted(drifted.tolist(), key=lambda at: -shift[*at]):
+        found = columns.setdefault(column if names is None else names[column], {})
+        shares = {"now": float(now[kind, column]), "at_fit": float(usual[kind, column])}
+        found[ODDITIES[kind]] = shares
+    return columns
 
 
 def choose_threshold(

@@ -24,6 +24,7 @@ from .._core.labels import Matcher
 from .._estimators.base import Model
 from .._estimators.classifier import Classifier
 from .._estimators.regressor import Regressor
+from .._layers.hidden import tile_rows
 from .._tables.lazy import is_lazy
 from .._tables.table import Table, map_rows
 from .._threads import map_threads
@@ -35,7 +36,6 @@ _BACKGROUND_ROWS = 100
 _MOST_EXACT = 8
 # The standard error to reach, as a share of the largest value, and the most to spend on it.
 _PRECISION, _MOST_MIXED_ROWS = 0.02, 16_384
-_VALUES_AT_ONCE = 2**22
 
 
 def explain(
@@ -145,98 +145,77 @@ class Explainer:
         background, mean = self.background, self.model.hidden_layer_.scaling.mean
         if background is None:
             background = mean[None] * (not sparse.issparse(X))
-        rows = map_threads(partial(self._row, X, background), range(X.shape[0]))
+        baselines = self.answers(background).reshape(len(background), -1).mean(axis=0)
+        rows = map_threads(partial(self._row, X, background, baselines), range(X.shape[0]))
         return np.reshape(rows, (X.shape[0], self.model.n_features_in_ + 1))
 
-    def _row(self, X: Matrix, background: np.ndarray, i: int) -> np.ndarray:
+    def _row(self, X: Matrix, background: np.ndarray, baselines: np.ndarray, i: int) -> np.ndarray:
         row, encoding = dense(X[[i]]), self.model.hidden_layer_.encoding
         sources = encoding.sources if encoding else np.arange(row.shape[1])
         column = self.answers(row).argmax() if self.column is None else self.column
-
-        def answer(rows: np.ndarray) -> np.ndarray:
-            return self.answers(rows).reshape(len(rows), -1)[:, column]
-
+        found = np.append(np.zeros(self.model.n_features_in_), baselines[column])
         # A column in which two rows agree has no share, and costs nothing.
-        differs = (background != row) & ~(np.isnan(background) & np.isnan(row))
-        players = [np.unique(sources[columns]) for columns in differs]
-        games = _Games(answer, row, background, sources, players, self.model.n_features_in_)
-        return games.shapley_values(np.random.default_rng(self.seed))
+        games, differing = np.nonzero((background != row) & ~(np.isnan(background) & np.isnan(row)))
+        players, player_of = np.unique(sources[differing], return_inverse=True)
+        plays = np.zeros((len(background), len(players)), bool)
+        plays[games, player_of] = True
+        places = players.searchsorted(sources).clip(max=len(players) - 1)
 
+        def worth(games: np.ndarray, taken: Callable[[slice], np.ndarray]) -> np.ndarray:
+            mixed = (
+                np.where(taken(span).take(places, axis=1), row, background[games[span]])
+                for span in spans(len(games), tile_rows(len(places)))
+            )
+            return np.concatenate([self.answers(m).reshape(len(m), -1)[:, column] for m in mixed])
 
-@dataclass(frozen=True)
-class _Games:
-    """One for each of the `others`, whose `players` are the input columns that `row` can change."""
-
-    answer: Callable[[np.ndarray], np.ndarray]
-    row: np.ndarray
-    others: np.ndarray
-    sources: np.ndarray
-    players: list[np.ndarray]
-    n_columns: int
-
-    def shapley_values(self, rng: np.random.Generator) -> np.ndarray:
-        """Their mean, then the baseline. Rounds are added until it is precise, or too dear."""
-        sizes = np.array([len(columns) for columns in self.players])
-        exact, rest = np.flatnonzero(sizes <= _MOST_EXACT), np.flatnonzero(sizes > _MOST_EXACT)
-        known = self._rounds(exact, 1, rng)[0].sum(axis=0)
-        most = max(_MOST_MIXED_ROWS // (2 * sizes[rest].sum() or 1), 1)
-        rounds = self._rounds(rest, min(most, 2), rng)
-        while True:
-            total = known + rounds.mean(axis=0).sum(axis=0)
-            variance = rounds.var(axis=0).sum(axis=0).max() / max(len(rounds) - 1, 1)
-            if len(rounds) == most or variance**0.5 <= _PRECISION * abs(total[:-1]).max():
-                return total / len(sizes)
-            more = self._rounds(rest, min(len(rounds), most - len(rounds)), rng)
-            rounds = np.concatenate([rounds, more])
-
-    def _rounds(self, games: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """The shares and the baseline of these games, in each of so many rounds."""
-        found, games = np.zeros((count, len(games), self.n_columns + 1)), np.tile(games, count)
-        # A model answers many rows at once much faster, so games are played together.
-        for span in spans(len(games), _VALUES_AT_ONCE // (2 * len(self.sources) ** 2) + 1):
-            plays = [_play(len(self.players[k]), rng) for k in games[span]]
-            answers = self._answers(games[span], [taken for taken, _ in plays])
-            outs = found.reshape(len(games), -1)[span]
-            for out, k, (_, shares), own in zip(outs, games[span], plays, answers, strict=True):
-                out[self.players[k]], out[-1] = shares(own), own[0]
+        if len(players) > _MOST_EXACT:
+            found[players] = _estimated(worth, plays, np.random.default_rng(self.seed))
+        elif len(players):
+            found[players] = _exact(worth, *plays.shape)
         return found
 
-    def _answers(self, games: np.ndarray, coalitions: list[np.ndarray]) -> list[np.ndarray]:
-        """For each game, the answers with each coalition's columns taken from `row`."""
-        stops = np.cumsum([len(taken) for taken in coalitions])
-        involved = np.unique(np.concatenate([self.players[k] for k in games]))
-        # The last column stands for all that are not involved.
-        masks = np.zeros((stops[-1], len(involved) + 1), bool)
-        for k, stop, taken in zip(games, stops, coalitions, strict=True):
-            masks[stop - len(taken) : stop, involved.searchsorted(self.players[k])] = taken
-        places = np.where(np.isin(self.sources, involved), involved.searchsorted(self.sources), -1)
-        owners = games[stops.searchsorted(np.arange(len(masks)), side="right")]
-        answers = [
-            self.answer(np.where(masks[s].take(places, axis=1), self.row, self.others[owners[s]]))
-            for s in spans(len(masks), _VALUES_AT_ONCE // len(places) + 1)
-        ]
-        return np.split(np.concatenate(answers), stops[:-1])
+
+Worth = Callable[[np.ndarray, Callable[[slice], np.ndarray]], np.ndarray]
+"""The answers for some background rows, or games, in which a coalition of columns, or players, is
+taken from the explained row. The coalitions are masks, which are asked for a few at a time."""
 
 
-def _play(
-    n_players: int, rng: np.random.Generator
-) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
-    """Coalitions as masks, the empty one first, and how the players share their answers."""
-    if n_players <= _MOST_EXACT:
-        taken = np.arange(2**n_players)[:, None] >> np.arange(n_players) & 1 > 0
-        others = taken.sum(axis=1, keepdims=True) - taken
-        weights = np.where(taken, 1, -1) / (n_players * comb(n_players - 1, others))
-        return taken, weights.T.__matmul__
-    # The players join in a random order, and leave in the same. The mean of both is exact where no
-    # three columns interact.
-    turns = rng.permutation(n_players)
-    joined = turns < np.arange(n_players)[:, None]
+def _exact(worth: Worth, n_games: int, n_players: int) -> np.ndarray:
+    taken = np.arange(2**n_players)[:, None] >> np.arange(n_players) & 1 > 0
+    games, coalitions = np.indices((n_games, len(taken))).reshape(2, -1)
+    answers = worth(games, lambda span: taken[coalitions[span]]).reshape(n_games, -1).mean(axis=0)
+    others = taken.sum(axis=1, keepdims=True) - taken
+    return answers @ (np.where(taken, 1, -1) / (n_players * comb(n_players - 1, others)))
 
-    def shares(answers: np.ndarray) -> np.ndarray:
-        changes = np.diff(answers, append=answers[0])
-        return (changes[turns] - changes[n_players + turns]) / 2
 
-    return np.vstack([joined, ~joined]), shares
+def _estimated(worth: Worth, plays: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """`plays` says who plays in each game. Rounds are added until it is precise, or too dear."""
+    most = max(_MOST_MIXED_ROWS // (2 * plays.sum()), 1)
+    rounds = _rounds(worth, plays, min(most, 2), rng)
+    while True:
+        values = rounds.mean(axis=(0, 1))
+        variance = rounds.var(axis=0).mean(axis=0).max() / len(plays) / max(len(rounds) - 1, 1)
+        if len(rounds) == most or variance**0.5 <= _PRECISION * abs(values).max():
+            return values
+        more = _rounds(worth, plays, min(len(rounds), most - len(rounds)), rng)
+        rounds = np.concatenate([rounds, more])
+
+
+def _rounds(worth: Worth, plays: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The shares by round, game and player.
+
+    The players join in a random order, and leave in the same. The mean of what each changes both
+    times is exact where no three columns interact.
+    """
+    n_games, plays = len(plays), np.tile(plays, (count, 1))
+    turns, sizes = (rng.random(plays.shape) - plays).argsort().argsort(), plays.sum(axis=1)
+    games, steps = np.nonzero(np.arange(plays.shape[1]) < sizes[:, None])
+    joining = worth(games % n_games, lambda span: turns[games[span]] < steps[span, None])
+    leaving = worth(games % n_games, lambda span: turns[games[span]] >= steps[span, None])
+    lead = np.zeros((len(plays), plays.shape[1] + 1))
+    lead[games, steps] = (joining - leaving) / 2
+    lead[np.arange(len(plays)), sizes] = -lead[:, 0]
+    return (np.take_along_axis(np.diff(lead), turns, axis=1) * plays).reshape(count, n_games, -1)
 
 
 def _question(

@@ -144,7 +144,8 @@ class Graph:
         for output, (tensor, shape) in outputs.items():
             nodes.append(helper.make_node("Identity", [tensor.name], [output]))
             described.append(_described(output, tensor.dtype, ["rows", *shape]))
-        if sum(x.ByteSize() for x in (*self._constants, *nodes)) > onnx.checker.MAXIMUM_PROTOBUF:
+        size = sum(x.ByteSize() for x in self._constants) + sum(x.ByteSize() for x in nodes)
+        if size > onnx.checker.MAXIMUM_PROTOBUF:
             raise ValueError(
                 "An ONNX file holds at most 2 GB. Fit with a smaller max_model_size or n_hidden."
             )

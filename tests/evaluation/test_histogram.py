@@ -3,10 +3,11 @@ from operator import add
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
+from sklearn.calibration import calibration_curve
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from dask_twelm._metrics import Histogram, OneAgainstRest
+from dask_twelm._metrics import Histogram
 
 rng = np.random.default_rng(0)
 own = rng.random(40_000) < 0.1
@@ -26,12 +27,19 @@ PROBABILITIES = {
 def test_areas_are_within_a_thousandth_wherever_the_scores_crowd(name):
     p = PROBABILITIES[name]
     parts = np.array_split(np.arange(len(p)), 7)
-    found = (OneAgainstRest.of_probabilities(p[s], own[s], weight[s], 2**13) for s in parts)
-    curve = reduce(add, found).curve()
+    found = (Histogram.of(logit(p[s]), own[s], weight[s], 2**13) for s in parts)
+    curve = reduce(add, found).curve(of_log_odds=True)
     assert abs(curve["roc_auc"] - roc_auc_score(own, p, sample_weight=weight)) < 1e-3
     expected = average_precision_score(own, p, sample_weight=weight)
     assert abs(curve["average_precision"] - expected) < 1e-3
     assert len(curve["recall"]) <= 1000
+
+
+def test_the_calibration_curve_of_binned_scores_is_within_a_few_thousandths():
+    p = PROBABILITIES["spread"]
+    curve = Histogram.of(logit(p), own, np.ones(len(p)), 2**13).curve(of_log_odds=True)
+    expected = calibration_curve(own, p, n_bins=10)
+    np.testing.assert_allclose([curve["prob_true"], curve["prob_pred"]], expected, atol=2e-3)
 
 
 @pytest.mark.parametrize("n_parts", [2, 50, 900])

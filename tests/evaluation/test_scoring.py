@@ -43,3 +43,8 @@ def test_a_regressor_skips_nan_and_keeps_minus_one():
         labeled_scorer("r2")(model, X[60:], y[60:])
     with pytest.raises(TypeError, match="give each its own"):
         labeled_scorer(["r2"])
+
+
+def test_a_scorer_that_release_0_2_pickled_is_still_found():
+    found = pickle.loads(b"cdask_twelm._judging.scoring\n_LabeledScorer\n.")
+    assert isinstance(labeled_scorer("accuracy"), found)

@@ -12,8 +12,8 @@ from dask_twelm import (
     TELMClassifier,
     rows_to_label,
 )
-from dask_twelm._evaluation import suggestions
-from dask_twelm._evaluation.suggestions import Lottery
+from dask_twelm._evaluation import labelling
+from dask_twelm._evaluation.labelling import Lottery
 from tests.evaluation.test_evaluation import SMALL
 from tests.oracles import blobs
 
@@ -77,31 +77,32 @@ def test_a_raw_table_with_text_labels_is_read_as_it_is():
 def test_each_choice_lowers_the_weighted_distances_most():
     rng = np.random.default_rng(0)
     points, weight, known = rng.normal(size=(80, 3)), rng.random(80), rng.normal(size=(4, 3))
-    for chosen in suggestions.cover(points, weight, known, 10):
+    for chosen in labelling.cover(points, weight, known, 10):
         costs = [weight @ cdist(points, [*known, point]).min(axis=1) for point in points]
         assert chosen == np.argmin(costs)
         known = [*known, points[chosen]]
 
 
 def test_a_batch_chosen_a_share_at_a_time_is_diverse_too(monkeypatch):
-    monkeypatch.setattr(suggestions, "_MOST_COMPARED", 70)
+    monkeypatch.setattr(labelling, "_MOST_COMPARED", 70)
     cluster = np.random.default_rng(0).integers(20, size=300)
-    chosen = suggestions.cover(np.eye(20)[cluster], np.ones(300), np.empty((0, 20)), 20)
+    chosen = labelling.cover(np.eye(20)[cluster], np.ones(300), np.empty((0, 20)), 20)
     assert sorted(cluster[chosen]) == list(range(20))
 
 
 def test_a_weighted_sample_stands_for_all_the_weight():
     model, X, y = few_labels(20_000)
-    lottery = Lottery({-1}, 1000, 0)
+    lottery = Lottery(1000, 0)
 
     def weigh(block):
         return np.exp(-5 * block.index / 20_000)
 
     with model._rows_to_score(X, y, None) as rows:
-        drawn, weight = lottery.weighted(rows, lottery.uniform(rows)[1], weigh, 0.2)
+        _, uniform = rows.reduce("sample", lottery.by_side, {-1}, combine=lottery.both)
+        drawn = lottery.weighted(rows, uniform, weigh, 0.2)
     assert len(drawn) <= 1000
-    assert weight.sum() == pytest.approx(20_000 / 5, rel=0.1)
-    assert np.average(drawn.index, weights=weight) == pytest.approx(20_000 / 5, rel=0.1)
+    assert drawn.weight.sum() == pytest.approx(20_000 / 5, rel=0.1)
+    assert np.average(drawn.index, weights=drawn.weight) == pytest.approx(20_000 / 5, rel=0.1)
 
 
 def test_bad_arguments_are_refused():
