@@ -102,7 +102,7 @@ class Scorer:
         elif self.novelty is None or self.blend.is_fixed:
             scores = self.blend(parts, None)
         else:
-            scores = self.blend(parts, situation or self.novelty(X))
+            scores = self.blend(parts, situation or self.novelty(X, self.blend.is_uniform))
         return -abs(scores) if self.nearest else scores + self.class_offsets
 
     def codes(self, X: Matrix) -> np.ndarray:

@@ -57,8 +57,10 @@ class Novelty:
     levels: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.intp))
     unknown: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
-    def __call__(self, X: Matrix) -> Situation:
-        distances, overshoot = self.distances(X), np.zeros(X.shape[0])
+    def __call__(self, X: Matrix, only_caution: bool = False) -> Situation:
+        """With `only_caution`, the shares of near, far and farthest need not be right."""
+        distances = self.distances(X, self.knots[-1] if only_caution else None)
+        overshoot = np.zeros(X.shape[0])
         if self.time is not None:
             overshoot = np.fmax(dense(X[:, [self.time]])[:, 0].astype(float) - self.end, 0)
         later = overshoot > 0
@@ -68,15 +70,15 @@ class Novelty:
         caution = np.sqrt(np.maximum(beyond, 1) * doubt)
         return Situation(shares, caution, np.minimum(overshoot, LONGEST_TREND * self.horizon))
 
-    def distances(self, X: Matrix) -> np.ndarray:
-        points, (centers, half_squares) = self.space.points(X), self._centers
-        nearest = np.empty(len(points), np.intp)
-        for span in spans(len(points), _TILE_ROWS):
-            closeness = points[span] @ centers.T
-            closeness -= half_squares
-            nearest[span] = closeness.argmax(axis=1)
-        # The product's rounding would swamp a short distance.
-        return np.linalg.norm(points - centers[nearest].astype(float), axis=1)
+    def distances(self, X: Matrix, near_enough: float | None = None) -> np.ndarray:
+        """To the nearest centre, or to any that is `near_enough`, which a few centres can show."""
+        points = self.space.points(X)
+        if near_enough is None:
+            return _distances(points, *self._centers)
+        distances = _distances(points, *(array[::16].copy() for array in self._centers))
+        unsure = distances > near_enough
+        distances[unsure] = _distances(points[unsure], *self._centers)
+        return distances
 
     def shares(self, distances: np.ndarray) -> np.ndarray:
         """In the first three situations, by linear interpolation between the knots."""
@@ -92,6 +94,16 @@ class Novelty:
 
     def __sizeof__(self) -> int:
         return self.space.nbytes + self.centers.nbytes
+
+
+def _distances(points: np.ndarray, centers: np.ndarray, half_squares: np.ndarray) -> np.ndarray:
+    nearest = np.empty(len(points), np.intp)
+    for span in spans(len(points), _TILE_ROWS):
+        closeness = points[span] @ centers.T
+        closeness -= half_squares
+        nearest[span] = closeness.argmax(axis=1)
+    # The product's rounding would swamp a short distance.
+    return np.linalg.norm(points - centers[nearest].astype(float), axis=1)
 
 
 def centers_of(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -135,10 +147,14 @@ class Blend:
     center: np.ndarray | None = None
 
     @cached_property
+    def is_uniform(self) -> bool:
+        """Whether its weights and offsets are the same in every situation."""
+        return not (np.ptp(self.weights, axis=0).any() or np.ptp(self.offsets, axis=0).any())
+
+    @cached_property
     def is_fixed(self) -> bool:
-        """Whether it is the same in every situation."""
-        varies = np.ptp(self.weights, axis=0).any() or np.ptp(self.offsets, axis=0).any()
-        return not (varies or self.slope.any() or self.center is not None)
+        """Whether it is the same for every row, however new."""
+        return self.is_uniform and not self.slope.any() and self.center is None
 
     def __call__(self, parts: list[np.ndarray], situation: Situation | None) -> np.ndarray:
         shares = np.eye(1, N_SITUATIONS) if situation is None else situation.shares

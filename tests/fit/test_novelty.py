@@ -216,3 +216,13 @@ def test_planes_that_follow_noise_are_drawn_towards_the_mean():
     model = LRTELMRegressor(300, hidden="gaussian", C1=1e-3, random_state=0).fit(X[:1500], y[:1500])
     planes = model.hidden_layer_.transform(X[1500:]) @ model.coef_ + model.intercept_
     assert model.score(X[1500:], y[1500:]) > -0.03 > -0.1 > r2_score(y[1500:], planes)
+
+
+def test_the_shortcut_to_caution_changes_no_probability():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 3))
+    model = LRTELMClassifier(20, hidden="gaussian", random_state=0).fit(X, X[:, 0] > 0)
+    asked = rng.normal(size=(500, 3)) * rng.uniform(0.5, 4, (500, 1))
+    exact, quick = model.novelty_(asked), model.novelty_(asked, only_caution=True)
+    assert 0.1 < np.mean(exact.caution > 1) < 0.9
+    assert_allclose(quick.caution, exact.caution, rtol=1e-6)
