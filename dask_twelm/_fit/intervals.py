@@ -80,11 +80,12 @@ class Intervals:
     ) -> np.ndarray:
         """For each row, output and one of its `ratios`, what is added to the prediction."""
         products = layer.narrowed(self.width or layer.n_hidden).product(X, self.coef[:, :-1])
-        spread = _bounded_exp(products + self.coef[:, -1])[:, :, None]
+        spread, at = _bounded_exp(products + self.coef[:, -1]), partial(self.by_prediction, outputs)
+        high = (spread * at(self.factors))[..., None]
         if self.medians is None or self.low_factors is None:
-            return spread * self._at(outputs, self.factors) * ratios
-        low, high = (self._at(outputs, side) for side in (self.low_factors, self.factors))
-        return spread * (self._at(outputs, self.medians) + np.where(ratios < 0, low, high) * ratios)
+            return high * ratios
+        low, median = ((spread * at(v))[..., None] for v in (self.low_factors, self.medians))
+        return median + np.where(ratios < 0, low, high) * ratios
 
     @property
     def can_be_judged(self) -> bool:
@@ -101,8 +102,8 @@ class Intervals:
         bounds = self.usual(layer, X, outputs)
         return abs(y - outputs - bounds.mean(axis=2)) / (np.diff(bounds)[..., 0] / 2).clip(1e-150)
 
-    def _at(self, outputs: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return np.column_stack(list(map(np.interp, outputs.T, self.knots, values)))[:, :, None]
+    def by_prediction(self, outputs: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.column_stack(list(map(np.interp, outputs.T, self.knots, values)))
 
 
 def fit_intervals(
@@ -128,23 +129,24 @@ def fit_intervals(
     # a blur, the bins would sort those rows by their errors.
     blurred = outputs + 2 * floor * np.random.default_rng(0).normal(size=(len(rows), 1))
     count = int(np.clip(min(n_rows, len(rows)) // _ROWS_PER_KNOT, 1, 10))
-    found = [
-        _by_prediction(at, ratio if is_skewed else abs(ratio), weight, count)
-        for at, ratio in zip(blurred.T, ratios.T, strict=True)
-    ]
-    knots, lows, medians, highs = np.stack(found, axis=1)
+    by_bins = partial(_by_prediction, blurred, weight, count)
+    knots, _, medians, highs = by_bins(ratios if is_skewed else abs(ratios))
     least = 1e-3 * np.where(highs.any(axis=1), abs(highs).max(axis=1), 1)[:, None]
     intervals = Intervals(
         coef, knots + center[:, None], highs.clip(least), ratios, ratios, n_rows, TRIAL_WIDTH
     )
-    at = partial(intervals._at, outputs + center)
     if is_skewed:
-        above, below = (highs - medians).clip(least), (medians - lows).clip(least)
+        at = partial(intervals.by_prediction, outputs + center)
+        centered = ratios = ratios - at(medians)
+        below = above = np.ones(knots.shape)
+        # Between the knots a bin's rows get some of its neighbours' factors, which takes mending.
+        for _ in range(3):
+            _, lows, _, highs = by_bins(ratios)
+            below, above = (-lows * below).clip(least), (highs * above).clip(least)
+            ratios = centered / np.where(centered < 0, at(below), at(above))
         intervals = replace(intervals, factors=above, medians=medians, low_factors=below)
-        ratios = ratios - at(medians)[..., 0]
-        ratios /= np.where(ratios < 0, at(below)[..., 0], at(above)[..., 0])
     else:
-        ratios = abs(ratios) / at(intervals.factors)[..., 0]
+        ratios = abs(ratios) / intervals.factors.T
     tables = [_table(ratio, rows, min_support) for ratio in ratios.T]
     longest = max(table.shape[1] for table in tables)
     ratios, shares = np.stack(
@@ -186,17 +188,15 @@ def _log_spread(layer: HiddenLayer, rows: Block, logs: np.ndarray) -> tuple[np.n
 
 
 def _by_prediction(
-    outputs: np.ndarray, ratios: np.ndarray, weight: np.ndarray, count: int
+    outputs: np.ndarray, weight: np.ndarray, count: int, ratios: np.ndarray
 ) -> np.ndarray:
-    """The mean prediction in each of some equal bins, and three quantiles of the ratios in it."""
-    found = [
-        [
-            outputs[at].mean(),
-            *np.ravel(weighted_quantiles(ratios[at, None], weight[at], (0.07, 0.5, 0.93))),
-        ]
-        for at in np.array_split(np.argsort(outputs, kind="stable"), count)
-    ]
-    return np.transpose(found)
+    """The mean prediction and three quantiles of the ratios, by output and in `count` bins."""
+    found = np.empty((4, outputs.shape[1], count))
+    for j, order in enumerate(np.argsort(outputs.T, kind="stable")):
+        for k, at in enumerate(np.array_split(order, count)):
+            quantiles = weighted_quantiles(ratios[at, j, None], weight[at], (0.07, 0.5, 0.93))
+            found[:, j, k] = outputs[at, j].mean(), *np.ravel(quantiles)
+    return found
 
 
 def _table(ratios: np.ndarray, rows: Block, min_support: int) -> np.ndarray:

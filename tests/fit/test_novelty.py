@@ -226,3 +226,11 @@ def test_the_shortcut_to_caution_changes_no_probability():
     exact, quick = model.novelty_(asked), model.novelty_(asked, only_caution=True)
     assert 0.1 < np.mean(exact.caution > 1) < 0.9
     assert_allclose(quick.caution, exact.caution, rtol=1e-6)
+
+
+def test_each_fifth_of_the_predictions_is_covered_where_targets_pile_up_at_both_ends():
+    X = np.random.default_rng(0).normal(size=(12_000, 3))
+    y = 100 * (2 * X[:, 0] + X[:, 1] * X[:, 2] - 0.5).clip(0, 1) - 30
+    model = LRTELMRegressor(100, random_state=0).fit(X[:8000], y[:8000])
+    fifths = np.array_split(8000 + np.argsort(model.predict(X[8000:])), 5)
+    assert all(0.85 < covered(model, X[at], y[at]) < 0.95 for at in fifths)
