@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from .locations import DRAFT, ROOT, Location, StoreError, explain_full_disk, with_retries
-from .zarr_format import MARK, VERSION, write_id_in
+from .store import MARK, VERSION, write_id_in
 
 
 @contextmanager

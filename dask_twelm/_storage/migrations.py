@@ -62,8 +62,7 @@ def upgrade_plane(coef: np.ndarray, own_gram: Any, active_gram: Any, *rest: Any)
 
 def is_unsealed_original(array: zarr.Array, consolidated: bool) -> bool:
     """0.1 wrote no seal beside a store's arrays, so copies are told by the traces of xarray."""
-    copied = consolidated or "_FillValue" in array.attrs or array.metadata.zarr_format == 2
-    return not (copied or array.shards or array.chunks[1:] < array.shape[1:])
+    return not (consolidated or "_FillValue" in array.attrs)
 
 
 def upgrade_layer(state: Values) -> Values:

@@ -2,31 +2,43 @@
 
 from __future__ import annotations
 
+import asyncio
+import base64
+import json
 import math
+import struct
+import sys
 import uuid
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
 
 import dask.array as da
 import google_crc32c
 import numpy as np
 import zarr
-from numcodecs import Blosc
-from zarr.buffer import default_buffer_prototype
+from numcodecs import Blosc, VLenUTF8, Zstd
 from zarr.storage import LocalStore, ZipStore
 
 from .._compat import zarr_sync
 from .._core.block import spans
 from .._passes.parts import read_by
-from .._types import Array, Place, StorageOptions
+from .._types import Array, Label, Place, StorageOptions
 from .._warnings import warn
 from .locations import ROOT, Location, StoreError, with_retries
-from .zarr_format import Decoder, Mark, fetch, mark_of, own_mark, write_id_in
+from .migrations import is_unsealed_original
 
 BLOCK_BYTES = 8 * 2**20
 MAX_BLOCK_BYTES = 128 * 2**20
 
-# Chunks are fetched side by side, about this many bytes of them at a time.
-_BATCH_BYTES = 16 * 2**20
+MARK = "dask_twelm"  # The attribute that identifies our groups and arrays.
+VERSION = 1
+# A file beside an array's chunks. Programs that derive a store copy attributes, but not this.
+SEAL = "write_id"
+
+Mark: TypeAlias = dict[str, Any]
+
+_ESCAPE = "json:"
 
 
 def read_zarr(
@@ -70,7 +82,10 @@ def read_zarr(
     store = Store(path, storage_options)
     if y is None or (y == "y" and not store.has(y)):
         return store.read(X), None
-    return store.read_with(X, y)
+    features = store.read(X)
+    labels = store.read(y, rows=int(features.chunksize[0]))
+    check_lengths(features, labels, f" in {store.location}")
+    return features, labels
 
 
 class Store:
@@ -112,13 +127,6 @@ class Store:
         array = self.stored(name)
         place = str(self.location) if array is self.root else f"{self.location}/{name}"
         return lazy_array(array, place, rows, self._consolidated)
-
-    def read_with(self, features: str, labels: str) -> tuple[da.Array, da.Array]:
-        """Features and their labels, in the same blocks where the stored chunks allow."""
-        X = self.read(features)
-        y = self.read(labels, rows=int(X.chunksize[0]))
-        check_lengths(X, y, f" in {self.location}")
-        return X, y
 
     def _find(self, name: str) -> zarr.Array | None:
         node, place = self._node(name), self.location / name
@@ -225,7 +233,7 @@ def _warn_of_absent_chunks(array: zarr.Array, place: str) -> None:
     if not absent:
         return
     # A web server that lists nothing, or only some folders, gives no error.
-    if not listed or fetch(array, absent[0], place) is not None:
+    if not listed or _fetch(array, place, absent[0]) != [None]:
         warn(f"{place} cannot be listed, so absent chunks go unnoticed.")
     else:
         warn(
@@ -239,110 +247,218 @@ class _Reader:
     """The part of an array's interface that Dask needs, with checks on every read."""
 
     def __init__(self, array: zarr.Array, place: str, mark: Mark | None) -> None:
-        self.array, self.place = array, place
+        self.array, self.place, self.chunk_rows = array, place, array.chunks[0]
         self.write_id = mark["write_id"] if mark else None
-        self.direct = mark is not None and is_direct(array)
-        self.chunk_rows = array.chunks[0]
-        self.decode = Decoder(array, place)
+        self.decode = _Decoder(array, place)
         self.shape, self.ndim, self.dtype = array.shape, array.ndim, self.decode.dtype
 
     def __getitem__(self, index: int | slice | tuple[int | slice, ...]) -> np.ndarray:
         first, *others = index if isinstance(index, tuple) else (index,)
         rows = range(self.shape[0])[first if isinstance(first, slice) else slice(first, first + 1)]
-        if self.direct and isinstance(first, slice) and rows and rows.step == 1:
-            chunks = read_directly(self.array, list(self._chunks_of(rows)))
-            if chunks is not None:
-                self._check_same_write()
-                skipped = rows.start % self.array.chunks[0]
-                return self.decode(chunks[(slice(skipped, skipped + len(rows)), *others)])
+        if self.write_id is None or not rows:
+            with self._reading(rows):
+                stored = with_retries(self.place, lambda: self.array[index])
+            return self.decode(np.asarray(stored))
+        low, high = sorted((rows[0] // self.chunk_rows, rows[-1] // self.chunk_rows))
         try:
-            stored = np.asarray(with_retries(self.place, lambda: self.array[index]))
+            chunks = self._own_chunks(range(low, high + 1))
+        finally:
+            self._check_same_write()
+        wanted = chunks[rows[0] - low * self.chunk_rows :: rows.step][: len(rows)]
+        return self.decode(wanted[(slice(None) if isinstance(first, slice) else 0, *others)])
+
+    def _own_chunks(self, numbers: range) -> np.ndarray:
+        """Their rows, with the last one's padding.
+
+        Zarr would take a lost chunk for zeros. It also decodes into new memory and copies from
+        there, which takes three times as long, and a fit reads every chunk several times.
+        """
+        array, size = self.array, self.chunk_rows
+        chunks = np.empty((len(numbers), *array.chunks), array.dtype)
+        keys = [array.metadata.encode_chunk_key((i,) + (0,) * (self.ndim - 1)) for i in numbers]
+        for batch in spans(len(keys), 2 * BLOCK_BYTES // chunks[0].nbytes or 1):
+            with self._reading(range(numbers[0] * size, (numbers[-1] + 1) * size)):
+                files = _fetch(array, self.place, *keys[batch])
+            for at, file in enumerate(files, batch.start):
+                with self._reading(range(numbers[at] * size, (numbers[at] + 1) * size), keys[at]):
+                    _decode_chunk(file, chunks[at])
+        return chunks.reshape(-1, *self.shape[1:])
+
+    @contextmanager
+    def _reading(self, rows: range, key: str | None = None) -> Iterator[None]:
+        try:
+            yield
         except (ConnectionError, PermissionError, MemoryError):
             raise  # These say nothing about the store.
         except Exception as error:  # Each codec and each file system has errors of its own.
-            self._check_same_write()
-            if self.write_id and len(touched := self._chunks_of(rows)) > 1:
-                # Read on its own, the chunk at fault is named.
-                for chunk in touched.values():
-                    self[chunk.start : chunk.stop]
+            last, chunk = min(rows.stop, self.shape[0]) - 1, f" (chunk {key})" if key else ""
             raise StoreError(
-                f"Cannot read {self._describe(rows)}: {error}. "
+                f"Cannot read rows {rows.start} to {last} of {self.place}{chunk}: {error}. "
                 "If the store is damaged, restore it or write it again."
             ) from error
-        if self.write_id:
-            self._check_same_write()
-            self._check_present(rows)
-        return self.decode(stored)
-
-    def _chunks_of(self, rows: range) -> dict[str, range]:
-        """The key and the rows of each chunk that `rows` touch, in an array of ours."""
-        if not rows:
-            return {}
-        size = self.array.chunks[0]
-        first, last = sorted((rows[0] // size, rows[-1] // size))
-        key = self.array.metadata.encode_chunk_key
-        return {
-            key((i,) + (0,) * (self.ndim - 1)): range(i * size, min((i + 1) * size, self.shape[0]))
-            for i in range(first, last + 1)
-        }
-
-    def _describe(self, rows: range) -> str:
-        chunks = f" (chunk {', '.join(self._chunks_of(rows))})" if self.write_id else ""
-        return f"rows {rows.start} to {rows.stop - 1} of {self.place}{chunks}"
-
-    def _check_present(self, rows: range) -> None:
-        for key, chunk_rows in self._chunks_of(rows).items():
-            # `exists` is cheap, but over HTTP it takes any error for no.
-            path = self.array.store_path / key
-            exists = with_retries(self.place, lambda: zarr_sync(path.exists()))  # noqa: B023
-            if not exists and fetch(self.array, key, self.place) is None:
-                raise StoreError(
-                    f"A chunk is missing: {self._describe(chunk_rows)}. "
-                    "Restore the store or write it again."
-                )
 
     def _check_same_write(self) -> None:
-        if self.write_id is None:
-            return
-        document = fetch(self.array, ROOT, self.place)
+        (document,) = _fetch(self.array, self.place, ROOT)
         if document is None:
             raise StoreError(f"{self.place} was removed, or this worker cannot see that path.")
         if write_id_in(document) != self.write_id:
             raise StoreError(f"{self.place} changed after it was opened. Call read_zarr again.")
 
 
-def is_direct(array: zarr.Array) -> bool:
-    """Whether the chunks are whole rows of little-endian numbers, under Blosc and CRC32C alone."""
+def _has_our_layout(array: zarr.Array) -> bool:
+    """Chunks of whole rows, under the codecs that `_decode_chunk` undoes."""
     codecs = [codec.to_dict() for codec in getattr(array.metadata, "codecs", ())]
+    ours = ["vlen-utf8", "zstd"] if array.dtype.kind == "T" else ["bytes", "blosc"]
     return (
-        [codec["name"] for codec in codecs] == ["bytes", "blosc", "crc32c"]
-        and codecs[0].get("configuration", {}).get("endian", "little") == "little"
-        and np.little_endian
+        [codec["name"] for codec in codecs] == [*ours, "crc32c"]
+        and codecs[0].get("configuration", {}).get("endian", sys.byteorder) == sys.byteorder
         and array.chunks[1:] == array.shape[1:]
     )
 
 
-def read_directly(array: zarr.Array, keys: list[str]) -> np.ndarray | None:
-    """The rows of some chunks, the last one's padding included; None if anything is amiss.
+def _decode_chunk(file: bytes | None, out: np.ndarray) -> None:
+    if file is None:
+        raise ValueError("the chunk is missing")
+    body, checksum = np.frombuffer(file, np.uint8)[:-4], int.from_bytes(file[-4:], "little")
+    if not len(body) or google_crc32c.value(body) != checksum:
+        raise ValueError("its checksum is wrong")
+    if out.dtype.kind == "T":
+        out[...] = VLenUTF8().decode(Zstd().decode(body)).reshape(out.shape)
+    elif int.from_bytes(file[4:8], "little") == out.nbytes:  # Blosc's header has the decoded size.
+        Blosc().decode(body, out.reshape(-1).view(np.uint8))
+    else:
+        raise ValueError("it has the size of another array's chunk")
 
-    Zarr decodes each chunk into new memory and copies it from there, which takes three times as
-    long, and a fit reads every chunk several times.
-    """
-    chunks = np.empty((len(keys), *array.chunks), array.dtype)
-    try:
-        for batch in spans(len(keys), max(_BATCH_BYTES // chunks[0].nbytes, 1)):
-            wanted = [((array.store_path / key).path, None) for key in keys[batch]]
-            found = zarr_sync(array.store.get_partial_values(default_buffer_prototype(), wanted))
-            for stored, chunk in zip(found, chunks[batch], strict=True):
-                if stored is None or not _is_sound(stored.as_numpy_array(), chunk.nbytes):
-                    return None
-                Blosc().decode(stored.as_numpy_array()[:-4], chunk.reshape(-1).view(np.uint8))
-    except Exception:  # Zarr's own read meets the same fault, and the caller retries or reports.
+
+def mark_of(node: zarr.Array | zarr.Group, place: str) -> Mark | None:
+    """The mark of a group or an array, which may have been copied from another."""
+    mark = node.attrs.get(MARK)
+    if not isinstance(mark, dict):
         return None
-    return chunks.reshape(-1, *array.shape[1:])
+    if mark.get("version") != VERSION:
+        raise StoreError(
+            f"{place} has store format {mark.get('version')}, but this version of dask-twelm "
+            f"reads format {VERSION}. Upgrade dask-twelm."
+        )
+    return mark
 
 
-def _is_sound(stored: np.ndarray, n_bytes: int) -> bool:
-    """The checksum ends the chunk; bytes 4 to 8 of Blosc's header hold the decoded size."""
-    checksum, size = (int.from_bytes(field, "little") for field in (stored[-4:], stored[4:8]))
-    return size == n_bytes and checksum == google_crc32c.value(stored[:-4])
+def own_mark(array: zarr.Array, place: str, consolidated: bool = False) -> Mark | None:
+    """The mark of an array that is still as this package wrote it; None for any other.
+
+    `consolidated` says whether its group has consolidated metadata, which we never write.
+    """
+    mark = mark_of(array, place)
+    if mark is None or not _has_our_layout(array):
+        return None
+    if "shape" in mark:
+        sealed = _fetch(array, place, SEAL) == [mark["write_id"].encode()]
+        return mark if sealed and tuple(mark["shape"]) == array.shape else None
+    return mark if is_unsealed_original(array, consolidated) else None
+
+
+def write_id_in(metadata: bytes | None) -> str | None:
+    return json.loads(metadata or "{}").get("attributes", {}).get(MARK, {}).get("write_id")
+
+
+def _fetch(array: zarr.Array, place: str, *keys: str) -> list[bytes | None]:
+    """Files in the array's folder, side by side; None for one that is certainly absent."""
+
+    async def files() -> list:
+        return await asyncio.gather(*((array.store_path / key).get() for key in keys))
+
+    found = with_retries(place, lambda: zarr_sync(files()))
+    return [None if file is None else file.to_bytes() for file in found]
+
+
+def encode_labels(labels: np.ndarray) -> np.ndarray:
+    """Objects as strings. Whatever is not a string, such as None, becomes "json:null"."""
+    if any(isinstance(label, bytes) for label in labels.flat):
+        warn("A store holds no bytes, so these labels will come back as text. Decode them first.")
+    return np.array([_encode(label) for label in labels.flat], object).reshape(labels.shape)
+
+
+def _encode(label: Label) -> str:
+    label = label.item() if isinstance(label, np.generic) else label
+    label = label.decode() if isinstance(label, bytes) else label
+    if isinstance(label, str) and not label.startswith(_ESCAPE):
+        return label
+    if not isinstance(label, str | int | float | None):
+        raise TypeError(f"Only strings and numbers can be stored as labels, not {label!r}.")
+    return _ESCAPE + json.dumps(label)
+
+
+class _Decoder:
+    """Decodes the blocks of one array into `dtype`. `place` names the array in messages."""
+
+    def __init__(self, array: zarr.Array, place: str) -> None:
+        attrs: dict[str, Any] = dict(array.attrs)
+        stored = np.dtype(array.dtype)
+        self.escaped = MARK in attrs and stored.kind == "T"
+        self.charset = attrs.get("_Encoding") if stored.kind == "S" else None
+        self.scale = np.asarray(attrs.get("scale_factor", 1)).item()
+        self.offset = np.asarray(attrs.get("add_offset", 0)).item()
+        self.packed = stored.kind in "iuf" and (self.scale, self.offset) != (1, 0)
+        self.unpacked = self.dtype = stored
+        self.markers: list[Label] = []
+        if stored.kind not in "iufOTUS" or attrs.get("dtype") == "bool":
+            self.dtype = np.dtype(bool) if stored.kind in "iuf" else stored
+            return
+
+        fill = _fill_value(array, place, self.packed)
+        if (stored.kind, attrs.get("_Unsigned")) in (("i", "true"), ("u", "false")):
+            self.unpacked = np.dtype(f"{'u' if stored.kind == 'i' else 'i'}{stored.itemsize}")
+            fill = None if fill is None else np.array(fill).astype(self.unpacked).item()
+        markers = [fill, *np.ravel(attrs.get("missing_value", [])).tolist()]
+        self.markers = [marker for marker in markers if marker is not None]
+        if stored.kind in "iuf":
+            self.markers = [number for number in map(_number, self.markers) if number == number]
+            self.dtype = np.dtype(np.float64) if self.packed else self.unpacked
+            if self.markers:
+                self.dtype = np.result_type(self.dtype, np.float32)
+        elif self.markers or self.charset or stored.kind == "T":
+            self.dtype = np.dtype(object)
+
+    def __call__(self, stored: np.ndarray) -> np.ndarray:
+        stored = np.asarray(stored, self.unpacked)
+        text = np.strings.decode(stored, self.charset) if self.charset else stored
+        values = text.astype(self.dtype, copy=False)
+        if self.escaped:
+            for index in map(tuple, np.argwhere(np.strings.startswith(stored, _ESCAPE))):
+                values[index] = json.loads(values[index].removeprefix(_ESCAPE))
+        for marker in self.markers:
+            # NumPy compares a Python number exactly with integers, and rounds it as floats were.
+            values[stored == marker] = None if self.dtype == object else np.nan
+        return values * self.scale + self.offset if self.packed else values
+
+
+def _fill_value(array: zarr.Array, place: str, packed: bool) -> Any:
+    """What xarray takes for `_FillValue`, or None."""
+    fill, kind = array.attrs.get("_FillValue"), array.dtype.kind
+    if array.metadata.zarr_format == 3:
+        if isinstance(fill, str) and kind == "S":
+            return base64.b64decode(fill)
+        if isinstance(fill, str) and kind == "f" and fill.endswith("="):
+            return struct.unpack("<d", base64.b64decode(fill))[0]
+        return fill
+    if "_ARRAY_DIMENSIONS" not in array.attrs or array.fill_value is None:
+        return fill
+    # In format 2, xarray keeps _FillValue as Zarr's fill value, whose default is zero.
+    own = np.asarray(array.fill_value).item()
+    if own or packed:
+        return own
+    if fill is None and "missing_value" not in array.attrs:
+        warn(
+            f"{place} has the fill_value {own!r}, which is Zarr's default but which xarray reads "
+            f"as missing. It is read as data here. If it does mean missing, give the array the "
+            f"attribute missing_value={own!r}; if not, set fill_value to null in its .zarray."
+        )
+    return fill
+
+
+def _number(marker: Label) -> Label:
+    """An attribute may spell a number as text. Other text marks no number, as NaN does not."""
+    try:
+        return float(marker) if isinstance(marker, str) else marker
+    except ValueError:
+        return np.nan

@@ -21,8 +21,7 @@ from .._passes.cluster import active_client, watching
 from .._types import Array, Matrix, Place, StorageOptions
 from .drafts import Draft, drafting
 from .locations import Location, with_retries
-from .store import BLOCK_BYTES
-from .zarr_format import MARK, SEAL, VERSION, Mark, encode_labels
+from .store import BLOCK_BYTES, MARK, SEAL, VERSION, Mark, encode_labels
 
 
 def write_arrays(

@@ -56,7 +56,7 @@ def test_what_is_absent_is_still_reported(site, tmp_path):
     assert archive_exists(f"{site.url}/a.npz")
     assert not archive_exists(f"{site.url}/b.npz")
     (tmp_path / "s/y/c/1").unlink()
-    with pytest.raises(OSError, match="A chunk is missing"):
+    with pytest.raises(OSError, match="chunk is missing"):
         read_zarr(f"{site.url}/s")[1].compute()
 
 
