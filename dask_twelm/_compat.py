@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import re
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
@@ -14,7 +15,10 @@ import dask.threaded
 from dask._collections import new_collection
 from dask._task_spec import convert_legacy_graph as convert_legacy_graph
 from dask.highlevelgraph import HighLevelGraph
-from distributed import Client
+from dask.task_spec import Task
+from distributed import Client, Scheduler
+from distributed.shuffle import _core as p2p
+from distributed.shuffle import _rechunk as p2p_rechunk
 from zarr.core.sync import sync
 
 if TYPE_CHECKING:
@@ -128,6 +132,71 @@ async def drop_lost_workers(client: Client) -> None:
 async def has_running_worker(client: Client) -> bool:
     """Whether any worker takes tasks: one that is paused or retiring does not."""
     return bool(await client.scheduler.ncores_running())
+
+
+def p2p_send(name: str, sender: int, pile: Mapping[int, Any]) -> int:
+    """In a task, hand Dask's shuffle an array for each of some targets. Gives a receipt."""
+    return p2p_rechunk.rechunk_transfer(pile, p2p.ShuffleId(name), (sender,))  # type: ignore[arg-type]
+
+
+def p2p_barrier(name: str, n_targets: int, sent: Task) -> Task:
+    """The task between senders and targets. It passes on a pair that ends with all receipts."""
+    chunks, shuffle = ((1,) * n_targets,), p2p.ShuffleId(name)
+    spec = _PileSpec(shuffle, disk=True, new=chunks, old=chunks)
+    return p2p.P2PBarrierTask(p2p.barrier_key(shuffle), _pass_barrier, shuffle, sent, spec=spec)
+
+
+def _pass_barrier(shuffle: p2p.ShuffleId, sent: tuple[Any, list[int]]) -> tuple[Any, int]:
+    return sent[0], p2p.p2p_barrier(shuffle, *sent[1])
+
+
+def p2p_receive(name: str, receipt: int, target: int) -> Any:
+    """In a task whose key ends with `target`, the arrays for that, in the order of the senders."""
+    return p2p_rechunk.rechunk_unpack(p2p.ShuffleId(name), (target,), receipt)
+
+
+class _PileRun(p2p_rechunk.ArrayRechunkRun):
+    """Dask's shuffle of arrays, for pieces that their senders have cut already."""
+
+    def _shard_partition(self, data: Any, partition_id: Any) -> Any:
+        shards: dict[str, list] = {}
+        for to, piece in data.items():
+            shards.setdefault(self.worker_for[(to,)], []).append(((to,), (partition_id, piece)))
+        return {worker: (partition_id, its) for worker, its in shards.items()}
+
+    def _get_output_partition(self, partition_id: Any, key: Any, **_: Any) -> Any:
+        pieces = dict(shard for batch in self._read_from_disk(partition_id) for shard in batch)
+        return [pieces[sender] for sender in sorted(pieces)]
+
+
+class _PileSpec(p2p_rechunk.ArrayRechunkSpec):
+    def create_run_on_worker(self, *args: Any, **kwargs: Any) -> Any:
+        run = super().create_run_on_worker(*args, **kwargs)
+        run.__class__ = _PileRun
+        return run
+
+    def create_new_run(self, worker_for: dict, span_id: str | None) -> Any:
+        """Deal the targets to the threads in turn, and send their tasks straight there.
+
+        Dask lets each start anywhere and then moves it, so it would wait behind long tasks.
+        """
+        key = p2p.barrier_key(self.id)
+        scheduler = next(each for each in Scheduler._instances if key in each.tasks)
+        workers = scheduler.running or scheduler.workers.values()
+        threads = sorted((i, worker.address) for worker in workers for i in range(worker.nthreads))
+        worker_for = {to: threads[to[0] % len(threads)][1] for to in worker_for}
+        plugin: Any = scheduler.plugins["shuffle"]
+        for task in scheduler.tasks[key].dependents:
+            plugin._set_restriction(task, worker_for[task.key[-1:]])  # type: ignore[index]
+        return super().create_new_run(worker_for, span_id)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The scheduler warns of the start and the end of every shuffle. Ours are routine."""
+    return not re.match(r"Shuffle twelm-\w+ (initialized|deactivated)", record.getMessage())
+
+
+logging.getLogger("distributed.shuffle._scheduler_plugin").addFilter(_is_news)
 
 
 def is_asked_by_a_feature_selector() -> bool:

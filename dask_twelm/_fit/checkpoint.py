@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
 from typing import Any, TypeVar
 
 from .._core.codec import NEWEST_FORMAT, Arrays, decode, encode, reading
@@ -38,6 +39,10 @@ class Checkpoint:
         if stored is None:
             self.write(name, stored := compute())
         return stored
+
+    def journal(self, name: str) -> Pieces | None:
+        """A phase that is kept piece by piece, as its tasks finish."""
+        return None if self._path is None else Pieces(self, name)
 
     @property
     def version(self) -> int:
@@ -106,6 +111,21 @@ class Checkpoint:
 
     def _open(self, name: str) -> tuple[dict, dict]:
         return read_archive(f"{self._path}/{name}.npz", _FORMAT, NEWEST_FORMAT)
+
+
+class Pieces:
+    """A list with a file for each item, to which only one driver at a time appends."""
+
+    def __init__(self, checkpoint: Checkpoint, name: str) -> None:
+        self._checkpoint, self._name = checkpoint, name
+        self._count = next(i for i in count() if not checkpoint.has(f"{name}-{i}"))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self._checkpoint.read(f"{self._name}-{i}") for i in range(self._count))
+
+    def append(self, piece: object) -> None:
+        self._checkpoint.write(f"{self._name}-{self._count}", piece)
+        self._count += 1
 
 
 def _foreign(what: str) -> ValueError:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from .._core.block import Block
-from .._passes.exchange import Flow, Records
+from .._passes.flow import Flow, Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph
 from .._tables.containers import as_table

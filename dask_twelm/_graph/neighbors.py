@@ -20,7 +20,7 @@ from sklearn.utils import check_scalar
 
 from .._core.block import Block, n_bytes, positions_by_value
 from .._core.hashing import seed_from
-from .._passes.exchange import Flow, Records
+from .._passes.flow import Flow, Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph, Runner, task_name
 from .._storage.store import Store
@@ -251,7 +251,7 @@ def build_lists(
     n_cells = 1 if layout.buckets is None else len(layout.buckets)
     runner.progress.say(f"graph: {n_cells} cells, each row in {layout.copies}")
 
-    flow = Flow(runner, layout.copies * (survey.n_bytes + 12 * k * survey.n_rows))
+    flow = Flow(runner)
     routed = rows.feed(flow, "graph-route", _route, space, layout)
     buckets = flow.exchange(flow.pick(routed, 0), layout.n_buckets)
     search = partial(_search_bucket, space, k, max_rows, seed, survey.part_ends)

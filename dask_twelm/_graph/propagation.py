@@ -22,7 +22,7 @@ from scipy import sparse
 
 from .._core.block import Block, n_bytes
 from .._jit import compiled
-from .._passes.exchange import Flow, Records
+from .._passes.flow import Flow, Records
 from .._passes.memory import require_room_for_state
 from .._passes.runner import Graph
 from .attached import TASK_EDGES, AttachedGraph, EdgesOf, find
@@ -54,7 +54,7 @@ class Propagation:
         buckets = compact_buckets(graph.survey, _CELLS_A_SUBGRAPH * (count - 1), count)
         n_groups = min(buckets.count, ceil(n_scores / _POOLED_SCORES))
 
-        self._graph, self._flow = graph, Flow(graph.rows.runner, 3 * n_bytes)
+        self._graph, self._flow = graph, Flow(graph.rows.runner)
         self._groups = np.arange(buckets.count) * n_groups // buckets.count
         self._nodes, walks = _cut_into_subgraphs(
             self._flow, graph, edges_of, seeds_of, n_classes, buckets, self._groups

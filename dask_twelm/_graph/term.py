@@ -17,7 +17,7 @@ from sklearn.base import TransformerMixin
 from .._core.block import Block, dense, positions_by_value, spans
 from .._core.hashing import seed_from
 from .._layers.hidden import HiddenLayer
-from .._passes.exchange import Flow, Records
+from .._passes.flow import Flow, Records
 from .._passes.merging import add
 from .._passes.rows import Rows
 from .._tables.containers import as_table
@@ -131,7 +131,7 @@ def reduce_graph_term(
 ) -> np.ndarray:
     """The (L, L) graph term."""
     rows, survey, buckets = graph.rows, graph.survey, _buckets(graph, n_hidden)
-    flow = Flow(rows.runner, 2 * survey.n_bytes + 32 * graph.edges_per_row * survey.n_rows)
+    flow = Flow(rows.runner)
     arguments = edges_of, graph.space, buckets, survey.part_ends
     addressed = rows.feed(
         flow, "graph-edges", _address_edges, *arguments, per_part=flow.adopt(graph.parts)

@@ -8,7 +8,6 @@ The weights come from held-out scores.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
@@ -136,8 +135,7 @@ def _grow_parts(
             # On so many rows trees cost more than all else, so a slight gain will not do.
             gain = _gain(planes, scores | {name: tried[name]}, name) / 3
         if gain > 1 or grower.is_required:
-            grow: Callable[[], Any] = partial(grower.grow, labeled, judges)
-            parts[name], scores[name] = data.checkpoint.phase(f"local-{name}", grow)
+            parts[name], scores[name] = grower.grow(labeled, judges)
     gains = {name: _gain(planes, scores, name) for name in scores}
     data.progress.say(f"gains when fitted in full: {gains}")
     return {
@@ -218,7 +216,9 @@ def _for_global_planes(data: Surveyed, targets: Targets, layer: HiddenLayer) -> 
     counts = labeled.class_totals * copies / np.where(weight > 0, weight, 1)
     # Small classes keep more of their rows. The survey's sample has the same draws, so is kept too.
     shares = np.clip(size / (4 * n_classes * np.maximum(counts, 1)), size / labeled.n_rows, 1)
-    rows = labeled.rows.map(partial(_subsample, shares, data.seed)).hold("subsample")
+    rows = labeled.rows.map(partial(_subsample, shares, data.seed)).hold(
+        "subsample", size / labeled.n_rows
+    )
     sample = replace(sample, weight=sample.weight / shares[classes])
     fewer = replace(labeled, rows=rows, n_rows=int(shares @ counts), sample=sample)
     return replace(targets, labeled=fewer)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import add
 from typing import ClassVar
 
 import numpy as np
@@ -12,10 +11,12 @@ import numpy as np
 from .._core.block import Block, spans
 from .._core.hashing import draw, row_hashes, value_hashes
 from .._core.spatial import Tree
+from .._fit.checkpoint import Checkpoint
 from .._fit.model import Scorer, mean_planes
 from .._fit.plan import Solved
 from .._fit.targets import NumberTargets, Surveyed, Targets
 from .._layers.metric import Space
+from .._passes.flow import Records
 from .._solvers.losses import EpsilonTwin
 from .._solvers.solve import Labeled
 from .branch import CellRecipe, fit_branch
@@ -47,6 +48,7 @@ class CellGrower:
     spread: np.ndarray | None
     recipe: CellRecipe
     room: float
+    checkpoint: Checkpoint
 
     is_required: ClassVar[bool] = False
 
@@ -79,7 +81,7 @@ class CellGrower:
         ridge *= float(np.median(labeled.sample.weight))
         labels = np.array(problem.labels)
         recipe = CellRecipe(loss, labels, ridge, *shape, np.inf, data.seed, data.min_support)
-        return cls(space, planes, spread, recipe, room)
+        return cls(space, planes, spread, recipe, room, data.checkpoint)
 
     def stand_in(self, kept: Block, asked: Block) -> np.ndarray:
         """The corrections by one partition of a few rows."""
@@ -96,51 +98,63 @@ class CellGrower:
 
         The judges are a part of the sample. With groups, a row's whole group is left out.
         """
-        top, kept_share = _top(labeled, self.space, self.recipe)
-        branches, _, corrections = self._branches(labeled, judges, top, kept_share, self.recipe)
-        return self._corrector(Cells.join(top, branches)), corrections
+        return self._fitted("cells", labeled, judges, 1, self.recipe)[1:]
 
     def pilot(self, labeled: Labeled, judges: Block) -> tuple[np.ndarray, np.ndarray]:
         """As `grow`, for one partition of a few branches. It first says which judges lie there."""
-        top, kept_share = _top(labeled, self.space, self.recipe)
-        kept_share[np.arange(len(kept_share)) % _PILOT_STEP > 0] = 0
         recipe = replace(self.recipe, n_partitions=1)
-        return self._branches(labeled, judges, top, kept_share, recipe)[1:]
+        inside, _, corrections = self._fitted("pilot", labeled, judges, _PILOT_STEP, recipe)
+        return inside, corrections
 
-    def _branches(
-        self, labeled: Labeled, judges: Block, top: Tree, kept_share: np.ndarray, recipe: CellRecipe
-    ) -> tuple[list[Cells], np.ndarray, np.ndarray]:
-        reserved = top.n_leaves * (recipe.n_partitions + 1) * cell_bytes(self.space.width)
-        recipe = replace(recipe, bytes_per_row=(self.room - reserved) / labeled.n_rows)
-        judged = self._embedded(judges)
-        judged = replace(judged, folds=_folds(judged.groups, labeled.sample))
-        rows = labeled.rows.map(partial(self._drawn, top, kept_share))
-        rows = replace(rows, n_features=self.space.width + len(recipe.labels))
-        branches = rows.regroup(partial(_leaves, top), top.n_leaves)
-        fitted = branches.reduce("cells", _fit, top, judged, recipe, combine=add)
-        inside, corrections = (
-            np.zeros(len(judged), bool),
-            np.zeros((len(judged), len(recipe.labels))),
+    def _fitted(
+        self, name: str, labeled: Labeled, judges: Block, step: int, recipe: CellRecipe
+    ) -> tuple[np.ndarray, Corrector, np.ndarray]:
+        """Fit every `step`th branch. Gives the judges in those, the cells, and the corrections."""
+        # Finished branches fit only the very metric and top that they were grown under.
+        space, top, kept_share = self.checkpoint.phase(
+            f"{name}-top", lambda: (self.space, *_top(labeled, self.space, recipe))
         )
-        for _, positions, values in fitted:
-            inside[positions], corrections[positions] = True, values
+        grower, width, n_planes = replace(self, space=space), space.width, len(recipe.labels)
+        reserved = top.n_leaves * (recipe.n_partitions + 1) * cell_bytes(width)
+        recipe = replace(recipe, bytes_per_row=(self.room - reserved) / labeled.n_rows)
+        # Where no row recurs the cells can be counted, and they alone may take up all the room.
+        bare = recipe.n_partitions * cell_bytes(width) / recipe.cell_rows
+        has_room = recipe.bytes_per_row > bare * (labeled.sample.copies.max() == 1)
+        judged = grower._embedded(judges)
+        judged = replace(judged, folds=_folds(judged.groups, labeled.sample))
+        members, wanted = top.members(judged.X), range(0, top.n_leaves * has_room, step)
+        fitted = labeled.rows.by_group(
+            name,
+            partial(grower._routed, top, kept_share * np.isin(range(top.n_leaves), wanted)),
+            {b: partial(_fit, judged.take(members[b]), recipe) for b in wanted},
+            labeled.n_rows / top.n_leaves * (4 * (width + n_planes) + 32),
+            self.checkpoint.journal(name),
+        )
+        branches = [Cells.empty(width, recipe.n_partitions)] * top.n_leaves
+        inside, corrections = top.leaves(judged.X) % step == 0, np.zeros((len(judged), n_planes))
+        for b, (cells, values) in fitted.items():
+            branches[b], corrections[members[b]] = cells, values
         if self.spread is not None:
             corrections = mean_planes(corrections) * self.spread
-        return [cells for cells, _, _ in fitted], inside, corrections
+        return inside, grower._corrector(Cells.join(top, branches)), corrections
 
     def _embedded(self, block: Block) -> Block:
         y = block.y if self.spread is None else block.y / self.spread
         return Block(self.space.points(block.X), block.index, y, block.weight, _identities(block))
 
-    def _drawn(self, top: Tree, kept_share: np.ndarray, block: Block) -> Block:
-        """The rows as a branch needs them: points, with the global scores as offsets."""
+    def _routed(
+        self, top: Tree, kept_share: np.ndarray, block: Block
+    ) -> tuple[Records, np.ndarray]:
+        """The rows as points, with the global scores as offsets; and their branches."""
         rows = self._embedded(block)
-        share = kept_share[top.leaves(rows.X)]
+        leaves = top.leaves(rows.X)
+        share = kept_share[leaves]
         kept = draw(block.index, self.recipe.seed + 1) < share
         block, offset = block.take(kept), np.empty((kept.sum(), len(self.recipe.labels)), "f4")
         for span in spans(len(block), _TILE_SCORES // offset.shape[1] + 1):
             offset[span] = self.planes.scores(block.X[span])
-        return replace(rows.take(kept), weight=block.weight / share[kept], offset=offset)
+        rows = replace(rows.take(kept), weight=block.weight / share[kept], offset=offset)
+        return Records(**rows.columns()), leaves[kept]
 
     def _corrector(self, cells: Cells) -> Corrector:
         scales = 1.0 if self.spread is None else self.spread.repeat(2)
@@ -197,14 +211,5 @@ def _folds(identities: np.ndarray, sample: Block) -> np.ndarray:
     return codes % min(int(np.ceil(share / _FOLD_SHARE)), _MOST_FOLDS)
 
 
-def _leaves(top: Tree, block: Block) -> np.ndarray:
-    return top.leaves(block.X)
-
-
-def _fit(
-    rows: Block, top: Tree, held_out: Block, recipe: CellRecipe
-) -> list[tuple[Cells, np.ndarray, np.ndarray]]:
-    """A branch's cells, and the positions and corrections of the held-out rows that lie in it."""
-    inside = np.flatnonzero(np.isin(top.leaves(held_out.X), top.leaves(rows.X[:1])))
-    cells, corrections = fit_branch(rows, held_out.take(inside), recipe)
-    return [(cells, inside, corrections)]
+def _fit(held_out: Block, recipe: CellRecipe, rows: Records) -> tuple[Cells, np.ndarray]:
+    return fit_branch(Block(**rows.columns), held_out, recipe)

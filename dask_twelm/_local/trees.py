@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,14 @@ from .._core.block import Block, dense, spans
 from .._core.codec import require, require_array, require_indices, stored
 from .._core.hashing import draw
 from .._core.sample import N_FOLDS, Folds
+from .._fit.checkpoint import Checkpoint
 from .._fit.model import class_scores
 from .._fit.targets import NumberTargets, Surveyed, Targets
 from .._jit import compiled
 from .._layers.boosting import REPEATABLE, GrownTree, read_trees
 from .._layers.metric import Space
 from .._layers.products import read_only
+from .._passes.flow import Records
 from .._solvers.solve import Labeled
 from .._types import Matrix
 
@@ -84,6 +85,18 @@ class Forest:
         require(((children < 0) | (children > np.arange(count)[:, None])).all())
         for nodes in (self.roots, children):
             require((nodes < count).all(), (~nodes < len(self.values)).all())
+
+    @staticmethod
+    def sum(forests: Sequence[Forest]) -> Forest:
+        """All the trees of forests that differ in nothing else."""
+        moved, node, leaf = [], 0, 0
+        for each in forests:
+            links = {"roots": each.roots, "children": each.children}
+            links = {name: np.where(to < 0, to - leaf, to + node) for name, to in links.items()}
+            moved.append(vars(each) | links)
+            node, leaf = node + len(each.features), leaf + len(each.values)
+        names = "roots", "targets", "features", "thresholds", "children", "values"
+        return replace(forests[0], **{n: np.concatenate([it[n] for it in moved]) for n in names})
 
     def __call__(self, X: Matrix) -> np.ndarray:
         return self.scores(_features(self.columns, self.shift, X))
@@ -174,6 +187,7 @@ class Booster:
     min_support: int
     most_bytes: float
     is_required: bool
+    checkpoint: Checkpoint
 
     @classmethod
     def of(
@@ -209,6 +223,7 @@ class Booster:
             data.min_support,
             most_bytes,
             is_required,
+            data.checkpoint,
         )
 
     def is_affordable(self, n_rows: int) -> bool:
@@ -223,22 +238,40 @@ class Booster:
         rows = self._prepared(kept)
         left_out = draw(rows.groups, 0) < _STOPPING_SHARE
         trees = self._grown(rows, left_out & ~left_out.all(), 0, _QUICK, _MOST_ROUNDS // 10)
-        return self._forest([trees])(asked.X)
+        return self._forest(trees)(asked.X)
 
     def grow(self, labeled: Labeled, judges: Block) -> tuple[Forest, np.ndarray]:
         """The forest, and the scores that the `judges` get from models that were grown without."""
         # Models that leave out whole groups must be two, or those groups would be lost.
         fewest = 1 if judges.groups is None else 2
         n_folds = int(np.clip(_AVERAGED_ROWS // labeled.n_rows, fewest, _MOST_AVERAGED))
-        n_shares = -(-labeled.n_rows * (4 * len(self.columns) + 40) // _SHARE_BYTES)
-        judges = self._prepared(judges)
-        rows = labeled.rows.map(self._prepared).map(partial(_dealt, n_folds, n_shares))
-        rows = replace(rows, n_features=n_folds * (len(self.columns) // 2 + 4))
+        n_bytes = labeled.n_rows * (4 * len(self.columns) + 40)
+        n_shares = -(-n_bytes // _SHARE_BYTES)
         stopping = min(_STOPPING_ROWS * n_shares / labeled.n_rows, 1 / N_FOLDS) * n_folds
-        task = partial(self._task, n_folds, n_shares, stopping, judges)
-        found = rows.regroup(_task_of, n_folds * n_shares).reduce("trees", task, combine=add)
-        scores = np.sum([scores for _, scores in found], axis=0) * n_folds / len(found)
-        return self._forest([trees for trees, _ in found]), scores
+        task = partial(self._task, n_folds, n_shares, stopping, self._prepared(judges))
+        has_room = self._rounds(n_folds * n_shares, labeled.n_rows // n_shares) > 0
+        found = labeled.rows.by_group(
+            "trees",
+            partial(self._dealt, n_folds, n_shares),
+            {model: partial(task, model) for model in range(n_folds * n_shares * has_room)},
+            n_bytes / n_shares,
+            self.checkpoint.journal("trees"),
+        )
+        if not found:
+            return self._forest([]), np.zeros((len(judges), self.mixing.shape[1]))
+        forests, scores = zip(*found.values(), strict=True)
+        mean = replace(Forest.sum(forests), mixing=self.mixing / len(found))
+        return mean, np.mean(scores, axis=0) * n_folds
+
+    def _dealt(self, n_folds: int, n_shares: int, block: Block) -> tuple[Records, np.ndarray]:
+        """Each row once for each model that is to see it, and the numbers of those models."""
+        share = (draw(block.index, n_shares) * n_shares).astype(np.int32)
+        models = share * n_folds + np.arange(n_folds)[:, None]
+        return Records(**Block.join([self._prepared(block)] * n_folds).columns()), models.ravel()
+
+    def _rounds(self, n_models: int, n_rows: int) -> int:
+        a_round = n_models * len(self.mixing) * _leaves(n_rows) * _BYTES_A_LEAF
+        return int(min(_MOST_ROUNDS, self.most_bytes / a_round))
 
     def _prepared(self, block: Block) -> Block:
         """The rows as LightGBM takes them, with their fold's key as `groups`."""
@@ -252,24 +285,27 @@ class Booster:
         return Block(X, block.index, y, weight.astype(np.float32), keys)
 
     def _task(
-        self, n_folds: int, n_shares: int, stopping: float, judges: Block, rows: Block
-    ) -> list[tuple[list[tuple[int, GrownTree]], np.ndarray]]:
+        self,
+        n_folds: int,
+        n_shares: int,
+        stopping: float,
+        judges: Block,
+        number: int,
+        sent: Records,
+    ) -> tuple[Forest, np.ndarray]:
         """One model, and its scores of the judges that it left out."""
-        if not len(rows):
-            return []
-        number = int(rows.folds[0])
+        rows = Block(**sent.columns)
         is_judged, in_fold = (
             b.groups % np.uint64(n_folds) == number % n_folds for b in (judges, rows)
         )
         left_out = in_fold & (
             (draw(rows.groups, 0) < stopping) | np.isin(rows.groups, judges.groups)
         )
-        a_round = n_folds * n_shares * len(self.mixing) * _leaves(len(rows)) * _BYTES_A_LEAF
-        rounds = int(min(_MOST_ROUNDS, self.most_bytes / a_round))
-        trees = self._grown(rows, left_out, number, _SETTINGS, rounds)
+        rounds = self._rounds(n_folds * n_shares, len(rows))
+        forest = self._forest(self._grown(rows, left_out, number, _SETTINGS, rounds))
         scores = np.zeros((len(judges), self.mixing.shape[1]))
-        scores[is_judged] = self._forest([trees]).scores(judges.X[is_judged])
-        return [(trees, scores)]
+        scores[is_judged] = forest.scores(judges.X[is_judged])
+        return forest, scores
 
     def _grown(
         self, rows: Block, left_out: np.ndarray, number: int, settings: dict[str, Any], rounds: int
@@ -309,35 +345,27 @@ class Booster:
             trees += [(output + t % n_classes, tree) for t, tree in enumerate(read_trees(booster))]
         return trees
 
-    def _forest(self, models: Sequence[list[tuple[int, GrownTree]]]) -> Forest:
-        """The mean of some models."""
-        listed = [entry for model in models for entry in model]
-        trees = [tree for _, tree in listed]
-        sizes = np.array([len(tree.columns) for tree in trees], np.int32)
-        first_node = np.cumsum(sizes) - sizes
-        first_leaf = first_node + np.arange(len(trees))
-
-        def joined(arrays: Sequence[np.ndarray], dtype: type) -> np.ndarray:
-            return np.concatenate([np.empty(0), *map(np.ravel, arrays)]).astype(dtype)
-
-        exact = joined([tree.thresholds for tree in trees], float)
-        rounded = exact.astype(np.float32)
-        children = [
-            tree.children + np.where(tree.children < 0, -leaf, node)
-            for tree, node, leaf in zip(trees, first_node, first_leaf, strict=True)
-        ]
-        return Forest(
-            self.columns,
-            self.shift,
-            self.mixing / len(models),
-            np.where(sizes > 0, first_node, ~first_leaf).astype(np.int32),
-            np.array([target for target, _ in listed], np.int32),
-            joined([tree.columns for tree in trees], np.int32),
+    def _forest(self, trees: list[tuple[int, GrownTree]]) -> Forest:
+        no_nodes, no_values = np.zeros(0, np.int32), np.zeros(0, np.float32)
+        nodes = no_nodes, no_nodes, no_nodes, no_values, no_nodes.reshape(0, 2), no_values
+        empty = Forest(self.columns, self.shift, self.mixing, *nodes)
+        forests = [empty]
+        for target, tree in trees:
             # Rounded down, a threshold parts the same float32 values.
-            np.where(rounded > exact, np.nextafter(rounded, np.float32(-np.inf)), rounded),
-            joined(children, np.int32).reshape(-1, 2),
-            joined([_supported_values(tree, self.min_support) for tree in trees], np.float32),
-        )
+            rounded = tree.thresholds.astype(np.float32)
+            lower = np.nextafter(rounded, np.float32(-np.inf))
+            forests.append(
+                replace(
+                    empty,
+                    roots=np.array([0 if len(tree.columns) else ~0], np.int32),
+                    targets=np.array([target], np.int32),
+                    features=tree.columns,
+                    thresholds=np.where(rounded > tree.thresholds, lower, rounded),
+                    children=tree.children.reshape(-1, 2),
+                    values=_supported_values(tree, self.min_support).astype(np.float32),
+                )
+            )
+        return Forest.sum(forests)
 
 
 def _leaves(n_rows: int) -> int:
@@ -350,13 +378,3 @@ def _supported_values(tree: GrownTree, min_support: int) -> np.ndarray:
     for leaf in np.flatnonzero(tree.leaf_rows < min_support) if len(tree.columns) else ():
         values[leaf] = tree.node_values[(tree.children == ~leaf).any(axis=1).argmax()]
     return values
-
-
-def _dealt(n_folds: int, n_shares: int, block: Block) -> Block:
-    """Each row once for each model that is to see it, with that model's number as `folds`."""
-    share = (draw(block.index, n_shares) * n_shares).astype(np.int32)
-    return Block.join([replace(block, folds=share * n_folds + fold) for fold in range(n_folds)])
-
-
-def _task_of(block: Block) -> np.ndarray:
-    return block.folds

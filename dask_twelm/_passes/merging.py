@@ -9,17 +9,13 @@ from functools import reduce as fold
 from itertools import islice, pairwise
 from typing import Any, TypeVar
 
-from dask.sizeof import sizeof
-from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 
 from .._core.block import Block
 from .._threads import one_core
-from .runner import Graph, task_name
 
 Result = TypeVar("Result")
 
-_FAN_IN = 4
 # A lost worker's task starts over, and a cancelled one runs to its end.
 _LONGEST_BATCH = 8
 
@@ -52,22 +48,11 @@ def batches(n_parts: int, threads: int) -> list[slice]:
     """
     each = math.ceil(n_parts / threads)
     count = min(threads * max(math.isqrt(each), math.ceil(each / _LONGEST_BATCH), 2), n_parts)
+    return even_runs(n_parts, count)
+
+
+def even_runs(n_parts: int, count: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(n_parts * i // count for i in range(count + 1))]
-
-
-def merge_tree(
-    name: str, graph: Graph, keys: list[Key], combine: Callable[[Result, Result], Result]
-) -> tuple[Graph, list[Key]]:
-    """The graph with a tree that merges the results of `keys` on the workers, and its last keys."""
-    graph, level = dict(graph), keys
-    # The last two go straight to the driver: merging them on a worker would send one twice.
-    while len(level) > 2:
-        merge = task_name(f"merge-{name}")
-        groups = [level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN)]
-        level = [(merge, i) for i in range(len(groups))]
-        for key, group in zip(level, groups, strict=True):
-            graph[key] = Task(key, fold, combine, List(*map(TaskRef, group)))
-    return graph, level
 
 
 @dataclass(frozen=True)
@@ -90,7 +75,7 @@ class Recipe:
         return [*self.needs, *(key for _, needs in self.steps for key in needs)]
 
     def run(
-        self, digest: Digest | None, kernel: Callable[..., Result], args: Arguments, *given: object
+        self, digest: Digest | None, kernel: Callable[..., Result], args: tuple, *given: object
     ) -> tuple[int, Result]:
         """`given` are the values of `inputs()`, and then any that go to the kernel."""
         values = iter(given)
@@ -99,7 +84,7 @@ class Recipe:
             found = digest(block) if digest and self.is_checked else 0
             for step, needs in self.steps:
                 block = step(block, *islice(values, len(needs)))
-            return found, kernel(block, *values, *args.values)
+            return found, kernel(block, *values, *args)
 
 
 def run_in_turn(
@@ -107,21 +92,15 @@ def run_in_turn(
     combine: Callable[[Result, Result], Result],
     digest: Digest | None,
     kernel: Callable[..., Result],
-    args: Arguments,
+    args: tuple,
+    *given: object,
 ) -> tuple[int, Result]:
+    """`given` are the values of the recipes' inputs."""
+    values = iter(given)
+    results = (r.run(digest, kernel, args, *islice(values, len(r.inputs()))) for r in recipes)
     with one_core():
         # `functools.reduce` would keep the last two results alive while the next is made.
-        total = recipes[0].run(digest, kernel, args)
-        for recipe in recipes[1:]:
-            total = merged(combine, total, recipe.run(digest, kernel, args))
+        total = next(results)
+        for _ in recipes[1:]:
+            total = merged(combine, total, next(results))
         return total
-
-
-class Arguments:
-    """Hides a kernel's arguments from Dask, which would search them for keys."""
-
-    def __init__(self, values: tuple) -> None:
-        self.values = values
-
-    def __sizeof__(self) -> int:
-        return sizeof(self.values)

@@ -3,32 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
-from .._core.block import Block
+from .._core.block import Block, positions_by_value
 from .._core.hashing import checksum, fingerprint
 from .._types import Array
-from .exchange import Flow, addressed, as_block, settled
-from .merging import (
-    Arguments,
-    Digest,
-    Recipe,
-    Result,
-    add,
-    batches,
-    merge_tree,
-    merged,
-    run_in_turn,
-)
+from .flow import Flow, Journal, Records, on_one_core
+from .merging import Digest, Recipe, Result, add, batches, even_runs, merged, run_in_turn
 from .parts import FEWEST_ROWS, PART_BYTES, cut, table_bytes
 from .runner import Graph, Runner, task_name
 
@@ -36,6 +27,7 @@ _LARGE_BYTES = 2**20
 _MANY_CHUNKS = 500
 
 _LEAST_BUSY = 0.9
+_BUNDLE_BYTES = PART_BYTES // 4
 
 
 @dataclass(eq=False)
@@ -153,20 +145,78 @@ class Rows:
             self.graph | other.graph,
         )
 
-    def hold(self, name: str) -> Rows:
-        """Rows whose blocks are made once, now, and kept where they are made."""
-        return self._from_held(self.reduce_and_hold(name, _keep)[0], _kept)
+    def hold(self, name: str, share: float = 1) -> Rows:
+        """Rows whose blocks are made once, now, and kept where they are made.
 
-    def regroup(self, key: Callable[[Block], np.ndarray], n_groups: int) -> Rows:
-        """One pass that moves each row to the part `key(block)`, of `n_groups` parts.
-
-        A part's rows are in the order of `index`, and it may have none. The parts are held, on
-        disk where memory is short, but each must fit in a task.
+        If only a `share` of the rows is left in them, neighbouring parts are joined.
         """
-        flow = Flow(self.runner, 8 * self.n_rows * self.n_features)
-        received = flow.exchange(self.feed(flow, "regroup", addressed, key, n_groups), n_groups)
-        held = flow.hold("regroup", flow.map("group", partial(settled, flow.spills), received))
-        return self._from_held(held, as_block)
+        flow, threads = Flow(self.runner), self.runner.threads_now()
+        count = min(threads * max(math.ceil(share * len(self) / threads), 1), len(self))
+        kept = flow.stage(name, self._runs(flow, even_runs(len(self), count), _same, (), _joined))
+        flow.on_completion(flow.pick(kept, 0), self._count_pass)
+        held = flow.hold(name, kept)
+        recipes = tuple(Recipe(itemgetter(1), (key,)) for key in held)
+        return replace(self, recipes=recipes, graph=held, held=True)
+
+    def by_group(
+        self,
+        name: str,
+        route: Callable[..., tuple[Records, np.ndarray]],
+        kernels: Mapping[int, Callable[[Records], Result]],
+        group_bytes: float,
+        journal: Journal | None = None,
+        per_part: Graph | None = None,
+    ) -> dict[int, Result]:
+        """One pass that brings the rows of each group together, in order, and calls its kernel.
+
+        `route` gives the records that a block sends, and their groups, each of about `group_bytes`.
+        It also gets its part's value of `per_part`. Nothing moves for a group that has no kernel,
+        or whose result the `journal` has kept.
+        """
+        done = {group: result for piece in journal or () for group, result in piece.items()}
+
+        def keep(results: dict[int, Result]) -> None:
+            if journal is not None:
+                journal.append(results)
+            done.update(results)
+
+        while left := {group: kernel for group, kernel in kernels.items() if group not in done}:
+            with suppress(_OutgrownError):
+                self._regroup(name, route, left, group_bytes, per_part or {}, keep)
+        return {group: done[group] for group in kernels}
+
+    def _regroup(
+        self,
+        name: str,
+        route: Callable,
+        kernels: dict,
+        group_bytes: float,
+        per_part: Graph,
+        keep: Callable,
+    ) -> None:
+        """Small groups share a task, as the cost of a shuffle grows with senders × targets."""
+        flow, threads = Flow(self.runner), self.runner.threads_now()
+        count = threads * math.ceil(len(kernels) * group_bytes / _BUNDLE_BYTES / threads)
+        bundles = np.array_split(list(kernels), min(count, len(kernels)))
+        targets = np.full(max(kernels) + 2, -1, np.int32)
+        for target, groups in enumerate(bundles):
+            targets[groups] = target
+        reads = self._reads(flow, _addressed, (route, targets), flow.adopt(per_part))
+        received = flow.shuffle([Task(None, *read) for read in reads], len(bundles))
+        own = ({group: kernels[group] for group in groups.tolist()} for groups in bundles)
+        calls = ((on_one_core, _each_group, *both) for both in zip(own, received, strict=True))
+        finished: list[int] = []
+
+        def report(target: int, result: tuple[int, dict]) -> None:
+            if not finished:
+                self._count_pass([result[0]])
+            finished.append(target)
+            keep(result[1])
+            # A shuffle binds its targets to the workers that it began with.
+            if 2 * threads <= min(self.runner.threads_now(), len(bundles) - len(finished)):
+                raise _OutgrownError
+
+        flow.for_each(name, flow.stage(name, calls), report)
 
     def reduce(
         self,
@@ -176,13 +226,12 @@ class Rows:
         combine: Callable[[Result, Result], Result] = add,
     ) -> Result:
         """One pass: `kernel(block, *args)` on each part, the results combined in row order."""
+        flow = Flow(self.runner)
         # Parts that need values from the cluster keep a task each, which goes to those values.
-        if self.runner.client is None or any(recipe.inputs() for recipe in self.recipes):
-            graph, keys = self._tasks(name, kernel, args)
-        else:
-            graph, keys = self._batched_tasks(name, kernel, args, combine)
-        graph, last = merge_tree(name, graph, keys, partial(merged, combine))
-        found, result = merged(combine, *self.runner.run(name, graph, last, keys))
+        is_batched = self.runner.client and not any(recipe.inputs() for recipe in self.recipes)
+        runs = batches(len(self), self.runner.threads_now() if is_batched else len(self))
+        calls = self._runs(flow, runs, kernel, args, combine)
+        found, result = flow.reduce(name, flow.stage(name, calls), partial(merged, combine))
         self._count_pass([found])
         return result
 
@@ -194,12 +243,10 @@ class Rows:
         Gives a handle on the kept values, and the sum. With that handle as `per_part`, the next
         kernel gets the kept value after the block.
         """
-        kernel = partial(_with_kept, kernel) if per_part else kernel
-        graph, kept = self._tasks(name, kernel, args, list(per_part or ()))
-        summand = task_name(f"sum-{name}")
-        sums = {(summand, i): Task((summand, i), _summand, TaskRef(k)) for i, k in enumerate(kept)}
-        graph, last = merge_tree(name, graph | (per_part or {}) | sums, list(sums), add)
-        held, results = self.runner.hold_and_run(name, graph, kept, last, kept)
+        flow, kernel = Flow(self.runner), partial(_with_kept, kernel) if per_part else kernel
+        kept = flow.stage(name, self._reads(flow, kernel, args, flow.adopt(per_part or {})))
+        sums = flow.stage(f"sum-{name}", ((_summand, TaskRef(key)) for key in kept))
+        held, results = flow.run(name, kept, flow.merge(name, sums, add), kept)
         found, total = merged(add, *results)
         self._count_pass([found])
         return held, total
@@ -208,13 +255,9 @@ class Rows:
         self, flow: Flow, name: str, kernel: Callable, *args: object, per_part: Sequence[Key] = ()
     ) -> list[Key]:
         """A pass as a stage of `flow`. The kernel gets its value of `per_part` after the block."""
-        read = flow.adopt(*self._tasks(name, kernel, args, per_part))
+        read = flow.stage(name, self._reads(flow, kernel, args, per_part))
         flow.on_completion(flow.pick(read, 0), self._count_pass)
         return flow.pick(read, 1)
-
-    def _from_held(self, held: Graph, load: Callable[..., Block]) -> Rows:
-        recipes = tuple(Recipe(load, (key,)) for key in held)
-        return replace(self, recipes=recipes, graph=held, held=True)
 
     @property
     def _digest(self) -> Digest | None:
@@ -227,45 +270,70 @@ class Rows:
             self.source.check(sum(digests))
         self.source.passes += not self.held
 
-    def _tasks(
-        self, name: str, kernel: Callable, args: tuple, per_part: Sequence[Key] = ()
-    ) -> tuple[Graph, list[Key]]:
-        shared, arguments = self._arguments(args, len(self))
-        graph, name = self.graph | shared, task_name(name)
-        keys: list[Key] = [(name, i) for i in range(len(self))]
-        for i, (key, recipe) in enumerate(zip(keys, self.recipes, strict=True)):
-            inputs = map(TaskRef, [*recipe.inputs(), *per_part[i : i + 1]])
-            graph[key] = Task(key, recipe.run, self._digest, kernel, arguments, *inputs)
-        return graph, keys
+    def _reads(
+        self, flow: Flow, kernel: Callable, args: tuple, per_part: Sequence[Key] = ()
+    ) -> list[tuple]:
+        """For each part, the call that gives its digest and the kernel's result."""
+        flow.adopt(self.graph)
+        first = self._digest, kernel, self._shared(flow, args, len(self))
+        return [
+            (recipe.run, *first, *map(TaskRef, [*recipe.inputs(), *per_part[i : i + 1]]))
+            for i, recipe in enumerate(self.recipes)
+        ]
 
-    def _batched_tasks(
-        self, name: str, kernel: Callable, args: tuple, combine: Callable
-    ) -> tuple[Graph, list[Key]]:
-        spans, name = batches(len(self), self.runner.threads_now()), task_name(name)
-        graph, arguments = self._arguments(args, len(spans))
-        keys: list[Key] = [(name, i) for i in range(len(spans))]
-        for key, span in zip(keys, spans, strict=True):
-            call = partial(run_in_turn, self.recipes[span])
-            graph[key] = Task(key, call, combine, self._digest, kernel, arguments)
-        return graph, keys
+    def _runs(
+        self, flow: Flow, runs: list[slice], kernel: Callable, args: tuple, combine: Callable
+    ) -> list[tuple]:
+        """For each run of parts, the call that gives their digest and their combined result."""
+        flow.adopt(self.graph)
+        first = combine, self._digest, kernel, self._shared(flow, args, len(runs))
+        return [
+            (run_in_turn, recipes, *first, *(TaskRef(key) for r in recipes for key in r.inputs()))
+            for recipes in (self.recipes[run] for run in runs)
+        ]
 
-    def _arguments(self, args: tuple, n_tasks: int) -> tuple[Graph, Arguments | TaskRef]:
-        """The start of a graph, and what its tasks get for `args`."""
-        arguments = Arguments(args)
-        # With many tasks, large arguments should leave the scheduler once. With few, a dependency
-        # would draw them all to the worker that has it.
-        if n_tasks > 2 * self.runner.threads and n_tasks * sizeof(arguments) > 8 * _LARGE_BYTES:
-            key = task_name("arguments")
-            return {key: DataNode(key, arguments)}, TaskRef(key)
-        return {}, arguments
+    def _shared(self, flow: Flow, args: tuple, n_tasks: int) -> DataNode | TaskRef:
+        """With many tasks, arguments should leave the scheduler once for each worker.
+
+        With few, a dependency would draw them all to the worker that has it.
+        """
+        node = DataNode(task_name("arguments"), args)
+        if not args or n_tasks <= 2 * self.runner.threads:
+            return node
+        return TaskRef(*flow.adopt({node.key: node}))
+
+
+class _OutgrownError(Exception):
+    """So many workers have joined that moving the rows again costs less than leaving them idle."""
+
+
+def _addressed(block: Block, *args: Any) -> Records:
+    """The last of `targets` stands for all later groups; one below zero, for staying put."""
+    *held, route, targets = args
+    records, groups = route(block, *held)
+    to = targets.take(groups, mode="clip")
+    return Records(to=to, group=groups.astype(np.int32), **records.columns).take(to >= 0)
+
+
+def _each_group(kernels: dict, received: tuple[int, Records]) -> tuple[int, dict]:
+    digest, records = received
+    del records.columns["to"]
+    rows = dict(positions_by_value(records.columns.pop("group")))
+    # A group that fills its task is not copied.
+    own = (records if len(kernels) == 1 else records.take(rows.get(g, slice(0))) for g in kernels)
+    return digest, {g: kernel(its) for (g, kernel), its in zip(kernels.items(), own, strict=True)}
 
 
 def _numbered_from(first: int, block: Block) -> Block:
     return replace(block, index=block.index + first)
 
 
-def _keep(block: Block) -> tuple[Block, None]:
-    return block, None
+def _same(block: Block) -> Block:
+    return block
+
+
+def _joined(*blocks: Block) -> Block:
+    return Block.join(blocks)
 
 
 def _kept(held: tuple[int, tuple[Result, object]]) -> Result:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import threading
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future as LocalFuture
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar
 
 import dask
 import dask.core
-import dask.multiprocessing
+import dask.local
 import dask.threaded
 import psutil
 from dask.base import get_scheduler
@@ -64,20 +65,17 @@ class Runner:
         self.threads = local_cores()
         self._futures: weakref.WeakSet[Future] = weakref.WeakSet()
         self._annotated: list[Layer] = []
+        # Tasks report to this process as they go, so other local schedulers give way to threads.
+        is_sync = not (local or inside_task()) and get_scheduler() is dask.local.get_sync
         self._get: Callable[..., Any] = partial(dask.threaded.get, num_workers=self.threads)
-        chosen = None if local or inside_task() else get_scheduler()
-        if isinstance(getattr(chosen, "__self__", None), Client):
-            chosen = None
+        if is_sync or self.threads == 1:
+            self._get = dask.local.get_sync if is_sync else dask.core.get
         if self.client is not None:
             self._first_workers = self.client.nthreads()
             self.threads = sum(self._first_workers.values())
             if not self.threads:
                 self.progress.say("the cluster is empty: waiting for workers")
                 self.threads = _THREADS_TO_COME
-        elif chosen not in (None, dask.threaded.get, dask.multiprocessing.get):
-            self._get = chosen
-        elif self.threads == 1:
-            self._get = dask.core.get
 
     def __enter__(self) -> Self:
         return self
@@ -95,8 +93,8 @@ class Runner:
                 self._annotated.append(layer)
 
     def threads_now(self) -> int:
-        """`threads`, or more if the cluster has grown since."""
-        return max(self.threads, sum(self.client.nthreads().values()) if self.client else 0)
+        """The threads that there are, which on a cluster may be more than `threads`, or fewer."""
+        return max(sum(self.client.nthreads().values()), 1) if self.client else self.threads
 
     def memory_per_thread(self) -> float:
         """Bytes that the worst-placed thread can count on; infinite while there is no worker."""
@@ -106,10 +104,12 @@ class Runner:
         limits = [w["memory_limit"] / w["nthreads"] for w in workers if w["memory_limit"]]
         return min(limits, default=float("inf"))
 
+    def room(self) -> float:
+        """Bytes that can be held for the length of a fit without crowding the tasks."""
+        return 0.25 * self.threads_now() * self.memory_per_thread()
+
     def has_room_for(self, n_bytes: float) -> bool:
-        """Whether that much can be held for the length of a fit without crowding the tasks."""
-        threads = sum(self.client.nthreads().values()) if self.client else self.threads
-        return n_bytes <= 0.25 * threads * self.memory_per_thread() < float("inf")
+        return n_bytes <= self.room() < float("inf")
 
     def run(
         self, name: str, graph: Graph, keys: Sequence[Key], steps: Sequence[Key] = ()
@@ -130,62 +130,73 @@ class Runner:
         Merge the returned graph into later ones that refer to `kept`. The values live as long as it
         does, and a cluster computes them again if their worker dies.
         """
-        with self.progress.phase(name, len(steps)) as advance:
-            if self.client is not None:
-                try:
-                    with watching(self.client):
-                        return self._on_cluster(self.client, graph, kept, keys, steps, advance)
-                except KilledWorker as error:
-                    error.add_note(
-                        f"This was in phase {name!r}. If workers run out of memory, lower n_hidden "
-                        "or the chunk size, or give each thread more. If they are preempted, raise "
-                        "the scheduler's distributed.scheduler.allowed-failures."
-                    )
-                    raise
-            if len(steps) == 1 and len(graph) <= _FEW_TASKS:
+        ticks = task_name("progress")
+        watched = {(ticks, i): key for i, key in enumerate(steps if self.progress.verbose else ())}
+        with self._phase(name, len(steps)) as advance:
+            # These tell when a step is done without keeping its result in memory.
+            tick = _nothing if self.client else lambda _: advance()
+            graph = graph | {key: Task(key, tick, TaskRef(step)) for key, step in watched.items()}
+            wanted = [*watched, *kept, *keys]
+            if self.client is None:
                 # A single block has nothing to schedule.
-                values = list(dask.core.get(graph, [*kept, *keys]))
-                advance()
-            else:
-                ticks = self._ticks(steps, lambda _: advance())
-                values = list(self._get({**graph, **ticks}, [*ticks, *kept, *keys]))[len(ticks) :]
-            held = {key: DataNode(key, value) for key, value in zip(kept, values, strict=False)}
-            return held, values[len(kept) :]
+                get = dask.core.get if len(steps) == 1 and len(graph) <= _FEW_TASKS else self._get
+                found = dict(zip(wanted, get(graph, wanted), strict=True))
+                return {key: DataNode(key, found[key]) for key in kept}, [found[k] for k in keys]
+            futures = self._submit(self.client, graph, wanted, steps)
+            # Unlike `wait`, this ends at the first error, not when the rest of the pass does.
+            awaited = [futures[key] for key in (*watched, *(() if keys else kept))]
+            for done in as_completed(awaited) if awaited else ():
+                if done.status in ("error", "cancelled"):
+                    done.result()
+                if done.key in watched:
+                    advance()
+            values = _gather(self.client, [futures[key] for key in keys]) if keys else []
+            return {key: futures[key] for key in kept}, values
 
-    def _ticks(self, steps: Sequence[Key], tick: Callable[[object], object]) -> Graph:
-        """Tasks that tell when a step is done without keeping its result in memory."""
-        name = task_name("progress")
-        watched = steps if self.progress.verbose else ()
-        return {(name, i): Task((name, i), tick, TaskRef(key)) for i, key in enumerate(watched)}
+    def for_each(
+        self, name: str, graph: Graph, keys: Sequence[Key], report: Callable[[Key, Any], None]
+    ) -> None:
+        """Give `report` each key and its value as soon as that is done, and then let go of it."""
+        with self._phase(name, len(keys)) as advance, ExitStack() as stack:
+            lock = threading.Lock()
 
-    def _on_cluster(
-        self,
-        client: Client,
-        graph: Graph,
-        kept: Sequence[Key],
-        keys: Sequence[Key],
-        steps: Sequence[Key],
-        advance: Callable[[], object],
-    ) -> tuple[Graph, list[Any]]:
-        ticks = self._ticks(steps, _nothing)
-        wanted = [*ticks, *kept, *keys]
+            def deliver(key: Key, value: object) -> None:
+                with lock:
+                    report(key, value)
+                    advance()
+
+            if self.client is None:
+                last = {(name, k): Task((name, k), partial(deliver, k), TaskRef(k)) for k in keys}
+                self._get(graph | last, list(last))
+                return
+            futures = self._submit(self.client, graph, keys, ()).values()
+            stack.callback(lambda: [future.release() for future in futures])
+            for future in as_completed(futures):
+                deliver(future.key, *_gather(self.client, [future]))
+                future.release()
+
+    @contextmanager
+    def _phase(self, name: str, n_steps: int) -> Iterator[Callable[[], object]]:
+        try:
+            with self.progress.phase(name, n_steps) as advance, watching(self.client):
+                yield advance
+        except KilledWorker as error:
+            error.add_note(
+                f"This was in phase {name!r}. If workers run out of memory, lower n_hidden or the "
+                "chunk size, or give each thread more. If they are preempted, raise the "
+                "scheduler's distributed.scheduler.allowed-failures."
+            )
+            raise
+
+    def _submit(
+        self, client: Client, graph: Graph, keys: Sequence[Key], steps: Sequence[Key]
+    ) -> dict[Key, Future]:
         # Data sent in the graph, unlike scattered data, survives the loss of a worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-            annotated = self._with_annotations(graph | ticks, self._placed(client, graph, steps))
-            submitted = client.get(annotated, wanted, sync=False)
-        self._futures.update(submitted)
-        futures = dict(zip(wanted, submitted, strict=True))
-        # Unlike `wait`, this ends at the first error, not when the rest of the pass does.
-        awaited = [futures[key] for key in (*ticks, *(() if keys else kept))]
-        for done in as_completed(awaited) if awaited else ():
-            if done.status in ("error", "cancelled"):
-                done.result()
-            if done.key in ticks:
-                advance()
-        # Results skip the scheduler where the workers are sure to be within reach.
-        direct = isinstance(client.cluster, LocalCluster) or None
-        values = client.gather([futures[key] for key in keys], direct=direct) if keys else []
-        return {key: futures[key] for key in kept}, list(values)
+            annotated = self._with_annotations(graph, self._placed(client, graph, steps))
+            futures = client.get(annotated, list(keys), sync=False)
+        self._futures.update(futures)
+        return dict(zip(keys, futures, strict=True))
 
     def _placed(self, client: Client, graph: Graph, steps: Sequence[Key]) -> list[Layer]:
         """If workers have joined, layers that suggest a worker for each step on held values."""
@@ -218,6 +229,11 @@ class Runner:
             tasks = {key: graph[key] for key in layer.get_output_keys() if key in graph}
             layers[f"input-{i}"] = MaterializedLayer(tasks, layer.annotations)
         return HighLevelGraph(layers, {name: set() for name in layers})
+
+
+def _gather(client: Client, futures: list[Future]) -> list[Any]:
+    # Results skip the scheduler where the workers are sure to be within reach.
+    return client.gather(futures, direct=isinstance(client.cluster, LocalCluster) or None)
 
 
 def _nothing(_: object) -> None:

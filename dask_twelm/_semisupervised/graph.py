@@ -22,7 +22,7 @@ from .._graph.term import reduce_graph_term
 from .._layers.anchors import compact_matrix
 from .._layers.hidden import HiddenLayer
 from .._layers.scaling import Scaling
-from .._passes.exchange import Flow, Records
+from .._passes.flow import Flow, Records
 from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._types import Label, Matrix

@@ -35,7 +35,7 @@ from .._graph.spreading import FAR, NEAR, ROUNDS, RandomWalk, likely_sizes, refi
 from .._layers.hidden import HiddenLayer
 from .._layers.layer import LearningSet
 from .._layers.registry import make_layer
-from .._passes.exchange import Records
+from .._passes.flow import Records
 from .._passes.runner import Graph
 from .._threads import map_threads
 from .._types import Matrix

@@ -74,7 +74,7 @@ def test_a_saved_model_predicts_the_same(model, tmp_path):
 
 def test_a_checkpoint_keeps_the_cells(tmp_path, monkeypatch):
     first = local(checkpoint=tmp_path).fit(X, y)
-    monkeypatch.setattr(growth.CellGrower, "grow", lambda *_: pytest.fail("grown again"))
+    monkeypatch.setattr(growth.CellGrower, "_routed", lambda *_: pytest.fail("moved again"))
     resumed = local(checkpoint=tmp_path).fit(X, y)
     assert_allclose(resumed.predict_proba(NEW), first.predict_proba(NEW), atol=1e-3)
 

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import dask.array as da
 import psutil
@@ -11,6 +12,9 @@ import pytest
 from distributed import Client, KilledWorker, WorkerPlugin
 from numpy.testing import assert_allclose
 
+from dask_twelm._passes.flow import Flow, Records
+from dask_twelm._passes.rows import Rows
+from dask_twelm._passes.runner import Runner
 from tests.conftest import loopback_cluster
 from tests.faults.fits import (
     FEW_LABELS,
@@ -76,9 +80,11 @@ def test_a_worker_killed_in_any_phase_changes_nothing(
     eventually(lambda: not expendable.cluster.scheduler.tasks)
 
 
-@pytest.mark.parametrize("phase", ["group", "cells", "trees"])
+@pytest.mark.parametrize("phase", ["send", "cells", "trees"])
 def test_a_worker_killed_in_a_local_fit_changes_nothing(expendable, tmp_path, monkeypatch, phase):
     monkeypatch.setattr("dask_twelm._local.growth._BRANCH_ROWS", 500)
+    monkeypatch.setattr("dask_twelm._passes.rows._BUNDLE_BYTES", 1)
+    monkeypatch.setattr("dask_twelm._passes.parts._PART_ROWS", 500)
     rows, labels = chessboard(3000)
     expendable.register_plugin(Crash(phase, 2, tmp_path / "killed"))
     model = local(trees=phase == "trees").fit(da.from_array(rows, 500), labels)
@@ -165,3 +171,80 @@ def test_a_fit_says_when_no_worker_can_run_it(monkeypatch, chunks_known):
         model = fitting.result()
     assert "no workers" in said[0]
     assert_undisturbed(model)
+
+
+def halves(runner):
+    rows = Rows.open(runner, da.arange(4000, chunks=500)[:, None])
+    flow = Flow(runner)
+    sent = rows.feed(flow, "route", lambda block: Records(to=block.index % 2, row=block.index))
+    return flow.hold("halves", flow.exchange(sent, 2))
+
+
+def test_exchanged_records_are_made_again_when_their_worker_is_lost(expendable):
+    with Runner() as runner:
+        held = list(halves(runner).values())
+        expendable.restart_workers(list(expendable.who_has(held[:1]).popitem()[1]))
+        for target, future in enumerate(held):
+            assert future.result(timeout=120)["row"].tolist() == list(range(target, 4000, 2))
+
+
+class Disturbing(list):
+    """A journal that does something to the cluster when it gets its first piece."""
+
+    def __init__(self, action):
+        self.action = action
+
+    def append(self, piece):
+        if not self:
+            self.action()
+        super().append(piece)
+
+
+def sums_by_group(journal, gate):
+    """The sum and the process of each of 12 groups. All but the first wait for the `gate`."""
+
+    def kernel(group, records):
+        eventually(lambda: group == 0 or gate.exists())
+        return int(records["row"].sum()), os.getpid()
+
+    kernels = {group: partial(kernel, group) for group in range(12)}
+    with Runner() as runner:
+        rows = Rows.open(runner, da.arange(4000, chunks=500)[:, None])
+        found = rows.by_group(
+            "sums", lambda b: (Records(row=b.index), b.index % 12), kernels, 2**30, journal
+        )
+    assert [total for total, _ in found.values()] == [sum(range(g, 4000, 12)) for g in range(12)]
+    assert sorted(group for piece in journal for group in piece) == list(range(12))
+    return {process for _, process in found.values()}
+
+
+def test_workers_that_join_during_a_regrouping_get_groups(forking, tmp_path):
+    with loopback_cluster(1) as cluster, Client(cluster) as client:
+
+        def grow():
+            cluster.scale(2)
+            client.wait_for_workers(2, timeout=120)
+            (tmp_path / "gate").touch()
+
+        assert len(sums_by_group(Disturbing(grow), tmp_path / "gate")) == 2
+
+
+def test_a_worker_may_retire_during_a_regrouping(forking, tmp_path):
+    with loopback_cluster(silence_logs=logging.CRITICAL) as cluster, Client(cluster) as client:
+
+        def retire():
+            client.retire_workers([max(client.nthreads())], close_workers=False)
+            (tmp_path / "gate").touch()
+
+        sums_by_group(Disturbing(retire), tmp_path / "gate")
+        assert len(client.nthreads()) == 1
+
+
+def test_a_local_fit_on_a_cluster_that_adapts_is_the_same(forking, monkeypatch):
+    monkeypatch.setattr("dask_twelm._local.growth._BRANCH_ROWS", 500)
+    rows, labels = chessboard(3000)
+    with loopback_cluster(0, silence_logs=logging.CRITICAL) as cluster, Client(cluster):
+        cluster.adapt(minimum=1, maximum=2, interval="100ms", wait_count=1, target_duration="0.1s")
+        model = local().fit(da.from_array(rows, 500), labels)
+    expected = local().fit(rows, labels).decision_function(rows)
+    assert_allclose(model.decision_function(rows), expected, atol=1e-4)

@@ -13,7 +13,7 @@ from dask_twelm._graph import propagation, spreading
 from dask_twelm._graph.attached import attach_graph
 from dask_twelm._graph.points import GraphSpace
 from dask_twelm._graph.propagation import Propagation
-from dask_twelm._passes.exchange import Flow
+from dask_twelm._passes.flow import Flow
 from dask_twelm._passes.rows import Rows
 from dask_twelm._passes.runner import Runner
 

@@ -12,7 +12,6 @@ from dask_twelm import LRTELMClassifier
 from dask_twelm._graph import term
 from dask_twelm._graph.neighbors import NeighborGraph, nearest_neighbors
 from dask_twelm._graph.term import graph_term
-from dask_twelm._passes import exchange
 
 from .oracles import adjacency, curved_rows, dense_term, true_neighbors
 
@@ -57,10 +56,9 @@ def test_term_on_a_graph_built_on_the_way(edge_weights, kind):
 @pytest.mark.usefixtures("small_cells")
 @pytest.mark.parametrize("kind", ["unnormalized", "normalized"])
 def test_an_adjacency_is_used_as_given_even_if_it_ignores_distance(kind, monkeypatch):
-    # Such edges overflow the cells, and few tasks a stage force an exchange in several stages.
+    # Such edges overflow the cells.
     monkeypatch.setattr(term, "_most_nodes", lambda _: 200)
     monkeypatch.setattr(term, "TASK_EDGES", 2_000)
-    monkeypatch.setattr(exchange, "_FAN", 2)
     X = curved_rows(3_000)
     W = sparse.random_array((3_000, 3_000), density=0.002, rng=0)
     W = W + W.T + sparse.eye_array(3_000)

@@ -59,9 +59,9 @@ def test_a_plane_with_nothing_to_correct_in_a_cell_is_not_stored():
 def test_no_task_gets_many_more_rows_than_a_branch_should_have(monkeypatch, n_copies):
     sizes = []
 
-    def counting(rows, *rest, task=growth._fit):
-        sizes.append(len(rows))
-        return task(rows, *rest)
+    def counting(*arguments, task=growth._fit):
+        sizes.append(len(arguments[-1]["index"]))
+        return task(*arguments)
 
     monkeypatch.setattr(growth, "_BRANCH_ROWS", 500)
     monkeypatch.setattr(growth, "_fit", counting)

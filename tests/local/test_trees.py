@@ -90,7 +90,7 @@ def test_rows_too_many_for_a_task_are_dealt_into_disjoint_shares(monkeypatch):
     seen, task = [], trees.Booster._task
 
     def recorded(self, *arguments):
-        seen.append(arguments[-1].index)
+        seen.append(arguments[-1]["index"])
         return task(self, *arguments)
 
     monkeypatch.setattr(trees.Booster, "_task", recorded)
@@ -118,7 +118,7 @@ def test_trees_that_point_nowhere_are_refused(model, field, shift):
 
 def test_a_checkpoint_keeps_the_trees(tmp_path, monkeypatch):
     first = classifier(checkpoint=tmp_path).fit(X, y)
-    monkeypatch.setattr(trees.Booster, "grow", lambda *_: pytest.fail("grown again"))
+    monkeypatch.setattr(trees.Booster, "_task", lambda *_: pytest.fail("grown again"))
     resumed = classifier(checkpoint=tmp_path).fit(X, y)
     assert_allclose(resumed.predict_proba(NEW), first.predict_proba(NEW), atol=1e-3)
 

@@ -6,7 +6,7 @@ import pytest
 from dask import delayed
 from scipy import sparse
 
-from dask_twelm._passes.exchange import Flow
+from dask_twelm._passes.flow import Flow, Records
 from dask_twelm._passes.rows import Rows
 from dask_twelm._passes.runner import Runner
 
@@ -55,6 +55,14 @@ def test_graphs_of_any_shape_run_on_a_cluster(client, prepare):
     with Runner() as runner:
         assert runner.client is client
         check(runner, prepare(da.from_array(X, chunks=(250, 3))), y)
+
+
+def test_parts_that_have_lost_most_rows_are_joined_when_held(monkeypatch):
+    monkeypatch.setattr("dask_twelm._passes.parts._PART_ROWS", 10)
+    rows = Rows.open(Runner(), X, y=y).hold("all")
+    few = rows.map(lambda block: block.take(block.index % 1000 == 0)).hold("few", 1e-3)
+    assert len(few) == rows.runner.threads < len(rows)
+    assert few.reduce("rows", lambda b: list(b.y), combine=list.__add__) == list(y[::1000])
 
 
 def test_small_chunks_share_a_task():
@@ -116,4 +124,4 @@ def test_a_change_is_noticed_in_a_pass_that_feeds_an_exchange():
     rows.reduce("count", len)
     live[17, 0] += 1
     with pytest.raises(ValueError, match="changed between two passes"):
-        rows.regroup(lambda block: block.index % 2, 2)
+        rows.by_group("halves", lambda b: (Records(row=b.index), b.index % 2), {0: id, 1: id}, 1)
