@@ -13,8 +13,7 @@ from ._core.block import Block, Moments, spans
 from ._core.labels import Matcher, as_classes, encode, factorize, require_a_class
 from ._fit.model import Scorer
 from ._fit.targets import require_outputs
-from ._passes.merging import add
-from ._passes.rows import Rows
+from ._passes.rows import Rows, add
 from ._types import Label, Matrix, Metrics
 
 _TILE_SCORES = 2**21

@@ -81,7 +81,7 @@ def test_plans_keep_within_a_ulimit(kind, used):
 
 def test_plans_keep_within_a_container(monkeypatch):
     monkeypatch.setattr(
-        "dask_twelm._passes.cluster.memory_limit", lambda: psutil.Process().memory_info().rss + 1e8
+        "dask_twelm._passes.runner.memory_limit", lambda: psutil.Process().memory_info().rss + 1e8
     )
     assert 0.9e8 < _memory.usable_memory() < 1e9
     assert not Runner(local=True).has_room_for(300e6)

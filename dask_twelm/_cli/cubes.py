@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 import numpy as np
 
-from .._passes.cluster import active_client, watching
+from .._passes.runner import active_client, watching
 from .._storage.drafts import Draft, drafting
 from .._storage.locations import Location
 from .._storage.store import Store

@@ -25,7 +25,7 @@ from .._fit.reading import matched
 from .._fit.spec import TrainingSet
 from .._layers.hidden import tile_rows
 from .._metrics import class_sums, constant_metrics, error_metrics, error_sums
-from .._passes.merging import add
+from .._passes.rows import add
 from .._tables.containers import as_targets, as_vector, check_amounts
 from .._tables.encoding import Encoding
 from .._tables.lazy import paired

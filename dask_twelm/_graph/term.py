@@ -18,8 +18,7 @@ from .._core.block import Block, dense, positions_by_value, spans
 from .._core.hashing import seed_from
 from .._layers.hidden import HiddenLayer
 from .._passes.flow import Flow, Records
-from .._passes.merging import add
-from .._passes.rows import Rows
+from .._passes.rows import Rows, add
 from .._tables.containers import as_table
 from .._types import Input, Matrix, Seed
 from .attached import TASK_EDGES, AttachedGraph, Edges, EdgesOf, attach_graph, find

@@ -18,9 +18,8 @@ from dask.typing import Key
 
 from .._compat import p2p_barrier, p2p_receive, p2p_send
 from .._core.block import n_bytes, positions_by_value, stack
-from .._threads import one_core
 from .._types import Matrix
-from .runner import Graph, Result, Runner, task_name
+from .runner import Graph, Result, Runner, identity, on_one_core, task_name
 
 _FAN_IN = 4
 
@@ -83,7 +82,7 @@ class Flow:
         self,
         stage: list[Key],
         n_targets: int,
-        then: Callable[..., object] = lambda records: records,
+        then: Callable[..., object] = identity,
         *stages: list[Key],
         name: str = "receive",
     ) -> list[Key]:
@@ -172,11 +171,6 @@ class Flow:
         while self._reports:
             stage, report = self._reports.pop()
             report([found[key] for key in stage])
-
-
-def on_one_core(function: Callable[..., Result], *values: object) -> Result:
-    with one_core():
-        return function(*values)
 
 
 def _send(post: Callable[[Pile], Any], n_told: int, source: tuple[int, Records]) -> tuple[int, Any]:

@@ -1,7 +1,6 @@
 """Refuse at once a fit that would run out of memory an hour later.
 
-The estimates lean low, so that what fits is not refused. benchmarks/memory.py compares them with
-the peaks, and is where their factors come from.
+The estimates come from measured peaks, and lean low, so that what fits is not refused.
 """
 
 from __future__ import annotations
@@ -19,8 +18,8 @@ from .._core import block
 from .._core.sample import Sampler
 from .._progress import logger
 from .._threads import local_cores
-from .cluster import usable_memory
 from .rows import Rows
+from .runner import usable_memory
 
 # What a worker takes once it has loaded this library and its compiled code.
 _IDLE_WORKER_BYTES = 250e6

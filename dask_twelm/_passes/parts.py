@@ -24,8 +24,7 @@ from scipy import sparse
 from .._compat import convert_legacy_graph, meta_of
 from .._core.block import Block, n_bytes, stack
 from .._types import Array, Input, Matrix
-from .cluster import annotated_layers
-from .runner import Graph
+from .runner import Graph, annotated_layers
 
 PART_BYTES = 64 * 2**20
 _PART_ROWS = 250_000

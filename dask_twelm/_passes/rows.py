@@ -1,4 +1,4 @@
-"""A data set as something to make passes over."""
+"""A data set as something to make passes over, and what the tasks of a pass do."""
 
 from __future__ import annotations
 
@@ -7,27 +7,115 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from functools import reduce as fold
+from itertools import islice, pairwise
 from operator import itemgetter
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
 
 from .._core.block import Block, positions_by_value
 from .._core.hashing import checksum, fingerprint
+from .._threads import one_core
 from .._types import Array
-from .flow import Flow, Journal, Records, on_one_core
-from .merging import Digest, Recipe, Result, add, batches, even_runs, merged, run_in_turn
+from .flow import Flow, Journal, Records
 from .parts import FEWEST_ROWS, PART_BYTES, cut, table_bytes
-from .runner import Graph, Runner, task_name
+from .runner import Graph, Result, Runner, identity, on_one_core, task_name
 
+# A lost worker's task starts over, and a cancelled one runs to its end.
+_LONGEST_BATCH = 8
 _LARGE_BYTES = 2**20
 _MANY_CHUNKS = 500
 
 _LEAST_BUSY = 0.9
 _BUNDLE_BYTES = PART_BYTES // 4
+
+Digest = Callable[[Block], int]
+
+
+def add(a: Any, b: Any) -> Any:
+    """Sum two partial results, through tuples, lists and dicts; None counts as nothing."""
+    if a is None or b is None:
+        return b if a is None else a
+    if isinstance(a, dict):
+        return {key: add(a.get(key), b.get(key)) for key in {**a, **b}}
+    if isinstance(a, tuple | list):
+        return type(a)(add(x, y) for x, y in zip(a, b, strict=True))
+    return a + b
+
+
+def merged(
+    combine: Callable[[Result, Result], Result], *results: tuple[int, Result]
+) -> tuple[int, Result]:
+    """A result is a digest of some rows, and what the kernel made of them."""
+    return sum(digest for digest, _ in results), fold(combine, (value for _, value in results))
+
+
+def batches(n_parts: int, threads: int) -> list[slice]:
+    """Runs of parts that each make one task on a cluster, as many for each thread.
+
+    More tasks cost scheduling and the sending of their results; longer ones, more waiting for the
+    last. The sum is least when a thread has about as many tasks as a task has parts.
+    """
+    each = math.ceil(n_parts / threads)
+    count = min(threads * max(math.isqrt(each), math.ceil(each / _LONGEST_BATCH), 2), n_parts)
+    return even_runs(n_parts, count)
+
+
+def even_runs(n_parts: int, count: int) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(n_parts * i // count for i in range(count + 1))]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a task gets its block: `load` the values of `needs`, then apply `steps`.
+
+    A step is a function and some keys, whose values it gets after the block. Of recipes that
+    load the same rows, only one `is_checked` for changes to them.
+    """
+
+    load: Callable[..., Block]
+    needs: tuple[Key, ...] = ()
+    steps: tuple[tuple[Callable[..., Block], tuple[Key, ...]], ...] = ()
+    is_checked: bool = True
+
+    def then(self, step: Callable[..., Block], *needs: Key) -> Recipe:
+        return replace(self, steps=(*self.steps, (step, needs)))
+
+    def inputs(self) -> list[Key]:
+        return [*self.needs, *(key for _, needs in self.steps for key in needs)]
+
+    def run(
+        self, digest: Digest | None, kernel: Callable[..., Result], args: tuple, given: list
+    ) -> tuple[int, Result]:
+        """`given` are the values of `inputs()`, and then any that go to the kernel."""
+        values = iter(given)
+        block = self.load(*islice(values, len(self.needs)))
+        found = digest(block) if digest and self.is_checked else 0
+        for step, needs in self.steps:
+            block = step(block, *islice(values, len(needs)))
+        return found, kernel(block, *values, *args)
+
+
+def run_in_turn(
+    recipes: Sequence[Recipe],
+    combine: Callable[[Result, Result], Result],
+    digest: Digest | None,
+    kernel: Callable[..., Result],
+    args: tuple,
+    *given: list,
+) -> tuple[int, Result]:
+    """`given` has a list for each recipe."""
+    results = (r.run(digest, kernel, args, its) for r, its in zip(recipes, given, strict=True))
+    with one_core():
+        # `functools.reduce` would keep the last two results alive while the next is made.
+        total = next(results)
+        for _ in recipes[1:]:
+            total = merged(combine, total, next(results))
+        return total
 
 
 @dataclass(eq=False)
@@ -152,7 +240,8 @@ class Rows:
         """
         flow, threads = Flow(self.runner), self.runner.threads_now()
         count = min(threads * max(math.ceil(share * len(self) / threads), 1), len(self))
-        kept = flow.stage(name, self._runs(flow, even_runs(len(self), count), _same, (), _joined))
+        runs = even_runs(len(self), count)
+        kept = flow.stage(name, self._calls(flow, identity, (), runs=runs, combine=_joined))
         flow.on_completion(flow.pick(kept, 0), self._count_pass)
         held = flow.hold(name, kept)
         recipes = tuple(Recipe(itemgetter(1), (key,)) for key in held)
@@ -196,12 +285,13 @@ class Rows:
     ) -> None:
         """Small groups share a task, as the cost of a shuffle grows with senders × targets."""
         flow, threads = Flow(self.runner), self.runner.threads_now()
+        at_first = max(self.runner.threads_at_work(), 1)
         count = threads * math.ceil(len(kernels) * group_bytes / _BUNDLE_BYTES / threads)
         bundles = np.array_split(list(kernels), min(count, len(kernels)))
         targets = np.full(max(kernels) + 2, -1, np.int32)
         for target, groups in enumerate(bundles):
             targets[groups] = target
-        reads = self._reads(flow, _addressed, (route, targets), flow.adopt(per_part))
+        reads = self._calls(flow, _addressed, (route, targets), flow.adopt(per_part))
         received = flow.shuffle([Task(None, *read) for read in reads], len(bundles))
         own = ({group: kernels[group] for group in groups.tolist()} for groups in bundles)
         calls = ((on_one_core, _each_group, *both) for both in zip(own, received, strict=True))
@@ -213,7 +303,7 @@ class Rows:
             finished.append(target)
             keep(result[1])
             # A shuffle binds its targets to the workers that it began with.
-            if 2 * threads <= min(self.runner.threads_now(), len(bundles) - len(finished)):
+            if 2 * at_first <= min(self.runner.threads_at_work(), len(bundles) - len(finished)):
                 raise _OutgrownError
 
         flow.for_each(name, flow.stage(name, calls), report)
@@ -229,8 +319,8 @@ class Rows:
         flow = Flow(self.runner)
         # Parts that need values from the cluster keep a task each, which goes to those values.
         is_batched = self.runner.client and not any(recipe.inputs() for recipe in self.recipes)
-        runs = batches(len(self), self.runner.threads_now() if is_batched else len(self))
-        calls = self._runs(flow, runs, kernel, args, combine)
+        runs = batches(len(self), self.runner.threads_now()) if is_batched else None
+        calls = self._calls(flow, kernel, args, runs=runs, combine=combine)
         found, result = flow.reduce(name, flow.stage(name, calls), partial(merged, combine))
         self._count_pass([found])
         return result
@@ -244,7 +334,7 @@ class Rows:
         kernel gets the kept value after the block.
         """
         flow, kernel = Flow(self.runner), partial(_with_kept, kernel) if per_part else kernel
-        kept = flow.stage(name, self._reads(flow, kernel, args, flow.adopt(per_part or {})))
+        kept = flow.stage(name, self._calls(flow, kernel, args, flow.adopt(per_part or {})))
         sums = flow.stage(f"sum-{name}", ((_summand, TaskRef(key)) for key in kept))
         held, results = flow.run(name, kept, flow.merge(name, sums, add), kept)
         found, total = merged(add, *results)
@@ -255,7 +345,7 @@ class Rows:
         self, flow: Flow, name: str, kernel: Callable, *args: object, per_part: Sequence[Key] = ()
     ) -> list[Key]:
         """A pass as a stage of `flow`. The kernel gets its value of `per_part` after the block."""
-        read = flow.stage(name, self._reads(flow, kernel, args, per_part))
+        read = flow.stage(name, self._calls(flow, kernel, args, per_part))
         flow.on_completion(flow.pick(read, 0), self._count_pass)
         return flow.pick(read, 1)
 
@@ -270,37 +360,29 @@ class Rows:
             self.source.check(sum(digests))
         self.source.passes += not self.held
 
-    def _reads(
-        self, flow: Flow, kernel: Callable, args: tuple, per_part: Sequence[Key] = ()
+    def _calls(
+        self,
+        flow: Flow,
+        kernel: Callable,
+        args: tuple,
+        per_part: Sequence[Key] = (),
+        runs: list[slice] | None = None,
+        combine: Callable = add,
     ) -> list[tuple]:
-        """For each part, the call that gives its digest and the kernel's result."""
+        """For each part, or each run of parts, the call that gives its digest and its result."""
+        runs = runs or even_runs(len(self), len(self))
         flow.adopt(self.graph)
-        first = self._digest, kernel, self._shared(flow, args, len(self))
+        arguments: DataNode | TaskRef = DataNode(key := task_name("arguments"), args)
+        # With many tasks, arguments should leave the scheduler once for each worker. With few, a
+        # dependency would draw them all to the worker that has it.
+        if args and len(runs) > 2 * self.runner.threads:
+            arguments = TaskRef(*flow.adopt({key: arguments}))
+        first = combine, self._digest, kernel, arguments
+        needs = [[*r.inputs(), *per_part[i : i + 1]] for i, r in enumerate(self.recipes)]
         return [
-            (recipe.run, *first, *map(TaskRef, [*recipe.inputs(), *per_part[i : i + 1]]))
-            for i, recipe in enumerate(self.recipes)
+            (run_in_turn, self.recipes[run], *first, *(List(*map(TaskRef, n)) for n in needs[run]))
+            for run in runs
         ]
-
-    def _runs(
-        self, flow: Flow, runs: list[slice], kernel: Callable, args: tuple, combine: Callable
-    ) -> list[tuple]:
-        """For each run of parts, the call that gives their digest and their combined result."""
-        flow.adopt(self.graph)
-        first = combine, self._digest, kernel, self._shared(flow, args, len(runs))
-        return [
-            (run_in_turn, recipes, *first, *(TaskRef(key) for r in recipes for key in r.inputs()))
-            for recipes in (self.recipes[run] for run in runs)
-        ]
-
-    def _shared(self, flow: Flow, args: tuple, n_tasks: int) -> DataNode | TaskRef:
-        """With many tasks, arguments should leave the scheduler once for each worker.
-
-        With few, a dependency would draw them all to the worker that has it.
-        """
-        node = DataNode(task_name("arguments"), args)
-        if not args or n_tasks <= 2 * self.runner.threads:
-            return node
-        return TaskRef(*flow.adopt({node.key: node}))
 
 
 class _OutgrownError(Exception):
@@ -326,10 +408,6 @@ def _each_group(kernels: dict, received: tuple[int, Records]) -> tuple[int, dict
 
 def _numbered_from(first: int, block: Block) -> Block:
     return replace(block, index=block.index + first)
-
-
-def _same(block: Block) -> Block:
-    return block
 
 
 def _joined(*blocks: Block) -> Block:

@@ -1,20 +1,23 @@
-"""Run task graphs where the user wants them run, and leave nothing behind."""
+"""Run task graphs on the user's cluster or on threads, and leave nothing behind."""
 
 from __future__ import annotations
 
+import asyncio
+import os
 import threading
 import uuid
 import weakref
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future as LocalFuture
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar
 
 import dask
+import dask.array as da
 import dask.core
 import dask.local
 import dask.threaded
@@ -23,29 +26,26 @@ from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
-from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
+from distributed import Client, Future, KilledWorker, LocalCluster, as_completed, default_client
+from distributed.system import memory_limit
 
-from .._progress import Progress
+from .._compat import drop_lost_workers, event_loop_of, forget_thread_pools, has_running_worker
+from .._progress import Progress, logger
 from .._threads import inside_task, local_cores, one_core
-from .cluster import (
-    active_client,
-    annotated_layers,
-    even_placement,
-    report_missing_resources,
-    usable_memory,
-    watching,
-)
 
 Graph = dict[Any, Any]
 
 # A cluster that is still waiting for its workers is planned for as if it had this many threads.
 _THREADS_TO_COME = 8
 _FEW_TASKS = 4
+_TASKS_PER_THREAD = 2
+# These say where a task must run and how often to try it, so a pass must not dissolve that task.
+_BINDING_ANNOTATIONS = {"retries", "resources", "workers"}
+# Workers restart, and pause for memory, for a moment in the ordinary course of things.
+_SECONDS_OF_PATIENCE = 3
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_TASKS_PER_THREAD = 2
 
 
 def task_name(name: str) -> str:
@@ -92,9 +92,12 @@ class Runner:
                 report_missing_resources(self.client, layer)
                 self._annotated.append(layer)
 
+    def threads_at_work(self) -> int:
+        return sum(self.client.nthreads().values()) if self.client else self.threads
+
     def threads_now(self) -> int:
-        """The threads that there are, which on a cluster may be more than `threads`, or fewer."""
-        return max(sum(self.client.nthreads().values()), 1) if self.client else self.threads
+        """`threads`, or more if the cluster has grown since."""
+        return max(self.threads, self.threads_at_work())
 
     def memory_per_thread(self) -> float:
         """Bytes that the worst-placed thread can count on; infinite while there is no worker."""
@@ -106,7 +109,7 @@ class Runner:
 
     def room(self) -> float:
         """Bytes that can be held for the length of a fit without crowding the tasks."""
-        return 0.25 * self.threads_now() * self.memory_per_thread()
+        return 0.25 * self.threads_at_work() * self.memory_per_thread()
 
     def has_room_for(self, n_bytes: float) -> bool:
         return n_bytes <= self.room() < float("inf")
@@ -258,12 +261,12 @@ def map_in_order(
             stack.enter_context(watching(client))
             # Unlike scattered data, the result of a task is made again if its worker dies.
             with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-                sent = client.submit(_same, function, key=task_name(f"{name}-plan"))
+                sent = client.submit(identity, function, key=task_name(f"{name}-plan"))
 
         def start(item: Item) -> Future | LocalFuture:
             if client is None:
-                return pool.submit(_call, function, item)
-            return client.submit(_call, sent, item, key=task_name(name))
+                return pool.submit(on_one_core, function, item)
+            return client.submit(on_one_core, sent, item, key=task_name(name))
 
         waiting = iter(items)
         running: deque[Future | LocalFuture] = deque()
@@ -276,10 +279,110 @@ def map_in_order(
             yield result
 
 
-def _same(value: Item) -> Item:
+def identity(value: Item) -> Item:
     return value
 
 
-def _call(function: Callable[[Item], Result], item: Item) -> Result:
+def on_one_core(function: Callable[..., Result], *values: object) -> Result:
     with one_core():
-        return function(item)
+        return function(*values)
+
+
+_inherited_clients: weakref.WeakSet[Client] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """A forked child has its parent's pools and Client, but not the threads that serve them."""
+    forget_thread_pools()
+    with suppress(ValueError):
+        _inherited_clients.add(default_client())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def active_client() -> Client | None:
+    """The Client that Dask would use, unless waiting for it here could never end."""
+    client = None if inside_task() else getattr(get_scheduler(), "__self__", None)
+    return client if isinstance(client, Client) and client not in _inherited_clients else None
+
+
+def usable_memory() -> float:
+    """Bytes that this process may still take, within the machine, its container and its ulimits."""
+    process, limit = psutil.Process(), memory_limit()
+    used = process.memory_info()
+    if not psutil.LINUX:
+        return max(limit - used.rss, 0)
+    # Pages of mapped files, such as an np.memmap, give way when memory is needed.
+    rooms = [limit - used.rss + used.shared]
+    for kind, taken in [(psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)]:
+        if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+            rooms.append(limit - taken)
+    return max(min(rooms), 0)
+
+
+def annotated_layers(arrays: Iterable[object]) -> list[Layer]:
+    """The layers of any Dask arrays that the user made under `dask.annotate`."""
+    graphs = (array.dask for array in arrays if isinstance(array, da.Array))
+    layers = {name: layer for graph in graphs for name, layer in graph.layers.items()}
+    return [
+        layer for layer in layers.values() if _BINDING_ANNOTATIONS & {*(layer.annotations or ())}
+    ]
+
+
+def report_missing_resources(client: Client, layer: Layer) -> None:
+    wanted = (layer.annotations or {}).get("resources")
+    if isinstance(wanted, dict) and not any(
+        all(worker["resources"].get(name, 0) >= amount for name, amount in wanted.items())
+        for worker in client.scheduler_info(n_workers=-1)["workers"].values()
+    ):
+        logger.warning("The input needs the resources %s: waiting for a worker with them.", wanted)
+
+
+@contextmanager
+def watching(client: Client | None) -> Iterator[None]:
+    """While the caller waits for the cluster, notice workers that die or cannot work."""
+    with ExitStack() as stack:
+        if client is not None:
+            watch = asyncio.run_coroutine_threadsafe(_watch(client), event_loop_of(client))
+            stack.callback(watch.cancel)
+        yield
+
+
+async def _watch(client: Client) -> None:
+    stalled = 0
+    while True:
+        await asyncio.sleep(1)
+        await drop_lost_workers(client)
+        stalled = 0 if await has_running_worker(client) else stalled + 1
+        if stalled == _SECONDS_OF_PATIENCE:
+            logger.warning(
+                "The cluster has no workers, or all have paused for lack of memory: waiting for "
+                "workers. Add some, give them more memory, or close the Client to work locally."
+            )
+
+
+def even_placement(
+    holders: Mapping[Key, Sequence[str]], threads: Mapping[str, int]
+) -> dict[str, list[Key]]:
+    """Each worker's tasks, in proportion to its `threads`, with few of them away from their data.
+
+    `holders` names for each task the workers that have its inputs, once for each input. Dask sends
+    a task to its data, and moves it only once it has seen how long such tasks take. A pass is over
+    by then, so workers that have joined late would stay idle.
+    """
+    tasks: dict[str, list[Key]] = {worker: [] for worker in threads}
+    each = len(holders) / sum(threads.values())
+
+    def room(worker: str) -> float:
+        return each * threads[worker] - len(tasks[worker])
+
+    moved: list[Key] = []
+    for key, workers in holders.items():
+        at_hand = (w for w, _ in Counter(workers).most_common() if w in tasks and room(w) >= 0.5)
+        home = next(at_hand, None)
+        (moved if home is None else tasks[home]).append(key)
+    for key in moved:
+        tasks[max(tasks, key=room)].append(key)
+    return tasks

@@ -10,8 +10,7 @@ from .._core.block import Block, Moments, unit_rows
 from .._core.labels import factorize, strata
 from .._core.sample import Sampler
 from .._types import Label
-from .merging import add
-from .rows import Rows
+from .rows import Rows, add
 
 Tally = dict[Label, tuple[int, float]]
 

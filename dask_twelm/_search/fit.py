@@ -30,7 +30,7 @@ from .._fit.surveying import opened, require_room, take_survey
 from .._fit.targets import Surveyed, Targets
 from .._fit.trials import SEARCHED_RIDGES, inverse_temperature, ridge_unit
 from .._layers.hidden import HiddenLayer
-from .._passes.cluster import usable_memory
+from .._passes.runner import usable_memory
 from .._solvers import newton
 from .._solvers.hidden_rows import HiddenRows
 from .._solvers.losses import TwinHinge

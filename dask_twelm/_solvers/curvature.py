@@ -15,7 +15,7 @@ import numpy as np
 from .._core.block import Block
 from .._core.hashing import draw
 from .._layers.products import add_weighted_rows, products
-from .._passes.merging import add
+from .._passes.rows import add
 from . import packed
 from .hidden_rows import HiddenRows, Tiles
 from .losses import Terms

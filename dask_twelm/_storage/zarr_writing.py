@@ -17,7 +17,7 @@ from scipy import sparse
 from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 
 from .._compat import meta_of
-from .._passes.cluster import active_client, watching
+from .._passes.runner import active_client, watching
 from .._types import Array, Matrix, Place, StorageOptions
 from .drafts import Draft, drafting
 from .locations import Location, with_retries

@@ -17,7 +17,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from .._compat import is_loaded, meta_of
 from .._core.labels import FEWEST_TOTALLED, none_for_gaps
-from .._passes.cluster import active_client, watching
+from .._passes.runner import active_client, watching
 from .._storage.locations import Location
 from .._storage.store import MAX_BLOCK_BYTES, check_lengths, lazy_array
 from .._storage.zarr_writing import write_arrays

@@ -23,9 +23,8 @@ from dask.task_spec import Task, TaskRef
 
 from .._compat import is_loaded
 from .._core.labels import identity
-from .._passes.cluster import active_client, watching
 from .._passes.parts import PART_BYTES
-from .._passes.runner import Graph, task_name
+from .._passes.runner import Graph, active_client, task_name, watching
 from .._types import Array, Input
 from .table import Grid, Table, find_columns, string_names
 

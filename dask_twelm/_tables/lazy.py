@@ -24,8 +24,7 @@ from dask.task_spec import Task, TaskRef
 from .. import _compat
 from .._compat import same_rows
 from .._core.hashing import mix, value_hashes
-from .._passes.cluster import active_client, watching
-from .._passes.runner import task_name
+from .._passes.runner import active_client, task_name, watching
 from .._types import Input
 
 Result = TypeVar("Result")

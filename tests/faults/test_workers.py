@@ -155,7 +155,7 @@ def test_a_fit_waits_for_its_first_worker_and_outlives_it(forking, stored):
 
 @pytest.mark.parametrize("chunks_known", [True, False])
 def test_a_fit_says_when_no_worker_can_run_it(monkeypatch, chunks_known):
-    monkeypatch.setattr("dask_twelm._passes.cluster._SECONDS_OF_PATIENCE", 1)
+    monkeypatch.setattr("dask_twelm._passes.runner._SECONDS_OF_PATIENCE", 1)
     features, said = da.from_array(X) if chunks_known else of_unknown_size(), []
     with (
         loopback_cluster(0, processes=False, protocol="tcp://", memory_limit=None) as cluster,

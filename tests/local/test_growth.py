@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 
 from dask_twelm._core.block import Block
 from dask_twelm._local import growth
-from dask_twelm._local.branch import CellRecipe, fit_branch
 from dask_twelm._local.cells import Grid
+from dask_twelm._local.growth import CellRecipe, fit_branch
 from dask_twelm._solvers.losses import TwinHinge
 
 from .problems import chessboard, local

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 from dask_twelm import LRTELMClassifier
-from dask_twelm._passes.cluster import even_placement
+from dask_twelm._passes.runner import even_placement
 from tests.conftest import loopback_cluster
 from tests.faults.fits import listening
 from tests.oracles import blobs

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from distributed import get_task_stream
 
-from dask_twelm._passes.merging import batches, run_in_turn
-from dask_twelm._passes.rows import Rows
+from dask_twelm._passes.rows import Rows, batches, run_in_turn
 from dask_twelm._passes.runner import Runner
 
 
@@ -65,7 +64,9 @@ def test_a_batch_holds_only_its_running_sum_while_it_works():
         return made(sum(result() is not None for result in results))
 
     rows = Rows.open(Runner(local=True), da.zeros((800, 1), chunks=100))
-    _, most = run_in_turn(rows.recipes, lambda a, b: made(max(*a, *b)), None, count_alive, ())
+    _, most = run_in_turn(
+        rows.recipes, lambda a, b: made(max(*a, *b)), None, count_alive, (), *[[]] * len(rows)
+    )
     assert len(results) >= 15
     assert most == 1
 

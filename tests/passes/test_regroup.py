@@ -89,10 +89,10 @@ def test_a_journal_keeps_finished_groups_whose_rows_then_stay_put(monkeypatch, t
         return len(block) if len(calls) < 4 else 1 / 0
 
     def counting(self, sources, n_targets):
-        moved.append(sum(len(source({})[1]["index"]) for source in sources))
+        values = {key: node({}) for key, node in self.graph.items()}
+        moved.append(sum(len(source(values)[1]["index"]) for source in sources))
         return shuffle(self, sources, n_targets)
 
-    monkeypatch.setattr("dask_twelm._passes.rows.Rows._shared", lambda _, __, args, ___: args)
     monkeypatch.setattr(Flow, "shuffle", counting)
     with dask.config.set(scheduler="sync"), pytest.raises(ZeroDivisionError):
         regrouped(Runner(), kernel=failing, journal=Checkpoint(tmp_path).journal("sizes"))
