@@ -48,12 +48,14 @@ _PROBED_ROWS, _VALUES_AT_ONCE = 128, 2**19
 class HeldOut:
     """Some `rows`, weighted to stand for all, and each part's `scores` of them, made without them.
 
-    `far` holds each part's scores of a rehearsal's rows, if there was one.
+    `far` holds each part's scores of a rehearsal's rows, if there was one. `heir` is the position
+    of a part that can take over from the others on new rows.
     """
 
     rows: Block
     scores: Sequence[np.ndarray]
     far: Sequence[np.ndarray] = ()
+    heir: int | None = None
 
 
 def calibrate(data: Surveyed, targets: Targets, solved: Solved) -> dict[str, object]:
@@ -262,20 +264,35 @@ def _by_situation(blend: Blend, held: HeldOut, offsets: np.ndarray, rehearsal: R
     weights, moves, slope = blend.weights.copy(), blend.offsets.copy(), blend.slope
     # A part whose weight falls is drawn to its mean. With no weight left, the prior must remain.
     means = np.average(held.scores, axis=1, weights=held.rows.weight)
-    sizes = np.std(held.scores, axis=1).mean(axis=1)
+    sizes, losses = np.std(held.scores, axis=1).mean(axis=1), _weights_to_lose(held, weights[0])
     excess = weights[0] @ means + offsets - _prior_scores(held.rows, len(offsets))
     means -= np.outer(sizes / (weights[0] @ sizes or 1), excess)
     base = np.tensordot(weights[0], held.far, 1) + offsets
     if slope_share := _shares_that_help(base, [rehearsal.trend], rehearsal, [LATER]).item():
         base, slope = base + slope_share * rehearsal.trend, slope_share * rehearsal.slope
-    falls = weights[0, :, None, None] * (means[:, None] - held.far)
+    falls = np.tensordot(losses, means[:, None] - held.far, 1)
     for situations in ([1, 2], [LATER]):
         features = [rehearsal.shares[:, [s]] * fall for s in situations for fall in falls]
         lost = _shares_that_help(base, features, rehearsal, situations)
-        lost = lost.reshape(len(situations), -1) * weights[0]
+        lost = np.minimum(lost.reshape(len(situations), -1) @ losses, weights[0])
         weights[situations] -= lost
         moves[situations] += lost @ means
     return Blend(weights, moves, slope)
+
+
+def _weights_to_lose(held: HeldOut, weights: np.ndarray) -> np.ndarray:
+    """Row k is the weight that each part loses when part k is given up.
+
+    The parts mostly agree, so what they share would be lost too, unless the heir takes it over.
+    """
+    losses = np.diag(weights)
+    if held.heir is not None:
+        scores = np.array(held.scores) - np.mean(held.scores, axis=1, keepdims=True)
+        products = np.tensordot(scores, scores[held.heir], 2)
+        shared = (products / (products[held.heir] or 1)).clip(0).round(2)
+        losses[:, held.heir] = -weights * shared
+        losses[held.heir, held.heir] = weights @ shared
+    return losses
 
 
 def _shares_that_help(

@@ -96,7 +96,9 @@ def fit(spec: FitSpec, local: LocalSpec, training_set: TrainingSet) -> tuple[Fit
             if rehearsal:
                 far: list[StandIn] = [partial(planes_stand_in, solved)]
                 far += [growers[name].stand_in for name in found]
-                held = replace(held, far=list(map(rehearsal.run, far)))
+                # A threshold holds further from the rows than a bump around them does.
+                heir = len(found) if "trees" in found else None
+                held = replace(held, far=list(map(rehearsal.run, far)), heir=heir)
             alone = HeldOut(held.rows, held.scores[:1], held.far[:1])
             whole = calibration = calibrated(data, targets, solved, alone, rehearsal)
             if found:

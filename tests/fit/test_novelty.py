@@ -1,5 +1,7 @@
 """Models that are told of no time and no group still know when a row is new."""
 
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -15,6 +17,10 @@ from dask_twelm import (
     LRTELMRegressor,
     load,
 )
+from dask_twelm._core.block import Block
+from dask_twelm._fit.calibration import HeldOut, _by_situation
+from dask_twelm._fit.novelty import LATER, Blend
+from dask_twelm._fit.rehearsal import Rehearsal
 from tests.onnx.runtime import assert_agrees
 
 
@@ -234,3 +240,16 @@ def test_each_fifth_of_the_predictions_is_covered_where_targets_pile_up_at_both_
     model = LRTELMRegressor(100, random_state=0).fit(X[:8000], y[:8000])
     fifths = np.array_split(8000 + np.argsort(model.predict(X[8000:])), 5)
     assert all(0.85 < covered(model, X[at], y[at]) < 0.95 for at in fifths)
+
+
+def test_trees_take_over_what_planes_know_only_near_their_rows():
+    rng = np.random.default_rng(0)
+    y, noise = rng.normal(size=(2, 600, 1)), rng.normal(size=(4, 600, 1))
+    near, far = (Block(np.empty((600, 0)), np.arange(600), v, np.ones(600)) for v in y)
+    scores = [y[0] + 0.2 * noise[0], y[0] + 0.2 * noise[1]]
+    held = HeldOut(near, scores, [noise[2], y[1] + 0.2 * noise[3]], heir=1)
+    later, far = np.eye(4)[np.full(600, LATER)], replace(far, groups=np.arange(600) % 8)
+    rehearsal = Rehearsal(None, [], far, later, np.zeros((600, 1)), np.zeros(1))
+    even = Blend(np.full((4, 2), 0.5), np.zeros((4, 1)), np.zeros(1))
+    weights = _by_situation(even, held, np.zeros(1), rehearsal).weights
+    assert_allclose(weights[[0, LATER]], [[0.5, 0.5], [0, 1 / 1.04]], atol=0.06)
