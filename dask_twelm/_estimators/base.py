@@ -26,7 +26,7 @@ from .._fit.spec import FitSpec, TrainingSet, WarmStart
 from .._fit.updating import first_batch, next_batch
 from .._layers.hidden import HiddenLayer
 from .._passes.rows import Rows
-from .._solvers.ridge import NormalEquations
+from .._solvers.solve import NormalEquations
 from .._storage.migrations import upgrade_model
 from .._tables.cubes import is_cube, on_grid, pixels_like
 from .._tables.encoding import encoded_rows

@@ -15,8 +15,7 @@ from .._passes.survey import survey
 from .._solvers import packed
 from .._solvers.hidden_rows import HiddenRows, Tiles
 from .._solvers.objective import Penalty
-from .._solvers.ridge import NormalEquations
-from .._solvers.solve import Labeled
+from .._solvers.solve import Labeled, NormalEquations
 from .._tables.encoding import encoded_rows
 from .._tables.learning import for_training
 from .choose import choose

@@ -18,11 +18,10 @@ from .._core.block import Block, dense, spans
 from .._core.hashing import value_hashes
 from .._core.sample import classes_of, held_out_share, standing_for, thin
 from .._solvers import newton
-from .._solvers.held_out import held_out_margins
 from .._solvers.losses import SingleHinge
-from .._solvers.many_planes import solve_classes
-from .._solvers.monitor import Monitor
-from .._solvers.solve import Labeled, Problem, Solution, solve
+from .._solvers.objective import Monitor
+from .._solvers.refits import held_out_margins
+from .._solvers.solve import Labeled, Problem, Solution, solve, solve_classes
 from .intervals import fit_intervals
 from .model import Part, Scorer, class_scores, mean_planes, plane_scales
 from .novelty import LATER, N_SITUATIONS, Blend, Novelty, Situation

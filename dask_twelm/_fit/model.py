@@ -12,7 +12,7 @@ from scipy.special import softmax
 from .._core.block import spans
 from .._layers.hidden import HiddenLayer
 from .._solvers.losses import Loss
-from .._solvers.ridge import NormalEquations
+from .._solvers.solve import NormalEquations
 from .._types import Matrix
 from .intervals import Intervals
 from .novelty import Blend, Novelty, Situation

@@ -13,14 +13,21 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._layers.hidden import HiddenLayer
 from .._passes.memory import require_room_for_state
-from .._solvers import fixed_point, hinge, newton, ridge
+from .._solvers import fixed_point, hinge, newton
 from .._solvers.hidden_rows import HiddenRows
 from .._solvers.losses import EpsilonTwin, HuberEpsilonTwin, HuberTwinHinge, Loss, TwinHinge
-from .._solvers.many_planes import planes_at_once, solve_classes
-from .._solvers.monitor import Monitor
-from .._solvers.objective import Penalty, Plane
-from .._solvers.ridge import NormalEquations
-from .._solvers.solve import Problem, Solution, Solver, Start, solve, start_from_sample
+from .._solvers.objective import Monitor, Penalty, Plane
+from .._solvers.solve import (
+    NormalEquations,
+    Problem,
+    Solution,
+    Solver,
+    Start,
+    planes_at_once,
+    solve,
+    solve_classes,
+    start_from_sample,
+)
 from .._types import Matrix
 from .._warnings import warn
 from .targets import NumberTargets, Surveyed, Targets
@@ -218,12 +225,12 @@ class LeastSquares:
         intercept = self.has_intercept
         penalty = penalty.sparing_intercept() if intercept else penalty
         hidden = HiddenRows.of(labeled.rows, layer, labeled.sample, intercept=intercept)
-        equations = ridge.NormalEquations.of(hidden, n_classes)
+        equations = NormalEquations.of(hidden, n_classes)
         if hidden.is_float32 and not equations.outweighed_by(penalty):
             data.progress.say("the ridge is too small for float32; going on in float64")
             layer = replace(layer, dtype="float64") if plan.may_widen else layer
             hidden = HiddenRows.of(labeled.rows, layer, labeled.sample, "float64", intercept)
-            equations = ridge.NormalEquations.of(hidden, n_classes)
+            equations = NormalEquations.of(hidden, n_classes)
         coef = equations.solve(penalty)
         if isinstance(targets, NumberTargets) and intercept:
             equations = equations.shifted(targets.center)

@@ -17,7 +17,7 @@ from .._core.block import Block, spans
 from .._core.labels import factorize
 from .._core.sample import held_out_share, learning_share, standing_for
 from .._layers.hidden import HiddenLayer
-from .._solvers.held_out import group_members
+from .._solvers.refits import group_members
 from .targets import Targets
 
 TRIAL_ROWS, TRIAL_WIDTH = 3_000, 256

@@ -19,9 +19,8 @@ from .._passes.rows import Rows
 from .._passes.survey import survey
 from .._solvers import newton
 from .._solvers.hidden_rows import with_intercept
-from .._solvers.monitor import Monitor
-from .._solvers.objective import Penalty
-from .._solvers.past import Past, go_on
+from .._solvers.objective import Monitor, Penalty
+from .._solvers.refits import Past, go_on
 from .._solvers.solve import Labeled, Problem
 from .._tables.encoding import encoded_rows
 from .._tables.learning import Ledger

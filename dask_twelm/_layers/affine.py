@@ -12,8 +12,8 @@ from .._core.codec import require, stored
 from .._types import Matrix
 from .activations import Activation, activate
 from .layer import Layer, TileWriter
+from .products import SparseProduct
 from .scaling import Scaling
-from .sparse_product import SparseProduct
 
 # Up to this width, making a sparse tile dense is faster than a sparse product.
 _WIDEST_DENSE = 1_000

@@ -34,8 +34,7 @@ from .._passes.runner import usable_memory
 from .._solvers import newton
 from .._solvers.hidden_rows import HiddenRows
 from .._solvers.losses import TwinHinge
-from .._solvers.monitor import Monitor
-from .._solvers.objective import TEST, Penalty, Plane
+from .._solvers.objective import TEST, Monitor, Penalty, Plane
 from .._solvers.solve import Problem, Solution
 from .._tables.lazy import check_fixed_order
 from .._types import Column, Label

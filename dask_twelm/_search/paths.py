@@ -16,8 +16,7 @@ from itertools import groupby
 import numpy as np
 
 from .._core.block import Block
-from .._solvers.curvature import Curvature, Pieces, assemble, newton_pass
-from .._solvers.hidden_rows import HiddenRows, Tiles
+from .._solvers.hidden_rows import HiddenRows, Pieces, Tiles, assemble, evaluate, newton_pass
 from .._solvers.objective import TRAIN, Losses, Penalty, Plane, coefs
 from .._solvers.solve import (
     Labeled,
@@ -105,7 +104,7 @@ class Search:
     def _total(self, hidden: HiddenRows, coef: np.ndarray | None) -> list[Plane]:
         """Planes that carry the Grams of all rows; any `coef` will do, a near one saves work."""
         planes = self.problem.planes(coef)
-        Curvature().evaluate(hidden, planes, coefs(planes))
+        evaluate(hidden, planes, coefs(planes))
         return planes
 
     def _first_planes(

@@ -1,25 +1,50 @@
-"""H as the solvers see it: something to walk over in tiles, at some precision."""
+"""H as the solvers see it, something to walk over in tiles, and what a pass over it sums.
+
+The gradient decides where a solver ends, and it always comes from every row. The Grams decide only
+how fast it gets there. Where rows far outnumber units, they are sketched: a row joins them with a
+chance p that follows its leverage hᵀA⁻¹h, and then with 1/p times its weight. No p is below some
+share, so that share of a plane's own Gram is at most the true one, whatever the draw, and the
+certificate remains a bound.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from .._core.block import Block, spans
+from .._core.hashing import draw
 from .._layers.hidden import HiddenLayer, tile_rows
-from .._passes.rows import Rows, cut_for
+from .._layers.products import add_weighted_rows, products
+from .._passes.rows import Rows, add, cut_for
 from .._passes.runner import Graph
 from .._threads import one_core
-from .objective import Losses
+from . import packed
+from .losses import Terms
+from .objective import N_PROJECTIONS, Losses, Plane, penalized
+from .packed import Gram, GramSum
 
 Result = TypeVar("Result")
 
+Pieces = dict[tuple[int, ...], Gram]
+"""Sums over rows, by the Grams that each is a part of. Of n planes, plane k has the own Gram k and
+the active Gram n + k."""
+
 _ALWAYS_KEPT_BYTES = 256 * 2**20
 _MOST_LOCAL_BYTES = 2**30
+
+# Leverages add up to the number of unknowns, so more rows need no larger a sketch or working set.
+# With this many sketched rows for each unknown, a step leaves about a hundredth of the gap.
+ROWS_PER_UNKNOWN = 64
+# The working set is on the driver: at most this share of the rows, and so many values.
+_SHARE_OF_ROWS, _MOST_VALUES = 0.06, 2**25
+# No fit's seed is this large, so the sketch's draw is independent of the sample's.
+_SEED = 2**32
 
 
 @dataclass(frozen=True)
@@ -91,6 +116,11 @@ class HiddenRows:
         return bool(self.tiles.center.dtype == np.float32)
 
     @property
+    def rounding(self) -> float:
+        """The share of f by which two passes may differ for no reason."""
+        return 1e-6 if self.is_float32 else 1e-14
+
+    @property
     def is_kept(self) -> bool:
         return self.tiles.layer is None
 
@@ -149,3 +179,238 @@ def with_intercept(H: np.ndarray, intercept: bool) -> np.ndarray:
 
 def _to_hidden(layer: HiddenLayer, intercept: bool, block: Block) -> Block:
     return replace(block, X=with_intercept(layer.matrix(block.X), intercept))
+
+
+@dataclass(frozen=True)
+class Screening:
+    """What a pass needs to find leverages: `projections` by label, and each plane's group.
+
+    It then brings back `size` rows for a working set, and sketches the Grams if `share` is below 1.
+    """
+
+    projections: np.ndarray
+    groups: np.ndarray
+    size: int
+    share: float
+
+    @classmethod
+    def if_worthwhile(
+        cls, hidden: HiddenRows, planes: Sequence[Plane], share: float = 1.0
+    ) -> Screening | None:
+        """None where a few more factorisations for each plane would cost more than a pass."""
+        n_rows, n_features, width = hidden.rows.n_rows, hidden.rows.n_features, hidden.width
+        known = [plane.projections for plane in planes if plane.projections is not None]
+        cheap_pass = hidden.is_kept or n_rows * (n_features + 40) < 2 * len(planes) * width**2
+        if cheap_pass or len(known) < len(planes):
+            return None
+        affordable = _MOST_VALUES // max(width, 8 * n_features)
+        size = min(int(_SHARE_OF_ROWS * n_rows), ROWS_PER_UNKNOWN * width, affordable)
+        _, first, groups = np.unique([plane.label for plane in planes], True, True)
+        return cls(np.vstack([known[k] for k in first]), groups, size + 1, share)
+
+    def leverage(self, terms: Terms, projected: np.ndarray) -> np.ndarray:
+        """For each term, from a tile's products with the projections."""
+        squares = np.square(projected).reshape(-1, N_PROJECTIONS, projected.shape[1])
+        return terms.cost * squares.mean(axis=1)[self.groups]
+
+    def sampling(self, index: np.ndarray, leverage: np.ndarray) -> np.ndarray:
+        """The sketch's factors on the weights of the rows at `index`, perhaps by plane."""
+        chance = np.clip(ROWS_PER_UNKNOWN * leverage, self.share, 1)
+        return (draw(index, _SEED) < chance) / chance
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """The `size` rows of the highest priority so far."""
+
+    rows: Block
+    priority: np.ndarray
+    size: int
+
+    @classmethod
+    def of(cls, rows: Block, priority: np.ndarray, size: int) -> Shortlist:
+        best = np.flatnonzero(priority > 0)
+        if len(best) > size:
+            best = np.sort(best[np.argpartition(priority[best], -size)[-size:]])
+        return cls(rows.take(best), priority[best], size)
+
+    def __add__(self, other: Shortlist) -> Shortlist:
+        rows = Block.join([self.rows, other.rows])
+        return self.of(rows, np.r_[self.priority, other.priority], self.size)
+
+    def __sizeof__(self) -> int:
+        return self.rows.__sizeof__()
+
+
+class Findings(NamedTuple):
+    """For each plane f, its size and its gradient; and the rows for a working set."""
+
+    objective: np.ndarray
+    size: np.ndarray
+    gradient: np.ndarray
+    shortlist: Shortlist | None
+
+
+def evaluate(
+    hidden: HiddenRows,
+    planes: Sequence[Plane],
+    coef: np.ndarray,
+    screen: Screening | None = None,
+    bands: np.ndarray | tuple[float, float] = (0, 0),
+) -> Findings:
+    """One pass at `coef`, which also takes the planes' Grams there.
+
+    With `bands`, the Grams also hold the rows so far short of their hinge, now and before.
+    """
+    n, known = len(planes), planes[0].active_gram is not None
+    gram_coef = np.array([plane.gram_coef for plane in planes]) if known else None
+    # At zero every hinge was active. Fewer will stay so than leave, so count those.
+    afresh = gram_coef is None or not gram_coef.any()
+    arguments = Losses.of(planes), coef, gram_coef, afresh, screen, bands
+    totals, gradient, pieces, shortlist = hidden.reduce(
+        "newton" if known else "grams", newton_pass, *arguments
+    )
+    changes, zeros = assemble(pieces, n, hidden.center), packed.zeros(hidden.width)
+    # Planes may share Grams, so none is changed in place.
+    for k, plane in enumerate(planes):
+        if not known:
+            plane.own_gram, plane.gram_share = None, screen.share if screen else 1.0
+        own = add(plane.own_gram, changes.pop(k, None))
+        plane.own_gram, plane.gram_coef = zeros if own is None else own, coef[k]
+        plane.active_gram = add(zeros if afresh else plane.active_gram, changes.pop(n + k, None))
+    return Findings(*penalized(planes, coef, totals, gradient), shortlist)
+
+
+def assemble(pieces: Pieces, n: int, center: np.ndarray) -> dict[int, np.ndarray]:
+    """Use up the pieces for the Grams of n planes, less the empty; equal Grams are one array."""
+    grams: dict[int, np.ndarray] = {}
+    kinds, common = [set(range(n)), set(range(n, 2 * n))], [None, None]
+    for key in sorted(pieces):
+        matrix = pieces.pop(key).matrix(center)
+        for i, kind in enumerate(kinds):
+            # What most planes want is added once, and taken from the others.
+            if most := 2 * len(kind.intersection(key)) > n:
+                common[i] = add(common[i], matrix)
+            for k in kind.difference(key) if most else kind.intersection(key):
+                grams[k] = add(grams.get(k), -matrix if most else matrix)
+    sums = ((k, add(grams.pop(k, None), common[k // n])) for k in range(2 * n))
+    return {k: gram for k, gram in sums if gram is not None}
+
+
+def newton_pass(
+    block: Block,
+    tiles: Tiles,
+    losses: Losses,
+    coef: np.ndarray,
+    gram_coef: np.ndarray | None = None,
+    afresh: bool = False,
+    screen: Screening | None = None,
+    bands: np.ndarray | tuple[float, float] = (0, 0),
+) -> tuple[np.ndarray, np.ndarray, Pieces, Shortlist | None]:
+    """The sums of `add_loss` at `coef`, and the Grams or how they differ from those at `gram_coef`.
+
+    With `afresh` the active Grams are whole in any case.
+    """
+    totals, gradient, need = np.zeros((2, len(coef))), np.zeros(coef.shape), np.zeros(len(block))
+    sums = _GramSums(tiles.center)
+    planes = coef if gram_coef is None else np.vstack([coef, gram_coef])
+    vectors = np.vstack([planes, *(screen.projections if screen else ())], dtype=tiles.center.dtype)
+    # Two planes, or those of a regression, want much the same rows, and can share their products
+    # if a row has one weight. Otherwise each plane draws by its own leverages.
+    one_draw = gram_coef is None and (len(coef) <= 2 or block.y.ndim == 2)
+    for span, H in tiles(block):
+        terms, found, weight = losses.terms(block, span), products(vectors, H), block.weight[span]
+        slack = add_loss(totals, gradient, terms, found[: len(coef)], H)
+        quadratic = terms.is_quadratic(slack + bands[0])
+        if screen:
+            leverage = screen.leverage(terms, found[len(planes) :])
+            # A missed active row blocks the step, so those count as nearer to their hinge.
+            distance = np.maximum(slack, -3 * slack) + 0.05
+            need[span] = (terms.hinged * np.sqrt(leverage) / distance).max(axis=(0, 1))
+            if screen.share < 1:
+                deciding = (leverage * quadratic).max((0, 1)) if one_draw else leverage.max(axis=0)
+                weight = weight * screen.sampling(block.index[span], deciding)
+        if gram_coef is None:
+            sums.add(H, terms, weight, quadratic)
+        else:
+            before = terms.is_quadratic(terms.slack(found[len(coef) : len(planes)]) + bands[1])
+            sums.change(H, terms, weight, before & ~terms.hinged if afresh else before, quadratic)
+    shortlist = Shortlist.of(block, need, screen.size) if screen else None
+    return totals, gradient, sums.finish(), shortlist
+
+
+class _GramSums:
+    """Collects the pieces of some planes' Grams from the tiles of a block.
+
+    A `weight` is by row, or by plane and row.
+    """
+
+    def __init__(self, center: np.ndarray) -> None:
+        self._sums: dict[tuple[int, ...], GramSum] = defaultdict(lambda: GramSum(center))
+
+    def add(self, H: np.ndarray, terms: Terms, weight: np.ndarray, chosen: np.ndarray) -> None:
+        """Add the rows of the chosen terms."""
+        if weight.ndim == 2:
+            self.change(H, terms, weight, np.zeros_like(chosen), chosen)
+            return
+        for grams, rows in _shared_rows(_by_gram(terms, chosen) & (weight > 0)):
+            self._sums[grams].add(H, np.flatnonzero(rows), weight)
+
+    def change(
+        self, H: np.ndarray, terms: Terms, weight: np.ndarray, before: np.ndarray, now: np.ndarray
+    ) -> None:
+        """Add the rows of terms that are newly chosen, and remove those that no longer are."""
+        weight = np.broadcast_to(weight, now.shape[1:])
+        if (turned := (now != before) & (weight > 0)).any():
+            for sign, moved in ((1, turned & now), (-1, turned & before)):
+                masks = _by_gram(terms, moved)
+                for k in np.flatnonzero(masks.any(axis=1)).tolist():
+                    self._sums[k,].add(H, np.flatnonzero(masks[k]), weight[k % len(weight)], sign)
+
+    def finish(self) -> Pieces:
+        return {key: self._sums.pop(key).finish() for key in list(self._sums)}
+
+
+def _by_gram(terms: Terms, chosen: np.ndarray) -> np.ndarray:
+    """For each Gram, the rows that have a chosen term in it."""
+    chosen = chosen & (terms.cost > 0)
+    return np.concatenate([chosen & ~terms.hinged, chosen & terms.hinged], axis=1).max(axis=0)
+
+
+def _shared_rows(wanted: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+    """Sets of Grams and the rows that they share, so that a row is multiplied few times.
+
+    With two planes, or with classes' planes at zero, the rows fall into a few such sets, and each
+    row is multiplied once. Otherwise the sets would be too many, and only what all planes want is
+    shared.
+    """
+    n, left = len(wanted) // 2, wanted.any(axis=0)
+    if n <= 2 or (wanted[:n] ^ wanted[n:])[:, left].all():
+        while left.any():
+            grams = wanted[:, left.argmax()]
+            rows = (wanted == grams[:, None]).all(axis=0)
+            left &= ~rows
+            yield tuple(np.flatnonzero(grams).tolist()), rows
+        return
+    for first, part in ((0, wanted[:n]), (n, wanted[n:])):
+        if (common := part.min(axis=0)).any():
+            yield tuple(range(first, first + n)), common
+        for k in np.flatnonzero((rest := part & ~common).any(axis=1)).tolist():
+            yield (first + k,), rest[k]
+
+
+def add_loss(
+    totals: np.ndarray, gradient: np.ndarray, terms: Terms, margins: np.ndarray, H: np.ndarray
+) -> np.ndarray:
+    """Add a tile's share of the loss, of ½ Σ cost·(h·β)² and of the gradient; give its slacks.
+
+    The gradient comes from the rows, as a Gram's rounding would shift the optimum.
+    """
+    margins = margins.astype(float)
+    slack = terms.slack(margins)
+    clipped = terms.clip(slack)
+    derivative = terms.cost * clipped
+    totals[0] += np.einsum("tij,tij->i", derivative, slack - 0.5 * clipped)
+    totals[1] += 0.5 * np.einsum("tij,ij->i", terms.cost, margins * margins)
+    add_weighted_rows(gradient, (terms.sign * derivative).sum(axis=0), H)
+    return slack

@@ -35,10 +35,8 @@ from .._core.block import Block
 from .._jit import compiled
 from .._threads import map_threads
 from . import packed
-from .curvature import Curvature
-from .hidden_rows import HiddenRows, StatefulPasses, Tiles
-from .monitor import Certificate, Monitor, relative_gap
-from .objective import Losses, Plane, coefs
+from .hidden_rows import HiddenRows, StatefulPasses, Tiles, evaluate
+from .objective import Certificate, Losses, Monitor, Plane, coefs, relative_gap
 from .packed import Gram, GramSum
 
 SOR_MAX_ITER = 20_000
@@ -62,7 +60,7 @@ def start_at_zero(hidden: HiddenRows, planes: Sequence[Plane]) -> HiddenRows:
     hidden = replace(hidden, tiles=replace(hidden.tiles, center=hidden.center))
     for plane in planes:
         plane.coef, plane.active_gram = np.zeros(hidden.width), None
-    Curvature().evaluate(hidden, planes, coefs(planes))
+    evaluate(hidden, planes, coefs(planes))
     for plane in planes:
         plane.active_gram = None
     return hidden

@@ -1,38 +1,31 @@
 """Newton's method for any loss whose terms are piecewise quadratic.
 
 An iteration is one pass. It finds the gradient from the rows and corrects the Hessian by the rows
-that changed side. A row's old side follows from the old β, so the workers keep no state.
+that changed side. A row's old side follows from the old β, so the workers keep no state. What
+happens between two passes depends on what is cheap:
 
-Under Huber's loss all terms turn linear past a threshold δ, and a duality gap must certify.
-Only the penalty P is sure to curve f. But take a multiplier a for each term, anywhere in its
-quadratic range, and let k be its slack u clipped to that range. If v = Σ cost·sign·a·h is zero at
-the intercept, then
-
-    f(β) − f* ≤ Σ cost·((k − a)(u − k) + ½(k − a)²) + ½ ‖Pβ + v‖² in the norm of P⁻¹
-
-With a = k this is ½gᵀP⁻¹g, which a small ridge makes useless. So the multipliers of the squares
-that are quadratic move with the step −A⁻¹g, which leaves next to nothing of Pβ + v. Those of all
-squares then shift together to zero v at the intercept. If that takes any past ±δ, all are scaled
-back. The bound is summed from the rows, so it holds however wrong the step is.
+- Where H is kept, passes are. Each step gets a line search, and if factorisations cost much more
+  than passes, L-BFGS goes on from there with the same factors.
+- Where H is made anew, a pass brings back a working set, on which the driver refines the step.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .._core.block import Block
-from .._layers.products import products
+from .._layers.products import add_weighted_rows, products
 from .._threads import map_threads
 from . import packed
-from .curvature import Curvature, Sketched, cheapest_curvature
-from .hidden_rows import HiddenRows, Tiles
-from .monitor import Certificate, Monitor, PrecisionLost, relative_gap
-from .objective import Losses, Plane, coefs
-from .working_set import Screening, WorkingSet, step_lengths
+from .hidden_rows import ROWS_PER_UNKNOWN, HiddenRows, Screening, Tiles, evaluate, with_intercept
+from .losses import Terms
+from .objective import Certificate, Losses, Monitor, Plane, PrecisionLost, coefs, relative_gap
+from .packed import GramSum
+from .quasi_newton import quasi_newton, shared_hessian
 
 MAX_ITER = 200
 _FRUITLESS_STEPS = 3
@@ -42,10 +35,16 @@ _SHORT_STEP = 0.6
 _SLOW_STEP, _MOST_SLOW_STEPS = 0.25, 3
 # After a step that gains less than this share of f, the working set stays much the same.
 _SMALL_GAIN = 1e-3
-
-Sums = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""For the three parts of a (k, the step's change, and a unit shift) and each plane: the part's v;
-its weighted products with the parts and with u − k; and how far a and the shift reach, in δ."""
+_MOST_STEPS = 15
+# With a smaller share of the rows in a sketch, the certificate overstates the gap by enough to cost
+# a pass. And a sketch ends linearly, so each further digit of `tol` costs half a pass.
+_LEAST_SHARE, _TIGHTEST_TOL = 0.15, 1e-5
+# The step lengths of a line search: eight rungs to an octave, with exactly 1 among them.
+_LADDER = np.r_[0.0, 2.0 ** (np.arange(-320, 17) / 8)]
+# From so many planes × rows × n_hidden² on, a start takes some steps on one factor for all planes.
+_WORTH_SHARING, _SHARED_STEPS = 2e10, 10
+# Between two iterations L-BFGS may cost as much as so many do, if that is enough to get it going.
+_ITERATIONS_WORTH, _FEWEST_STEPS = 3, 8
 
 
 def newton(
@@ -57,18 +56,36 @@ def newton(
     certificate, which is cheaper but no bound. A plane that a sketch does not lead to the end has
     its Grams made again from all rows.
     """
-    curvature = cheapest_curvature(hidden, planes, 0.0 if rough else monitor.tol)
     unfinished = planes
-    if isinstance(curvature, Sketched):
+    if (share := sketch_share(hidden, planes, 0.0 if rough else monitor.tol)) < 1:
         with suppress(PrecisionLost, np.linalg.LinAlgError):
-            _Newton(hidden, planes, curvature, monitor, rough).run(planes, _MOST_SLOW_STEPS)
+            _Newton(hidden, planes, monitor, rough, share).run(planes, _MOST_SLOW_STEPS)
         unfinished = [plane for plane in planes if not plane.gap <= monitor.tol]
         if not unfinished or monitor.exhausted:
             return
         for plane in unfinished:
             plane.forget_grams()
-        curvature = Curvature()
-    _Newton(hidden, planes, curvature, monitor, rough).run(unfinished)
+    _Newton(hidden, planes, monitor, rough).run(unfinished)
+
+
+def sketch_share(hidden: HiddenRows, planes: Sequence[Plane], tol: float) -> float:
+    """The least chance of a row to join the Grams: 1, unless a sketch saves more than a pass."""
+    rows, first = hidden.rows, planes[0]
+    may_sketch = first.active_gram is None and first.loss.has_squares and tol >= _TIGHTEST_TOL
+    if may_sketch and Screening.if_worthwhile(hidden, planes):
+        share = max(2 * ROWS_PER_UNKNOWN * hidden.width / rows.n_rows, _LEAST_SHARE)
+        if (1 - share) * hidden.width > 1.8 * (rows.n_features + 80):
+            return share
+    return min(plane.gram_share for plane in planes)
+
+
+def _steps_between(hidden: HiddenRows, n_planes: int) -> int:
+    """How many steps L-BFGS takes after each of Newton's."""
+    width, n_rows = hidden.width, hidden.rows.n_rows
+    # In operations at the speed of a factorisation: a pass, the planes' solves, and Python's part.
+    step = width * n_rows * (15 + 2 * n_planes) + 20 * n_planes * width**2 + 3e7
+    steps = int(_ITERATIONS_WORTH * n_planes * width**3 / 3 / step)
+    return steps if hidden.is_kept and steps >= _FEWEST_STEPS else 0
 
 
 def _worst_gap(planes: Sequence[Plane]) -> float:
@@ -84,6 +101,7 @@ class _Descent:
     direction: np.ndarray
     size: float = 0.0
     certificate: Certificate | None = None
+    hessian: packed.Cholesky | None = None  # kept only for L-BFGS
     cautious: bool = False  # whether the next step needs a line search
     settled: bool = False  # whether it can do without a new working set
     fruitless: int = 0
@@ -95,8 +113,6 @@ class _Descent:
 
     def move(self, coef: np.ndarray, objective: float, rounding: float) -> bool:
         """Take the plane to `coef`, unless that is worse by more than a share of `rounding`."""
-        if not np.isfinite(objective):
-            raise PrecisionLost
         if objective > self.plane.objective * (1 + rounding):
             # Stay, and search the same line. That is no news unless it had been searched already.
             self.fruitless += self.cautious
@@ -115,15 +131,15 @@ class _Descent:
 class _Newton:
     hidden: HiddenRows
     planes: Sequence[Plane]
-    curvature: Curvature
     monitor: Monitor
     rough: bool
+    share: float = 1.0
     working_set: WorkingSet | None = None
 
     def run(self, moving: Sequence[Plane], slow_steps: float = np.inf) -> None:
         """Take some of the planes to the end, or on until so many steps were slow."""
         descents = [_Descent(plane, *np.zeros((2, self.hidden.width))) for plane in moving]
-        trial = self.curvature.start(self.hidden, moving)
+        trial = self._start(moving)
         while True:
             last_gap = _worst_gap(moving)
             self._advance(descents, trial)
@@ -137,20 +153,43 @@ class _Newton:
                 return
             trial = self._next_trial(descents)
 
+    def _start(self, planes: Sequence[Plane]) -> np.ndarray:
+        """From zero, many classes go some way by L-BFGS, on one factor for all.
+
+        Newton's first steps would move most rows across most hinges, each for a row of a Gram.
+        """
+        hidden, coef = self.hidden, coefs(planes)
+        much_work = len(planes) * hidden.rows.n_rows * hidden.width**2 > _WORTH_SHARING
+        many_classes = len(planes) > 2 and not planes[0].loss.has_intercept
+        if coef.any() or not (hidden.is_kept and much_work and many_classes):
+            return coef
+        gradient = evaluate(hidden, planes, coef).gradient
+        shared = shared_hessian(planes[0], len({plane.label for plane in planes}))
+        return self._go_on(planes, -shared.solve(gradient), [shared] * len(planes), _SHARED_STEPS)
+
+    def _go_on(
+        self, planes: Sequence[Plane], coef: np.ndarray, hessians: Sequence, steps: int
+    ) -> np.ndarray:
+        """Where L-BFGS gets from `coef`. It aims low, as a certificate overstates a gap."""
+        copies = [
+            replace(plane, coef=start, rough_hessian=hessian)
+            for plane, start, hessian in zip(planes, coef, hessians, strict=True)
+        ]
+        quasi_newton(self.hidden, copies, Monitor(0.01 * self.monitor.tol, steps), steps)
+        return coefs(copies)
+
     def _advance(self, descents: list[_Descent], trial: np.ndarray) -> None:
         """Make a pass at `trial`, then move each plane there if that is an improvement."""
         hidden, planes, screen = self.hidden, [descent.plane for descent in descents], None
         if self.working_set is None or not all(descent.settled for descent in descents):
-            self.working_set, screen = None, Screening.if_worthwhile(hidden, planes)
-        totals, gradient, _, shortlist = self.curvature.evaluate(hidden, planes, trial, screen)
-        if shortlist is not None:
-            self.working_set = WorkingSet(shortlist.rows, hidden.tiles)
+            self.working_set, screen = None, Screening.if_worthwhile(hidden, planes, self.share)
+        found = evaluate(hidden, planes, trial, screen)
+        if found.shortlist is not None:
+            self.working_set = WorkingSet(found.shortlist.rows, hidden.tiles)
         moved = []
-        for descent, coef, sums, slope in zip(descents, trial, totals.T, gradient, strict=True):
-            shrinkage = descent.plane.penalty.times(coef)
-            objective, size = (sums + 0.5 * coef @ shrinkage).tolist()
-            if descent.move(coef, objective, 1e-6 if hidden.is_float32 else 1e-14):
-                descent.size, descent.gradient = size, slope + shrinkage
+        for k, descent in enumerate(descents):
+            if descent.move(trial[k], float(found.objective[k]), hidden.rounding):
+                descent.size, descent.gradient = found.size[k], found.gradient[k]
                 moved.append(descent)
         self._aim_and_certify(moved)
 
@@ -198,7 +237,9 @@ class _Newton:
             with suppress(np.linalg.LinAlgError):
                 descent.direction = self.working_set.step(plane, gradient, enough)
                 return
-        descent.direction = -plane.hessian().solve(gradient)
+        hessian = plane.hessian()
+        descent.direction = -hessian.solve(gradient)
+        descent.hessian = hessian if _steps_between(self.hidden, len(self.planes)) else None
 
     def _next_trial(self, descents: list[_Descent]) -> np.ndarray:
         """A full step, unless one has just failed or a line search is cheap."""
@@ -212,11 +253,137 @@ class _Newton:
         steps *= 0.9 ** np.array([descent.fruitless for descent in descents])
         for descent, step in zip(descents, steps, strict=True):
             descent.cautious = step < _SHORT_STEP or hidden.is_kept
-        return coef + steps[:, None] * direction
+        coef += steps[:, None] * direction
+        if more := _steps_between(hidden, len(self.planes)):
+            return self._go_on(planes, coef, [descent.hessian for descent in descents], more)
+        return coef
+
+
+class WorkingSet:
+    """The rows whose hinges a step keeps exact, with their H.
+
+    Where a class has rows of its own, they hold its plane in place, and Newton's quadratic model is
+    all but exact. Where it has none, only hinges hold the plane, and they let go a few at a time,
+    at a pass each. Such rows have a high leverage hᵀA⁻¹h.
+    """
+
+    def __init__(self, rows: Block, tiles: Tiles) -> None:
+        assert tiles.layer is not None
+        self.rows, self.center = rows, tiles.center
+        self.H = with_intercept(tiles.layer.threaded_matrix(rows.X), tiles.intercept)
+
+    def step(self, plane: Plane, gradient: np.ndarray, enough: float) -> np.ndarray:
+        """The step from the plane's `coef`, refined until less than `enough` is to be gained."""
+        terms = Losses.of([plane]).terms(self.rows)
+        slack = terms.slack(self._margins(plane.coef))
+        matrix, step = plane.loss_hessian(), np.zeros_like(plane.coef)
+        for _ in range(_MOST_STEPS):
+            direction = -plane.penalty.factor(matrix.copy()).solve(gradient)
+            speed, slope = terms.sign * self._margins(direction), gradient @ direction
+            # The slope and curvature at the start are the whole model's; these rows add kinks.
+            kinks = slope_changes(terms, slack, speed)[:, 0]
+            kinks[:, 0] = 0
+            length = best_step(kinks, slope, -slope)
+            step += length * direction
+            last, slack = slack, slack + length * speed
+            was_quadratic = terms.is_quadratic(last)
+            entered = (terms.cost * (1.0 * terms.is_quadratic(slack) - was_quadratic)).sum((0, 1))
+            if -0.5 * slope < enough or not entered.any():
+                break
+            change = GramSum(self.center)
+            for sign in (1, -1):
+                change.add(self.H, np.flatnonzero(sign * entered > 0), np.abs(entered), sign)
+            matrix += change.finish().matrix(self.center.astype(float))
+            unforeseen = terms.clip(slack) - terms.clip(last) - was_quadratic * (slack - last)
+            factors = (terms.sign * terms.cost * unforeseen).sum(axis=0)
+            gradient = (1 - length) * gradient
+            add_weighted_rows(gradient[None], factors, self.H)
+        return step
+
+    def _margins(self, coef: np.ndarray) -> np.ndarray:
+        return (self.H @ coef.astype(self.H.dtype)).astype(float)
+
+
+def step_lengths(
+    hidden: HiddenRows, planes: Sequence[Plane], coef: np.ndarray, direction: np.ndarray
+) -> np.ndarray:
+    """One pass that finds each plane's best t along coef + t·direction.
+
+    The slope of f along it is piecewise linear, a + b·t, with a kink wherever a row changes side.
+    Summing the changes of a and b over the kinks in each rung of a fine ladder of step lengths
+    gives an all but exact search, with a result that does not grow with the rows.
+    """
+    changes = hidden.reduce("line-search", _line_pass, Losses.of(planes), coef, direction)
+    bent = np.array([plane.penalty.times(d) for plane, d in zip(planes, direction, strict=True)])
+    slopes, curvatures = (bent * coef).sum(axis=1), (bent * direction).sum(axis=1)
+    return np.array(list(map(best_step, changes.swapaxes(0, 1), slopes, curvatures)))
+
+
+def _line_pass(
+    block: Block, tiles: Tiles, losses: Losses, coef: np.ndarray, direction: np.ndarray
+) -> np.ndarray:
+    total = np.zeros((2, len(coef), len(_LADDER)))
+    both = np.vstack([coef, direction], dtype=tiles.center.dtype)
+    for span, tile in tiles(block):
+        terms = losses.terms(block, span)
+        margins, speed = np.split(products(both, tile).astype(float), 2)
+        total += slope_changes(terms, terms.slack(margins), terms.sign * speed)
+    return total
+
+
+def slope_changes(terms: Terms, slack: np.ndarray, speed: np.ndarray) -> np.ndarray:
+    """For slacks u + t·speed: a and b at t = 0, then their changes; shape (2, planes, rungs)."""
+    changes = np.zeros((2, slack.shape[1], len(_LADDER)))
+    speed = np.broadcast_to(speed, slack.shape)
+    rate, end = terms.cost * speed, slack + _LADDER[-1] * speed
+    changes[0, :, 0] = np.einsum("tij,tij->i", rate, terms.clip(slack))
+    changes[1, :, 0] = np.einsum("tij,tij->i", rate, terms.is_quadratic(slack) * speed)
+    for bound, is_outside in ((terms.lower, np.less_equal), (terms.upper, np.greater_equal)):
+        outside = is_outside(slack, bound)
+        if (at := np.nonzero(outside != is_outside(end, bound)))[0].size:
+            distance, entering = (slack - bound)[at], np.where(outside[at], rate[at], -rate[at])
+            rungs = np.searchsorted(_LADDER, -distance / speed[at]).clip(1, len(_LADDER) - 1)
+            for change, factor in zip(changes, (distance, speed[at]), strict=True):
+                sums = np.bincount(at[1] * len(_LADDER) + rungs, entering * factor, change.size)
+                change += sums.reshape(change.shape)
+    return changes
+
+
+def best_step(changes: np.ndarray, penalty_slope: float, penalty_curvature: float) -> float:
+    """Where the slope is zero, from one plane's `slope_changes`, of shape (2, rungs)."""
+    a = np.cumsum(changes[0]) + penalty_slope
+    b = np.maximum(np.cumsum(changes[1]), 0) + max(penalty_curvature, np.finfo(float).tiny)
+    rising = a + b * _LADDER >= 0
+    if not rising.any():
+        return float(_LADDER[-1])
+    if (rung := int(rising.argmax())) == 0:
+        return 0.0
+    # The kinks of the rung count as one, so the root is that of the line before it or after it.
+    with np.errstate(over="ignore"):
+        before, after = -a[rung - 1] / b[rung - 1], -a[rung] / b[rung]
+    root = min(before, after) if b[rung] >= b[rung - 1] else max(before, after)
+    return float(np.clip(root, _LADDER[rung - 1], _LADDER[rung]))
+
+
+Sums = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""For the three parts of a (k, the step's change, and a unit shift) and each plane: the part's v;
+its weighted products with the parts and with u − k; and how far a and the shift reach, in δ."""
 
 
 def duality_gaps(hidden: HiddenRows, planes: Sequence[Plane], gradients: np.ndarray) -> list[float]:
-    """One pass that bounds each plane's f(β) − f*, given f's gradient and the Grams at β."""
+    """One pass that bounds each plane's f(β) − f*, given f's gradient and the Grams at β.
+
+    Under Huber's loss all terms turn linear past a threshold δ, so only the penalty P is sure to
+    curve f. But take a multiplier a for each term, anywhere in its quadratic range, and let k be
+    its slack u clipped to that range. If v = Σ cost·sign·a·h is zero at the intercept, then
+
+        f(β) − f* ≤ Σ cost·((k − a)(u − k) + ½(k − a)²) + ½ ‖Pβ + v‖² in the norm of P⁻¹
+
+    With a = k this is ½gᵀP⁻¹g, which a small ridge makes useless. So the multipliers of the squares
+    that are quadratic move with the step −A⁻¹g, which leaves next to nothing of Pβ + v. Those of
+    all squares then shift together to zero v at the intercept. If that takes any past ±δ, all are
+    scaled back. The bound is summed from the rows, so it holds however wrong the step is.
+    """
     indices = range(len(planes))
     steps = map_threads(lambda k: -Certificate(planes[k]).factor.solve(gradients[k]), indices)
     arguments = hidden.tiles, Losses.of(planes), coefs(planes), np.array(steps)

@@ -18,8 +18,6 @@ from numba.extending import get_cython_function_address
 from numpy.typing import DTypeLike
 from scipy.linalg import lapack
 
-from .._jit import compiled
-
 _STAGE_ROWS = 768
 _FLOAT32_ROWS = 4096
 
@@ -119,7 +117,7 @@ class Gram:
         return self.products.nbytes
 
     def matrix(self, center: np.ndarray) -> np.ndarray:
-        """Σw·hhᵀ,"""
+        """Σw·hhᵀ, packed."""
         matrix, cross = self.products.astype(float), self.sums + 0.5 * self.weight * center
         if center.any() and cross.any():
             # aμᵀ + μaᵀ as a difference of two squares, balanced so that no digits are lost.
@@ -127,16 +125,6 @@ class Gram:
             add_products(matrix, (cross / balance + balance * center)[None], 0.5)
             add_products(matrix, (cross / balance - balance * center)[None], -0.5)
         return matrix
-
-
-@compiled()
-def _stage(
-    tile: np.ndarray, rows: np.ndarray, roots: np.ndarray, center: np.ndarray, out: np.ndarray
-) -> None:
-    for i in range(len(rows)):
-        row, root, staged = tile[rows[i]], roots[i], out[i]
-        for j in range(len(center)):
-            staged[j] = root * (row[j] - center[j])
 
 
 class GramSum:
@@ -163,7 +151,10 @@ class GramSum:
             now, rows = rows[: _STAGE_ROWS - start], rows[_STAGE_ROWS - start :]
             self._staged[sign] = stop = start + len(now)
             roots[start:stop] = np.sqrt(weight[now])
-            _stage(tile, now, roots[start:stop], self._center, stage[start:stop])
+            # With the default mode, which checks the indices, NumPy would copy the rows twice.
+            staged = np.take(tile, now, axis=0, out=stage[start:stop], mode="clip")
+            staged -= self._center
+            staged *= roots[start:stop, None]
             if stop == _STAGE_ROWS:
                 self._multiply(sign)
 

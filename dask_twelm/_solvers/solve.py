@@ -1,4 +1,4 @@
-"""Fit one plane for each class: pick a start and a precision, and run a solver."""
+"""Fit a problem's planes: pick a start and a precision, and run a solver in bounded memory."""
 
 from __future__ import annotations
 
@@ -8,26 +8,33 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import block_diag
 
-from .._core.block import Block
+from .._core.block import Block, spans
 from .._core.sample import classes_of, standing_for, thin
 from .._layers.hidden import HiddenLayer
 from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._threads import map_threads
 from . import packed
-from .hidden_rows import HiddenRows, Tiles, with_intercept
+from .hidden_rows import HiddenRows, Tiles, evaluate, with_intercept
 from .losses import Loss
-from .monitor import Certificate, Monitor, PrecisionLost
 from .newton import newton
-from .objective import Penalty, Plane, coefs
+from .objective import Certificate, Monitor, Penalty, Plane, PrecisionLost, coefs
+from .packed import Gram, GramSum
+from .quasi_newton import quasi_newton, shared_hessian
 
 Solver = Callable[[HiddenRows, Sequence[Plane], Monitor], None]
 
 _START_SHARE, _START_BYTES = 0.1, 256 * 2**20
 _START_ROWS_PER_UNIT = 3
 _START_TOL, _START_MAX_ITER = 1e-2, 12
+
+# These are fixed, so that the model does not depend on the machine.
+_MOST_BYTES = 2**29
+_FEW_PLANES, _SMALLEST_BATCH, _LARGEST_BATCH = 32, 8, 16
+_QUASI_NEWTON_STEPS = 120
 
 
 @dataclass(frozen=True)
@@ -266,3 +273,108 @@ def _on_a_sample(problem: Problem) -> Problem | None:
     share = sample.n_rows / data.n_rows
     penalty = replace(problem.penalty, C1=problem.penalty.C1 / share)
     return replace(problem, data=sample, penalty=penalty)
+
+
+def planes_at_once(n_planes: int, width: int) -> int:
+    """How many of the planes have matrices of their own at any one time."""
+    # A plane's matrices, rows staged for them, and its terms for a tile, with two threads.
+    affordable = _MOST_BYTES // (36 * width**2 + 11_000 * width + 600_000)
+    few = n_planes <= max(affordable, _FEW_PLANES)
+    return n_planes if few else min(max(affordable, _SMALLEST_BATCH), _LARGEST_BATCH)
+
+
+def solve_classes(hidden: HiddenRows, planes: Sequence[Plane], monitor: Monitor) -> None:
+    """Like `newton`, which keeps L × L matrices for each plane, but for any number of planes.
+
+    Too many go by L-BFGS. Any that it has not certified by the time that it has cost as much as
+    Newton's method would are finished by that method, a batch at a time. Only the first plane and a
+    few others are left with Grams.
+    """
+    size = planes_at_once(len(planes), hidden.width)
+    if size == len(planes) or planes[0].loss.has_intercept:
+        return newton(hidden, planes, monitor)
+    first = replace(planes[0], active_gram=None)
+    evaluate(hidden, [first], np.zeros((1, hidden.width)))
+    shared = shared_hessian(first, len(planes))
+    for plane in planes:
+        plane.forget_grams()
+        plane.rough_hessian = shared
+    floor = first.penalty.factor(packed.zeros(hidden.width))
+    quasi_newton(hidden, planes, monitor, _QUASI_NEWTON_STEPS, floor)
+    left = [plane for plane in planes if plane.gap > monitor.tol]
+    if left and not monitor.exhausted:
+        for span in spans(len(left), size):
+            _finish(hidden, left[span], monitor)
+            monitor.on_iteration(planes)
+            if monitor.progress:
+                monitor.progress.say(f"Newton's method has finished {span.stop}/{len(left)} planes")
+        monitor.record(planes)
+    # Held-out margins learn from these how far the rough Hessians are from the true ones.
+    examples = planes[:: -(-len(planes) // size)]
+    evaluate(hidden, examples, coefs(examples))
+    return None
+
+
+def _finish(hidden: HiddenRows, batch: Sequence[Plane], monitor: Monitor) -> None:
+    for plane in batch:
+        plane.forget_grams()
+    newton(hidden, batch, Monitor(monitor.tol, monitor.max_iter - len(monitor.history)))
+    for plane in batch:
+        plane.own_gram = plane.active_gram = plane.gram_coef = plane.projections = None
+
+
+@dataclass(frozen=True)
+class NormalEquations:
+    """HᵀH, packed, and TᵀH, with row weights, for least squares: (HᵀH + C1·I + C3·M)β = HᵀT.
+
+    Those of two sets of rows add up to those of both.
+    """
+
+    gram: np.ndarray
+    cross: np.ndarray
+
+    @classmethod
+    def of(cls, hidden: HiddenRows, n_classes: int | None) -> NormalEquations:
+        """T is y itself, or ±1 for each class; two classes share the second one's column."""
+        gram, cross = hidden.reduce("grams", _products, n_classes)
+        if n_classes is not None:
+            cross = (2 * cross - cross.sum(axis=0))[int(n_classes == 2) :]
+        return cls(gram.matrix(hidden.center), cross)
+
+    def __add__(self, other: NormalEquations) -> NormalEquations:
+        return NormalEquations(self.gram + other.gram, self.cross + other.cross)
+
+    def shifted(self, amounts: np.ndarray) -> NormalEquations:
+        """Those of T with so much added to each column, where H ends in a column of ones."""
+        ones = packed.unpack(self.gram)[-1]
+        return NormalEquations(self.gram, self.cross + amounts[:, None] * ones)
+
+    def outweighed_by(self, penalty: Penalty) -> bool:
+        """Whether the ridge is ten times as large as the rounding that made the Gram indefinite."""
+        try:
+            penalty.factor(self.gram.copy(), ridge_share=0.1)
+        except np.linalg.LinAlgError:
+            return False
+        return True
+
+    def solve(self, penalty: Penalty) -> np.ndarray:
+        """A row of coefficients for each column of T."""
+        try:
+            return penalty.factor(self.gram.copy()).solve(self.cross)
+        except np.linalg.LinAlgError:
+            raise ridge_too_small() from None
+
+
+def _products(block: Block, tiles: Tiles, n_classes: int | None) -> tuple[Gram, np.ndarray]:
+    """The Gram, and yᵀH or the sum of each class's rows."""
+    gram = GramSum(tiles.center)
+    cross = np.zeros((n_classes or block.y.shape[1], len(tiles.center)))
+    for span, tile in tiles(block):
+        y, weight, rows = block.y[span], block.weight[span], np.arange(len(tile))
+        gram.add(tile, rows, weight)
+        if n_classes is None:
+            cross += (weight[:, None] * y).T @ tile
+        else:
+            present, place = np.unique(y, return_inverse=True)
+            cross[present] += sparse.csr_array((weight, (place, rows))) @ tile
+    return gram.finish(), cross

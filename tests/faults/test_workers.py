@@ -64,7 +64,7 @@ class Crash(WorkerPlugin):
         ("scaling", 1, {}),
         ("grams", 1, {}),
         ("newton", 2, {}),
-        ("fixed-point", 3, {"solver": "fixed-point"}),  # Its blocks of α die with it.
+        ("fixed-point", 3, {"solver": "fixed-point"}),
         ("graph-search", 2, {"graph": True, "max_cell_rows": 1500}),
         ("graph-term", 1, {"graph": True, "max_cell_rows": 1500}),  # So do finished neighbours.
     ],

@@ -8,11 +8,10 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict, cross_v
 from dask_twelm import LRTELMClassifier, LRTELMClassifierCV
 from dask_twelm._core.block import Block
 from dask_twelm._fit.trials import held_out_ridge
-from dask_twelm._solvers.held_out import held_out_margins
 from dask_twelm._solvers.losses import TwinHinge
-from dask_twelm._solvers.monitor import Monitor
 from dask_twelm._solvers.newton import newton
-from dask_twelm._solvers.objective import Penalty
+from dask_twelm._solvers.objective import Monitor, Penalty
+from dask_twelm._solvers.refits import held_out_margins
 from dask_twelm._solvers.solve import Labeled, Problem, solve
 from tests.oracles import blobs
 from tests.search.test_search import clustered

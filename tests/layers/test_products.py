@@ -4,8 +4,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from dask_twelm import ELMClassifier
-from dask_twelm._layers.products import add_weighted_rows, products
-from dask_twelm._layers.sparse_product import SparseProduct
+from dask_twelm._layers.products import SparseProduct, add_weighted_rows, products
 
 
 def mostly_usual(rng, n_rows, n_columns):

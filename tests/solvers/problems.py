@@ -6,9 +6,8 @@ import numpy as np
 
 from dask_twelm import ELMClassifier
 from dask_twelm._core.block import Block
-from dask_twelm._solvers.monitor import Monitor
 from dask_twelm._solvers.newton import newton
-from dask_twelm._solvers.objective import Penalty
+from dask_twelm._solvers.objective import Monitor, Penalty
 from dask_twelm._solvers.solve import Labeled, Problem, solve
 from tests.oracles import huber_plane
 

@@ -5,11 +5,11 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from dask_twelm._solvers.fixed_point import fixed_point
-from dask_twelm._solvers.held_out import held_out_margins
 from dask_twelm._solvers.losses import EpsilonTwin
-from dask_twelm._solvers.monitor import Monitor
 from dask_twelm._solvers.newton import newton
+from dask_twelm._solvers.objective import Monitor
 from dask_twelm._solvers.packed import GramSum
+from dask_twelm._solvers.refits import held_out_margins
 from dask_twelm._solvers.solve import Labeled, Start, solve
 from tests.oracles import regression_rows
 from tests.solvers.problems import problem_of, solved, true_gaps

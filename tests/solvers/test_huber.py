@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from dask_twelm._solvers.losses import EpsilonTwin, HuberEpsilonTwin, HuberTwinHinge
-from dask_twelm._solvers.monitor import Monitor
 from dask_twelm._solvers.newton import duality_gaps, newton
+from dask_twelm._solvers.objective import Monitor
 from dask_twelm._solvers.solve import solve
 from tests.oracles import blobs, regression_rows
 from tests.solvers.problems import problem_of, solved, true_gaps

@@ -18,15 +18,15 @@ def clouds(n_classes, n_rows, noise=0.7):
 
 
 def count_as_many(monkeypatch):
-    monkeypatch.setattr("dask_twelm._solvers.many_planes._MOST_BYTES", 0)
-    monkeypatch.setattr("dask_twelm._solvers.many_planes._FEW_PLANES", 0)
+    monkeypatch.setattr("dask_twelm._solvers.solve._MOST_BYTES", 0)
+    monkeypatch.setattr("dask_twelm._solvers.solve._FEW_PLANES", 0)
 
 
 @pytest.mark.parametrize(("C1", "C2", "n_rows"), [(1, 1, 400), (5, 0.1, 400), (0.1, 8, 24)])
 @pytest.mark.parametrize("steps", [3, 120], ids=["finished in batches", "by L-BFGS"])
 def test_the_gap_of_many_planes_bounds_the_true_one(monkeypatch, steps, C1, C2, n_rows):
     count_as_many(monkeypatch)
-    monkeypatch.setattr("dask_twelm._solvers.many_planes._QUASI_NEWTON_STEPS", steps)
+    monkeypatch.setattr("dask_twelm._solvers.solve._QUASI_NEWTON_STEPS", steps)
     (X, y), weight = clouds(12, n_rows), np.random.default_rng(1).uniform(0.2, 3, n_rows)
     model = LRTELMClassifier(40, **SETTINGS | {"C1": C1}, C2=C2, tol=1e-6).fit(X, y, weight)
     assert worst_gap(model, X, y, weight) <= model.history_[-1]["gap"] + 1e-9 <= 1.01e-6

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dask_twelm._solvers.monitor import Monitor
+from dask_twelm._solvers.objective import Monitor
 
 
 @pytest.mark.parametrize(
@@ -11,7 +11,7 @@ from dask_twelm._solvers.monitor import Monitor
 )
 def test_a_long_fit_forecasts_its_end(monkeypatch, factor, forecast):
     said, clock = [], SimpleNamespace(perf_counter=iter(range(2, 100, 2)).__next__)
-    monkeypatch.setattr("dask_twelm._solvers.monitor.time", clock)
+    monkeypatch.setattr("dask_twelm._solvers.objective.time", clock)
     monitor = Monitor(1e-4, 100, SimpleNamespace(say=said.append), _clock=0)
     for i in range(12):
         monitor.record([SimpleNamespace(objective=1.0, gap=factor**i)])

@@ -4,9 +4,8 @@ from scipy.optimize import minimize
 
 from dask_twelm._core.block import Block
 from dask_twelm._solvers.losses import SingleHinge, TwinHinge
-from dask_twelm._solvers.monitor import Monitor
 from dask_twelm._solvers.newton import newton
-from dask_twelm._solvers.objective import Penalty
+from dask_twelm._solvers.objective import Monitor, Penalty
 from dask_twelm._solvers.solve import Labeled, Problem, solve
 from tests.oracles import blobs
 from tests.solvers.problems import some_layer

@@ -8,10 +8,9 @@ import pytest
 
 from dask_twelm._passes.rows import Rows
 from dask_twelm._passes.runner import Runner
-from dask_twelm._solvers.curvature import Sketched
 from dask_twelm._solvers.losses import EpsilonTwin, HuberEpsilonTwin, HuberTwinHinge
-from dask_twelm._solvers.monitor import Monitor
 from dask_twelm._solvers.newton import newton
+from dask_twelm._solvers.objective import Monitor
 from dask_twelm._solvers.solve import solve, start_from_sample
 from tests.oracles import blobs, regression_rows
 from tests.solvers.problems import problem_of, solved, true_gaps
@@ -50,7 +49,7 @@ def test_workers_reach_the_optimum_from_a_sample(client, loss):
 def test_a_sketch_serves_regression(monkeypatch):
     problem = lazily(problem_for(LOSSES[0]), Runner(local=True))
     start = start_from_sample(problem)
-    monkeypatch.setattr("dask_twelm._solvers.newton.cheapest_curvature", lambda *_: Sketched(0.3))
+    monkeypatch.setattr("dask_twelm._solvers.newton.sketch_share", lambda *_: 0.3)
     solution = solved(problem, 1e-4, start=start)
     assert solution.planes[0].gram_share == 0.3
     assert_certified(problem, solution, 1e-4)

@@ -6,10 +6,9 @@ import pytest
 from scipy.optimize import minimize
 
 from dask_twelm import LRTELMClassifier
-from dask_twelm._solvers.curvature import Curvature, Sketched, cheapest_curvature
-from dask_twelm._solvers.monitor import Certificate
-from dask_twelm._solvers.objective import Plane
-from dask_twelm._solvers.working_set import Screening
+from dask_twelm._solvers.hidden_rows import Screening
+from dask_twelm._solvers.newton import sketch_share
+from dask_twelm._solvers.objective import Certificate, Plane
 from tests.oracles import blobs, twin_objective
 
 
@@ -35,13 +34,15 @@ def sketching(monkeypatch):
     def force(share):
         def always(hidden, planes, tol):
             if not Screening.if_worthwhile(hidden, planes):
-                return Curvature()
-            made.append(Sketched(share))
-            return made[-1]
+                return 1.0
+            made.append(share)
+            return share
 
-        made = []
-        monkeypatch.setattr("dask_twelm._solvers.curvature._ROWS_PER_UNKNOWN", 100 * share)
-        monkeypatch.setattr("dask_twelm._solvers.newton.cheapest_curvature", always)
+        made, sampling = [], Screening.sampling
+        monkeypatch.setattr(
+            Screening, "sampling", lambda self, at, leverage: sampling(self, at, share * leverage)
+        )
+        monkeypatch.setattr("dask_twelm._solvers.newton.sketch_share", always)
         return made
 
     return force
@@ -49,7 +50,7 @@ def sketching(monkeypatch):
 
 def test_factors_are_unbiased_and_never_above_the_inverse_share():
     leverage = np.random.default_rng(0).exponential(0.05, 200_000) ** 2
-    factors = Sketched(0.2).sampling(np.arange(len(leverage)), leverage)
+    factors = Screening(None, None, 0, 0.2).sampling(np.arange(len(leverage)), leverage)
     assert factors.max() == pytest.approx(1 / 0.2)
     assert factors.mean() == pytest.approx(1, abs=0.02)
     assert (factors[leverage > 0.025] == 1).all()
@@ -97,16 +98,16 @@ def test_only_a_plane_that_the_sketch_fails_has_its_grams_made_again(sketching, 
 
 
 def test_planes_resumed_with_some_sketched_grams_are_not_taken_for_exact():
-    planes = [SimpleNamespace(gram_share=share) for share in (1.0, 0.3)]
-    assert cheapest_curvature(SimpleNamespace(rows=None), planes, 1e-4) == Sketched(0.3)
+    planes = [SimpleNamespace(gram_share=share, active_gram=np.ones(1)) for share in (1.0, 0.3)]
+    assert sketch_share(SimpleNamespace(rows=None), planes, 1e-4) == 0.3
 
 
 def test_the_working_set_is_not_renewed_near_the_end(monkeypatch):
     X, y = blobs(9000)
     asked, ask = [], Screening.if_worthwhile
 
-    def spy(hidden, planes):
-        asked.append(ask(hidden, planes))
+    def spy(*arguments):
+        asked.append(ask(*arguments))
         return asked[-1]
 
     monkeypatch.setattr(Screening, "if_worthwhile", spy)

@@ -1,12 +1,14 @@
-"""Go on from rows that are gone.
+"""What the planes would be without some rows, or with more, for a small part of a refit's price.
 
-Once it is fixed which terms are active, a plane's loss on some rows is a quadratic function, whose
-size does not grow with them. That function stands for the old rows while Newton's method runs on
-new ones. Its only error is that no old row can change sides.
+Once it is fixed which terms are active, a plane's loss is a quadratic function, whose size does not
+grow with the rows. Dropping rows changes its Hessian by a matrix of low rank, so the Newton step
+that refits without them has a closed form. And the function can stand for rows that are gone, while
+Newton's method runs on new ones. Both are exact as long as no other row changes side.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,16 +16,86 @@ import numpy as np
 
 from .._core.block import Block, spans
 from .._core.codec import require, require_array, stored
+from .._core.labels import factorize
+from .._core.sample import held_out_share
+from .._threads import map_threads
 from . import packed
-from .curvature import Curvature
-from .held_out import held_out_margins
-from .hidden_rows import HiddenRows, Tiles
+from .hidden_rows import HiddenRows, Tiles, evaluate, with_intercept
 from .losses import TwinHinge
-from .many_planes import planes_at_once
-from .monitor import Monitor, PrecisionLost
 from .newton import newton
-from .objective import Penalty, Plane, coefs
-from .solve import Problem, Solution, ridge_too_small
+from .objective import Losses, Monitor, Penalty, Plane, PrecisionLost, coefs
+from .solve import Problem, Solution, planes_at_once, ridge_too_small
+
+_LEAST_FREEDOM = 1e-10
+
+
+def group_members(groups: np.ndarray) -> list[np.ndarray]:
+    """The positions of each group's rows."""
+    _, codes = factorize(groups)
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+def held_out_margins(solution: Solution, rows: Block) -> np.ndarray:
+    """h·β for some training rows, each left out in turn, or each of their `groups`.
+
+    The shape is (rows, planes). Groups must be whole: none may have other rows in the fit.
+    Of many planes, only a few have Hessians. The others' steps are taken with their rough Hessian,
+    and scaled by how far such steps are off for those few.
+    """
+    H = solution.layer.threaded_matrix(rows.X).astype(float)
+    H = with_intercept(H, solution.planes[0].loss.has_intercept)
+    H = H if solution.basis is None else H @ solution.basis
+    margins = coefs(solution.planes) @ H.T
+    terms = Losses.of(solution.planes).terms(rows)
+    slack = terms.slack(margins)
+    curvature = (terms.cost * terms.is_quadratic(slack)).sum(axis=0)
+    derivative = (terms.sign * terms.cost * terms.clip(slack)).sum(axis=0)
+    share = held_out_share(rows)
+    groups = None if rows.groups is None else group_members(rows.groups)
+
+    def shift(k: int) -> np.ndarray:
+        # Alone, a row whose loss is flat moves nothing, and needs no leverage.
+        needed = derivative[k] != 0 if groups is None else np.ones(len(H), bool)
+        whitened = solution.planes[k].hessian().whiten(H[needed])
+        moved = np.zeros(len(H))
+        if groups is None:
+            leverage = np.einsum("ij,ij->i", whitened, whitened) * share[needed]
+            freedom = np.maximum(1 - curvature[k, needed] * leverage, _LEAST_FREEDOM)
+            moved[needed] = leverage * derivative[k, needed] / freedom
+        for at in groups or ():
+            leverage = whitened[at] @ whitened[at].T
+            freedom = (1 + _LEAST_FREEDOM) * np.eye(len(at)) - curvature[k, at, None] * leverage
+            moved[at] = leverage @ np.linalg.solve(freedom, derivative[k, at])
+        return moved
+
+    known = [k for k, plane in enumerate(solution.planes) if plane.active_gram is not None]
+    shifts = exact = np.array(map_threads(shift, known))
+    if len(known) < len(margins):
+        shifts = _rough_shifts(solution.planes, H, derivative, share, groups)
+        is_own = rows.y == np.array([[plane.label] for plane in solution.planes])
+        for kind in (is_own, ~is_own):
+            if rough := abs(shifts[known][kind[known]]).sum():
+                shifts[kind] *= abs(exact[kind[known]]).sum() / rough
+        shifts[known] = exact
+    return (margins + shifts).T
+
+
+def _rough_shifts(
+    planes: Sequence[Plane],
+    H: np.ndarray,
+    derivative: np.ndarray,
+    share: np.ndarray,
+    groups: list[np.ndarray] | None,
+) -> np.ndarray:
+    """A rough Hessian holds no row in particular, so there is nothing to take out of it."""
+    assert planes[0].rough_hessian is not None
+    H = planes[0].rough_hessian.whiten(H)
+    if groups is None:
+        return np.square(H).sum(axis=1) * share * derivative
+    shifts = np.empty(derivative.shape)
+    for at in groups:
+        shifts[:, at] = derivative[:, at] @ H[at] @ H[at].T
+    return shifts
 
 
 @stored("past")
@@ -47,7 +119,7 @@ class Past:
         hidden, planes = _hidden(problem), problem.planes(coef)
         hessians: list[np.ndarray] = []
         for span in spans(len(planes), planes_at_once(len(planes), hidden.width)):
-            Curvature().evaluate(hidden, planes[span], coef[span])
+            evaluate(hidden, planes[span], coef[span])
             hessians += map(_take_hessian, planes[span])
         return cls(coef, -problem.plane_penalty.times(coef), np.array(hessians))
 
@@ -56,7 +128,7 @@ class Past:
         """For a class that no row has had. Any of them may be active in its plane, so all are."""
         hidden = _hidden(problem)
         plane = Plane(-1, problem.penalty, TwinHinge(problem.loss.C2), np.zeros(hidden.width))
-        gradients = Curvature().evaluate(hidden, [plane], coefs([plane]))[1]
+        gradients = evaluate(hidden, [plane], coefs([plane])).gradient
         hessians = _take_hessian(plane)[None]
         if earlier:
             gradients, hessians = gradients + earlier.gradients, hessians + earlier.hessians
@@ -125,8 +197,7 @@ def _offset(tiles: Tiles, coef: np.ndarray, block: Block) -> Block:
 
 
 def _take_hessian(plane: Plane) -> np.ndarray:
-    assert plane.active_gram is not None
-    hessian = plane.loss.C2 * plane.active_gram + plane.own_gram
+    hessian = plane.loss_hessian()
     plane.forget_grams()
     return hessian
 
