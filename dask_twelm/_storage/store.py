@@ -301,7 +301,7 @@ class _Reader:
         (document,) = _fetch(self.array, self.place, ROOT)
         if document is None:
             raise StoreError(f"{self.place} was removed, or this worker cannot see that path.")
-        if write_id_in(document) != self.write_id:
+        if write_id_in(bytes(document)) != self.write_id:
             raise StoreError(f"{self.place} changed after it was opened. Call read_zarr again.")
 
 
@@ -316,7 +316,7 @@ def _has_our_layout(array: zarr.Array) -> bool:
     )
 
 
-def _decode_chunk(file: bytes | None, out: np.ndarray) -> None:
+def _decode_chunk(file: memoryview | None, out: np.ndarray) -> None:
     if file is None:
         raise ValueError("the chunk is missing")
     body, checksum = np.frombuffer(file, np.uint8)[:-4], int.from_bytes(file[-4:], "little")
@@ -361,14 +361,14 @@ def write_id_in(metadata: bytes | None) -> str | None:
     return json.loads(metadata or "{}").get("attributes", {}).get(MARK, {}).get("write_id")
 
 
-def _fetch(array: zarr.Array, place: str, *keys: str) -> list[bytes | None]:
+def _fetch(array: zarr.Array, place: str, *keys: str) -> list[memoryview | None]:
     """Files in the array's folder, side by side; None for one that is certainly absent."""
 
     async def files() -> list:
         return await asyncio.gather(*((array.store_path / key).get() for key in keys))
 
     found = with_retries(place, lambda: zarr_sync(files()))
-    return [None if file is None else file.to_bytes() for file in found]
+    return [None if file is None else file.as_numpy_array().data for file in found]
 
 
 def encode_labels(labels: np.ndarray) -> np.ndarray:
