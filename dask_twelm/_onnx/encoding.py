@@ -74,7 +74,7 @@ def _fits_float32(layer: HiddenLayer) -> bool:
 def _respelt(encoding: Encoding, column: int) -> dict[str | float, int]:
     """The place of each usual other spelling of a column's levels.
 
-    Standard operators can neither trim text nor fold its case, so the graph lists the spellings.
+    Standard operators cannot trim text, and portably fold only ASCII, so the graph lists them.
     """
     known = {} if encoding.seen is None else encoding.known
     if column not in known or (matcher := known[column].levels) is None:
@@ -112,6 +112,17 @@ def _places(text: Tensor, levels: tuple[str | float | None, ...], respelt: dict)
         table[""] = _TEXT_GAP
     others = {text: _TEXT_GAP if levels[at] is None else at for text, at in respelt.items()}
     places = text.graph.lookup(text, {"": _TEXT_GAP} | others | table, _UNKNOWN_TEXT)
+    caseless = {
+        word: at
+        for word, at in others.items()
+        if word.encode().islower() and others.get(word.upper()) == at == others.get(word.lower())
+    }
+    if caseless:
+        # The operator takes a vector, and no empty one. Only the locale "C" is on every system.
+        padded = text.reshape(-1).op("Concat", ["-"], axis=0)
+        lower = padded.op("StringNormalizer", case_change_action="LOWER", locale="C")
+        found = text.graph.lookup(lower, caseless, _UNKNOWN_TEXT).op("Slice", [0], [-1])
+        places = places.replaced(places.test("Equal", _UNKNOWN_TEXT), found.unsqueeze(1))
     return places.astype(float).replaced(places.test("Equal", _TEXT_GAP), np.nan)
 
 
@@ -122,10 +133,14 @@ def _timestamp(seconds: Tensor, part: Timestamp) -> list[Tensor]:
         seconds = seconds.replaced(is_stand_in, np.nan)
     columns = [(seconds - part.centre) / part.spread]
     if len(part.periods):
+        cycles = seconds / part.periods
+        cycles -= cycles.op("Floor")
+        # Rounded at the same steps as in Python, since a tree may split a sine at exactly zero.
+        phases = (cycles * (2 * np.pi)).astype(np.float32).astype(float)
         # A cosine is a shifted sine, and more runtimes have the sine in float64.
-        shifts, cycles = np.repeat([0, np.pi / 2], len(part.periods)), seconds / part.periods
-        columns.append((seconds * np.tile(2 * np.pi / part.periods, 2) + shifts).op("Sin"))
-        columns += [cycles - cycles.op("Floor")] if part.plain_phases else []
+        waves = seconds.graph.concat([phases, phases + np.pi / 2]).op("Sin").astype(np.float32)
+        waves = (waves * 2**17).op("Round") / 2**17 if part.rounds else waves
+        columns += [waves.astype(float), *[cycles] * part.plain_phases]
     return columns + [is_stand_in.astype(float) for is_stand_in in beyond]
 
 

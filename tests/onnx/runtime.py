@@ -22,7 +22,7 @@ def session_of(model, **options):
 
 def column_input(column):
     if column.dtype.kind == "M":
-        column = (column - pd.Timestamp(0, tz=column.dt.tz)).dt.total_seconds()
+        column = (column - pd.Timestamp("1970", tz=column.dt.tz)).dt.total_seconds()
     values = column.astype(object)
     if any(isinstance(value, str) for value in values):
         return values.fillna("").to_numpy()[:, None]

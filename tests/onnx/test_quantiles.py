@@ -11,6 +11,9 @@ from dask_twelm import (
     to_onnx,
 )
 from tests.onnx.runtime import run
+from tests.release.cases import FINAL, UNSEEN
+from tests.release.record import LAST_OF_0_2
+from tests.release.test_models import opened
 
 LEVELS = [0.9, 0.05, 0.5]
 SETTINGS = {"n_hidden": 20, "hidden": "gaussian", "scaling": "standard", "random_state": 0}
@@ -72,3 +75,11 @@ def test_quantiles_that_predict_quantiles_refuses():
     for other in (ELMRegressor, LRTELMClassifier):
         with pytest.raises(ValueError, match="has no quantiles"):
             to_onnx(other(**SETTINGS).fit(X, y[:, 1] > 0), quantiles=LEVELS)
+
+
+@pytest.mark.parametrize("name", ["two-targets", "time-column", "cells-two-targets"])
+def test_the_intervals_of_a_released_model(name):
+    model, case = opened(name, "twelm", LAST_OF_0_2), FINAL[name]
+    X = case.features(case.table(UNSEEN)[0])
+    found = run(model, X, quantiles=[0.05, 0.95])["quantiles"]
+    assert_allclose(found, model.predict_interval(X), rtol=1e-4, atol=1e-3)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dask_twelm import ELMRegressor
+from dask_twelm import ELMRegressor, LocalLRTELMRegressor
 from tests.onnx.runtime import assert_agrees, run, session_of
 from tests.tables.tables import orders, quick
 
@@ -87,3 +87,20 @@ def test_the_rounding_of_a_sine_is_no_feature(step):
     X = pd.DataFrame({"at": pd.date_range("2020", periods=300, freq=step)})
     y = np.random.default_rng(0).normal(size=len(X))
     assert_agrees(ELMRegressor(10, hidden="gaussian", scaling="robust", C1=1).fit(X, y), X)
+
+
+def test_trees_that_split_a_sine_at_zero_send_round_hours_the_same_way():
+    X = pd.DataFrame({"at": pd.date_range("2020", periods=1500, freq="3h")})
+    y = X["at"].dt.hour.isin([3, 6, 9]) + 0.1 * np.random.default_rng(0).normal(size=len(X))
+    model = LocalLRTELMRegressor(2, hidden="gaussian", C1=1, trees=True, random_state=0).fit(X, y)
+    assert model.blend_["trees"] > 0.5
+    assert_agrees(model, X)
+
+
+def test_any_mix_of_capitals_is_its_level_unless_capitals_tell_levels_apart():
+    levels = ["sky is clear", "ab", "Ab", "Zürich Nord", "rain"]
+    X = pd.DataFrame({"text": levels * 20})
+    model = ELMRegressor(10, hidden="gaussian", C1=1e-3).fit(X, np.tile(np.arange(5.0), 20))
+    new = pd.DataFrame({"text": ["Sky is Clear", None, "aB", "Ab", "zürich NORD", "rAIn ", "雪"]})
+    assert_agrees(model, new)
+    assert session_of(model).run(None, {"text": np.empty((0, 1), object)})[0].shape == (0, 1)
