@@ -109,7 +109,6 @@ def headline(figures: Figures) -> str:
         ("7 everyday tables", "at random"): ("everyday", _ending(tabular.EVERYDAY, "")),
         ("5 tables kept aside", "at random"): ("aside", tabular.ASIDE),
         ("5 smooth tables", "at random"): ("smooth", tabular.SMOOTH),
-        ("All of Covertype", "at random"): ("covertype", SUITES["covertype"].cases[-1:]),
     }
     rows = {}
     for (name, split), (suite, cases) in groups.items():
@@ -124,12 +123,14 @@ def headline(figures: Figures) -> str:
         ]
     titles = ["Split", "Loss ÷ LightGBM's", "÷ tuned LightGBM's", "CPU time ÷ LightGBM's"]
     table = pd.DataFrame(rows.values(), list(rows), titles)
-    mnist = _show(figures("few-labels", "accuracy").loc["mnist@3"])
+    cover, seconds = (figures("covertype", name).iloc[-1] for name in ("points", "seconds"))
+    cover = _show(cover) + "% in " + _show(seconds, None) + " CPU seconds"
+    mnist = _show(figures("few-labels", "accuracy").loc["mnist@3"]) + "%"
     return (
         f"{_markdown('Default local model on', table)}\n\nThese are geometric means, and less is "
-        f"better. From 30 labels, the default Lap model gets {mnist['lap']}% of MNIST right;\n"
-        f"the labels alone give {mnist['labels-only']}%, and `LabelSpreading` "
-        f"{mnist['spreading']}%."
+        f"better.\nOn all of Covertype, split at random, it gets {cover['local']}, and LightGBM "
+        f"with large trees {cover['lightgbm']}.\nFrom 30 labels, the default Lap model gets "
+        f"{mnist['lap']} of MNIST right, and `LabelSpreading` {mnist['spreading']}."
     )
 
 

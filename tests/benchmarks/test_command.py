@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 from sklearn.datasets import make_classification
 
-from benchmarks import data, harness, peers, tabular
+from benchmarks import data, harness, paper, peers, tabular
 from benchmarks.command import main
 
 
@@ -56,6 +56,13 @@ def test_splits_keep_later_rows_and_whole_groups_for_the_test():
     assert np.corrcoef(groups.X["price"], groups.y)[0, 1] > 0.9
 
 
+def test_the_image_splits_have_the_papers_sizes_and_share_no_row(folder):
+    for split in paper.images("g50c", harness.Source(folder)):
+        rows = np.vstack([split.X, split.X_unlabeled, split.X_test])
+        assert (len(split.y), len(split.y_test), len(np.unique(rows, axis=0))) == (50, 75, 250)
+        assert split.y.sum() == pytest.approx(25, abs=1)
+
+
 def test_a_run_replaces_only_its_own_records(folder):
     for case, method in [("bank_marketing", "lightgbm"), ("bank_marketing", "catboost")]:
         harness.store(folder, "everyday", case, method, {"points": np.float32(1)})
@@ -97,7 +104,6 @@ def test_the_trees_alone_are_read_rightly(folder, case):
         ("small", "wdbc", "accuracy"),
         ("few-labels", "wdbc@5", "accuracy"),
         ("paper-6", "wdbc@30", "accuracy"),
-        ("paper-8", "g50c", "accuracy"),
     ],
 )
 def test_every_method_of_a_suite_learns_an_easy_set(folder, suite, case, figure):
