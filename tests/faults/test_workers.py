@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import dask.array as da
 import psutil
@@ -203,11 +202,12 @@ class Disturbing(list):
 def sums_by_group(journal, gate):
     """The sum and the process of each of 12 groups. All but the first wait for the `gate`."""
 
-    def kernel(group, records):
-        eventually(lambda: group == 0 or gate.exists())
+    def kernel(records):
+        if not first_to_create(gate.with_name("first")):
+            eventually(gate.exists)
         return int(records["row"].sum()), os.getpid()
 
-    kernels = {group: partial(kernel, group) for group in range(12)}
+    kernels = dict.fromkeys(range(12), kernel)
     with Runner() as runner:
         rows = Rows.open(runner, da.arange(4000, chunks=500)[:, None])
         found = rows.by_group(

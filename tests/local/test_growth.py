@@ -9,6 +9,7 @@ from dask_twelm._core.block import Block
 from dask_twelm._local import growth
 from dask_twelm._local.cells import Grid
 from dask_twelm._local.growth import CellRecipe, fit_branch
+from dask_twelm._passes.flow import Flow
 from dask_twelm._solvers.losses import TwinHinge
 
 from .problems import chessboard, local
@@ -71,3 +72,12 @@ def test_no_task_gets_many_more_rows_than_a_branch_should_have(monkeypatch, n_co
     assert len(sizes) >= 6
     assert max(sizes) < 1700
     assert model.score(*chessboard(1000, seed=1)) > 0.85
+
+
+def test_no_row_moves_for_parts_that_have_no_room(monkeypatch):
+    monkeypatch.setattr("dask_twelm._local.fit._room", lambda *_: 600)
+    monkeypatch.setattr(growth.CellGrower, "is_required", True)
+    monkeypatch.setattr(Flow, "shuffle", lambda *_: pytest.fail("rows moved"))
+    model = local(trees=True).fit(*chessboard(3000))
+    assert (len(model.forest_.roots), len(model.corrector_.cells.grid.codes)) == (0, 0)
+    assert model.blend_["planes"] == 1
