@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from .hidden_rows import ROWS_PER_UNKNOWN, HiddenRows, Screening, Tiles, evaluat
 from .losses import Terms
 from .objective import Certificate, Losses, Monitor, Plane, PrecisionLost, coefs, relative_gap
 from .packed import GramSum
-from .quasi_newton import quasi_newton, shared_hessian
+from .quasi_newton import descend
 
 MAX_ITER = 200
 _FRUITLESS_STEPS = 3
@@ -164,19 +164,12 @@ class _Newton:
         if coef.any() or not (hidden.is_kept and much_work and many_classes):
             return coef
         gradient = evaluate(hidden, planes, coef).gradient
-        shared = shared_hessian(planes[0], len({plane.label for plane in planes}))
-        return self._go_on(planes, -shared.solve(gradient), [shared] * len(planes), _SHARED_STEPS)
-
-    def _go_on(
-        self, planes: Sequence[Plane], coef: np.ndarray, hessians: Sequence, steps: int
-    ) -> np.ndarray:
-        """Where L-BFGS gets from `coef`. It aims low, as a certificate overstates a gap."""
-        copies = [
-            replace(plane, coef=start, rough_hessian=hessian)
-            for plane, start, hessian in zip(planes, coef, hessians, strict=True)
-        ]
-        quasi_newton(self.hidden, copies, Monitor(0.01 * self.monitor.tol, steps), steps)
-        return coefs(copies)
+        # In the end a plane is curved by its own rows and about as many others. L-BFGS needs only
+        # the shape of that Hessian, so its scale is left to suit the first step.
+        first, share = planes[0], min(2 / len({plane.label for plane in planes}), 1)
+        shared = packed.Cholesky(first.penalty.added_to(share * first.loss_hessian()) / share)
+        coef = -shared.solve(gradient)
+        return descend(hidden, planes, coef, [shared] * len(planes), 0, _SHARED_STEPS)
 
     def _advance(self, descents: list[_Descent], trial: np.ndarray) -> None:
         """Make a pass at `trial`, then move each plane there if that is an improvement."""
@@ -255,7 +248,9 @@ class _Newton:
             descent.cautious = step < _SHORT_STEP or hidden.is_kept
         coef += steps[:, None] * direction
         if more := _steps_between(hidden, len(self.planes)):
-            return self._go_on(planes, coef, [descent.hessian for descent in descents], more)
+            # It aims low, as a certificate overstates a gap.
+            factors = [descent.hessian for descent in descents if descent.hessian]
+            return descend(hidden, planes, coef, factors, 0.01 * self.monitor.tol, more)
         return coef
 
 

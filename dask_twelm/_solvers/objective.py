@@ -91,7 +91,7 @@ class Plane:
     rows' weights but not C2. They hold the terms that are quadratic at `gram_coef`: `active_gram`
     the hinges, and `own_gram` the others (OᵀO). With a `gram_share` below 1 they are sketched.
     `projections` come from a `Certificate`, of all rows or of a sample. In the place of Grams a
-    plane may have a `rough_hessian`, which it shares with others.
+    plane may have a `rough_hessian` (V, d), whose inverse is V·diag(1/d)·Vᵀ.
     """
 
     label: int
@@ -104,7 +104,7 @@ class Plane:
     gram_coef: np.ndarray | None = None
     gram_share: float = 1.0
     projections: np.ndarray | None = None
-    rough_hessian: packed.Cholesky | None = None
+    rough_hessian: tuple[np.ndarray, np.ndarray] | None = None
     objective: float = np.inf
     gap: float = np.inf
 

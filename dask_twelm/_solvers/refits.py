@@ -39,7 +39,7 @@ def held_out_margins(solution: Solution, rows: Block) -> np.ndarray:
     """h·β for some training rows, each left out in turn, or each of their `groups`.
 
     The shape is (rows, planes). Groups must be whole: none may have other rows in the fit.
-    Of many planes, only a few have Hessians. The others' steps are taken with their rough Hessian,
+    Of many planes, only a few have Hessians. The others' steps are taken with their rough Hessians,
     and scaled by how far such steps are off for those few.
     """
     H = solution.layer.threaded_matrix(rows.X).astype(float)
@@ -88,13 +88,13 @@ def _rough_shifts(
     groups: list[np.ndarray] | None,
 ) -> np.ndarray:
     """A rough Hessian holds no row in particular, so there is nothing to take out of it."""
-    assert planes[0].rough_hessian is not None
-    H = planes[0].rough_hessian.whiten(H)
+    hessians = [plane.rough_hessian for plane in planes if plane.rough_hessian]
+    H, inverses = H @ hessians[0][0], 1 / np.array([diagonal for _, diagonal in hessians])
     if groups is None:
-        return np.square(H).sum(axis=1) * share * derivative
+        return inverses @ np.square(H).T * share * derivative
     shifts = np.empty(derivative.shape)
     for at in groups:
-        shifts[:, at] = derivative[:, at] @ H[at] @ H[at].T
+        shifts[:, at] = (inverses * (derivative[:, at] @ H[at])) @ H[at].T
     return shifts
 
 

@@ -23,7 +23,7 @@ from .losses import Loss
 from .newton import newton
 from .objective import Certificate, Monitor, Penalty, Plane, PrecisionLost, coefs
 from .packed import Gram, GramSum
-from .quasi_newton import quasi_newton, shared_hessian
+from .quasi_newton import descend_classes
 
 Solver = Callable[[HiddenRows, Sequence[Plane], Monitor], None]
 
@@ -293,14 +293,9 @@ def solve_classes(hidden: HiddenRows, planes: Sequence[Plane], monitor: Monitor)
     size = planes_at_once(len(planes), hidden.width)
     if size == len(planes) or planes[0].loss.has_intercept:
         return newton(hidden, planes, monitor)
-    first = replace(planes[0], active_gram=None)
-    evaluate(hidden, [first], np.zeros((1, hidden.width)))
-    shared = shared_hessian(first, len(planes))
     for plane in planes:
         plane.forget_grams()
-        plane.rough_hessian = shared
-    floor = first.penalty.factor(packed.zeros(hidden.width))
-    quasi_newton(hidden, planes, monitor, _QUASI_NEWTON_STEPS, floor)
+    descend_classes(hidden, planes, monitor, _QUASI_NEWTON_STEPS)
     left = [plane for plane in planes if plane.gap > monitor.tol]
     if left and not monitor.exhausted:
         for span in spans(len(left), size):
