@@ -7,11 +7,12 @@ import logging
 import re
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import dask.threaded
+import numpy as np
 from dask._collections import new_collection
 from dask._task_spec import convert_legacy_graph as convert_legacy_graph
 from dask.highlevelgraph import HighLevelGraph
@@ -27,15 +28,9 @@ if TYPE_CHECKING:
 
 zarr_sync = sync  # Runs a store's coroutine on Zarr's own event loop.
 
-# Parts of the names of a frame's steps that reorder rows, and of the tasks that they become.
-_SHUFFLE_STEPS = re.compile("Shuffle|P2P|BroadcastJoin")
-_SHUFFLE_TASKS = re.compile(
-    "zpartd-|shuffle-transfer-|hash-join-transfer-|taskshuffle|simpleshuffle|broadcastjoin"
-)
 # The steps that give the same rows in the same order however their input is partitioned. A random
 # split counts as elementwise in Dask, but draws for each partition.
 _ROW_STEPS = {"Elemwise", "Filter", "Query", "DropnaFrame", "DropnaSeries", "Concat", "Repartition"}
-_COLUMN_STEPS = {"Projection", "Drop", "Assign"}
 
 
 def meta_of(collection: da.Array | dd.Series | dd.DataFrame) -> Any:
@@ -50,6 +45,8 @@ def is_loaded(array: xarray.DataArray) -> bool:
 
 def shared_source(frames: Sequence[Any]) -> Any:
     """The last step of all these Dask frames whose rows may depend on its plan, as a frame."""
+    if not frames:
+        return None
     sources: dict[str, Any] = {}
 
     def source(step: Any) -> Any:
@@ -80,7 +77,8 @@ def same_rows(*frames: Any) -> bool:
     """Whether Dask frames are one frame, but for columns that were picked, dropped or added."""
 
     def base(step: Any) -> str:
-        return base(step.frame) if type(step).__name__ in _COLUMN_STEPS else step._name
+        keeps_rows = type(step).__name__ in ("Projection", "Drop", "Assign")
+        return base(step.frame) if keeps_rows else step._name
 
     return len({base(frame.expr) for frame in frames}) == 1
 
@@ -88,13 +86,59 @@ def same_rows(*frames: Any) -> bool:
 def has_shuffle_step(frame: dd.Series | dd.DataFrame) -> bool:
     """Whether computing a Dask frame moves rows between partitions."""
     steps = (type(step).__name__ for step in frame.optimize(fuse=False).expr.walk())
-    return any(map(_SHUFFLE_STEPS.search, steps))
+    return any(re.search("Shuffle|P2P|BroadcastJoin", step) for step in steps)
 
 
-def has_shuffle_task(array: da.Array) -> bool:
-    """Whether an array came from such a frame, which only the names of its tasks tell."""
-    keys = (key for layer in array.dask.layers.values() if layer.is_materialized() for key in layer)
-    return any(map(_SHUFFLE_TASKS.search, {str(key[0]) for key in keys if isinstance(key, tuple)}))
+def of_frame(data: object) -> bool:
+    """Whether `data` is an array that `to_dask_array()` or `values` made of a Dask frame."""
+    layers = data.dask.layers if isinstance(data, da.Array) else ()
+    return any(re.search(r"(^|-)(values|to_records)-", str(name)) for name in layers)
+
+
+def has_loose_order(array: da.Array) -> bool:
+    """Whether an array came from a frame whose order is left to a shuffle, or to the plan.
+
+    How many files are joined depends on the columns that are read, and a merge may reorder the rows
+    of each partition. Only the tasks and their names tell.
+    """
+    tasks = {key: task for key, task in _tasks(array) if isinstance(key, tuple)}
+    names = " ".join({str(key[0]) for key in tasks})
+    shuffles = "zpartd-|(shuffle|hash-join)-transfer-|taskshuffle|simpleshuffle|broadcastjoin"
+    merges = (task for key, task in tasks.items() if str(key[0]).startswith("blockwisemerge-"))
+    has_joined_files = "read_parquet-fused-" in names
+    return bool(re.search(shuffles, names)) or (
+        has_joined_files and not all(map(_looks_up, merges))
+    )
+
+
+def _looks_up(merge: Any) -> bool:
+    """Whether a merge keeps the order of the partitioned frame, which must then be on its left."""
+    name, partition = merge.args[0].key
+    is_own = partition == merge.key[1] and not name.startswith("frompandas")
+    return is_own and merge.kwargs.get("how") in ("left", "inner") and not merge.kwargs.get("sort")
+
+
+def split_seeds(data: Any) -> frozenset[bytes]:
+    """What the steps `random_split` of a frame, or of an array made of one, draw their rows by."""
+    tasks = _tasks(data if isinstance(data, da.Array) else data.optimize())
+    splits = (task for key, task in tasks if isinstance(task, Task) and "split-" in str(key))
+    seeds = (task.kwargs.get("random_state") for task in splits)
+    return frozenset(seed.tobytes() for seed in seeds if isinstance(seed, np.ndarray))
+
+
+def _tasks(data: Any) -> Iterator[tuple[Any, Any]]:
+    """The keys and tasks that a frame gave to a collection, also those that were fused."""
+    graph = data.__dask_graph__()
+    is_layered = isinstance(graph, HighLevelGraph)
+    pending = (
+        [it for it in graph.layers.values() if it.is_materialized()] if is_layered else [graph]
+    )
+    while pending:
+        for key, task in pending.pop().items():
+            if isinstance(task, Task) and task.has_subgraph():
+                pending.append(task.args[0])
+            else:
+                yield key, task
 
 
 def assignable(array: da.Array, frame: dd.Series | dd.DataFrame) -> da.Array:

@@ -51,13 +51,21 @@ def test_shuffles_are_known_by_their_names(name, method):
     with dask.config.set({"dataframe.shuffle.method": method}):
         column = REORDERINGS[name]().y
         assert _compat.has_shuffle_step(column)
-        assert _compat.has_shuffle_task(column.to_dask_array())
+        assert _compat.has_loose_order(column.to_dask_array())
 
 
 def test_a_filter_is_no_shuffle():
     column = FRAME[FRAME.key > 2].y
     assert not _compat.has_shuffle_step(column)
-    assert not _compat.has_shuffle_task(column.to_dask_array())
+    assert not _compat.has_loose_order(column.to_dask_array())
+
+
+def test_arrays_show_their_frame_and_the_seeds_of_its_splits():
+    first, second = (FRAME.random_split([0.5, 0.5], seed)[0] for seed in (0, 1))
+    assert _compat.of_frame(first.y.to_dask_array() + 1)
+    assert not _compat.of_frame(da.ones(3))
+    assert _compat.split_seeds(first.y.values) == _compat.split_seeds(first)
+    assert _compat.split_seeds(first) != _compat.split_seeds(second)
 
 
 def test_steps_are_known_to_work_row_by_row_or_not():

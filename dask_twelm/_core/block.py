@@ -1,4 +1,4 @@
-"""The unit of data that every kernel works on."""
+"""The unit of data that every kernel works on: its layout, its moments and its checks."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from .._jit import compiled
 from .._types import Matrix
 from .._warnings import warn
 
-_TILE_VALUES = 2**16
+# Squares of values up to this, summed over any number of rows, are far inside float64.
+_LARGEST = 1e120
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,9 @@ def positions_by_value(values: np.ndarray) -> list[tuple[int, np.ndarray]]:
     return [(int(values[positions[0]]), positions) for positions in np.split(order, cuts)]
 
 
-def dense_tiles(X: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
+def dense_tiles(X: Matrix, n_values: int = 2**16) -> Iterator[tuple[slice, np.ndarray]]:
     """Walk over `X` in float64 tiles, whatever its dtype and layout. Each overwrites the last."""
-    size = max(1, _TILE_VALUES // X.shape[1])
+    size = max(1, n_values // X.shape[1])
     buffer = np.empty((min(size, X.shape[0]), X.shape[1]))
     for span in spans(X.shape[0], size):
         tile = buffer[: span.stop - span.start]
@@ -121,8 +122,7 @@ class Moments:
         if sparse.issparse(X):
             return _sparse_moments(X, weight)
         weight = np.array(weight, float)
-        tiles = (_dense_moments(t, weight[s]) for s, t in dense_tiles(X))
-        return reduce(add, tiles)
+        return reduce(add, (_dense_moments(tile, weight[span]) for span, tile in dense_tiles(X)))
 
     def __add__(self, other: Moments) -> Moments:
         weight = self.weight + other.weight
@@ -198,15 +198,6 @@ def _sparse_moments(X: sparse.csr_array, weight: np.ndarray) -> Moments:
     return Moments(total, seen, mean, squares, low, high)
 
 
-# Squares of values up to this, summed over any number of rows, are far inside float64.
-_LARGEST = 1e120
-# Rasters and netCDF mark missing data with values near the largest float32.
-_FILL_VALUE = 1e30
-_NAN_REMEDY = (
-    'Pass missing="indicate" or missing="mean" to fill gaps, or missing="skip" to leave rows out.'
-)
-
-
 def rows_with_nan(
     X: Matrix, missing: str, first_row: int | None = 0, names: np.ndarray | None = None
 ) -> np.ndarray | None:
@@ -218,23 +209,22 @@ def rows_with_nan(
     values = X if isinstance(X, np.ndarray) else X.data
     if values.dtype.kind != "f" or _all_finite(values):
         return None
+    odd = np.nonzero(~np.isfinite(values))
+    infinite, rows, columns = np.isinf(values[odd]), odd[0], odd[-1]
     if not isinstance(X, np.ndarray):
-        stored = np.flatnonzero(~np.isfinite(values))
-        rows, columns = np.searchsorted(X.indptr, stored, side="right") - 1, X.indices[stored]
-        infinite = np.isinf(values[stored])
-    else:
-        rows, columns = np.nonzero(~np.isfinite(X))
-        infinite = np.isinf(X[rows, columns])
+        rows, columns = np.searchsorted(X.indptr, odd[0], side="right") - 1, X.indices[odd]
     if infinite.any() or missing == "error":
         at = infinite.argmax()
         row = f"row {rows[at]} of a chunk" if first_row is None else f"row {first_row + rows[at]}"
-        fault, remedy = (
-            ("infinity", "Replace it by a finite value or by NaN.")
-            if infinite[at]
-            else ("NaN", _NAN_REMEDY)
+        place = f"{row}, column {_called(columns[at], names)}"
+        if infinite[at]:
+            raise ValueError(
+                f"X contains infinity at {place}. Replace it by a finite value or by NaN."
+            )
+        raise ValueError(
+            f'X contains NaN at {place}. Pass missing="indicate" or missing="mean" to fill gaps, '
+            'or missing="skip" to leave rows out.'
         )
-        column = _called(columns[at], names)
-        raise ValueError(f"X contains {fault} at {row}, column {column}. {remedy}")
     return np.bincount(rows, minlength=X.shape[0]) > 0
 
 
@@ -276,14 +266,17 @@ def clean(block: Block, missing: str, names: np.ndarray | None = None) -> Block:
     return block
 
 
-def check_ranges(moments: Moments, names: np.ndarray | None) -> None:
-    """Name the input column whose values are out of all proportion, if there is one."""
+def check_ranges(moments: Moments, names: np.ndarray | None, fill_value: float = 1e30) -> None:
+    """Name the input column whose values are out of all proportion, if there is one.
+
+    Rasters and netCDF mark missing data with values near the largest float32.
+    """
     if not (finite := np.isfinite(moments.squares)).all():
         column = _called(finite.argmin(), names)
         raise ValueError(f"Column {column} of X is too large to square. Scale it down first.")
-    if (huge := np.maximum(moments.high, -moments.low) > _FILL_VALUE).any():
+    if (huge := np.maximum(moments.high, -moments.low) > fill_value).any():
         warn(
-            f"Column {_called(huge.argmax(), names)} of X has values beyond {_FILL_VALUE:g}, which "
+            f"Column {_called(huge.argmax(), names)} of X has values beyond {fill_value:g}, which "
             'swamp the rest. If they stand for no data, make them NaN and pass missing="skip".'
         )
 

@@ -18,7 +18,7 @@ from .._types import Matrix, Seed
 from .block import Block, dense_tiles
 from .labels import factorize
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @compiled(no_cpython_wrapper=True)
@@ -32,7 +32,7 @@ def _scramble(value: np.uint64) -> np.uint64:
 @compiled(no_cpython_wrapper=True)
 def _entry_hash(value: float, bits: np.uint64, column: int) -> np.uint64:
     # Zeros add nothing, so that sparse rows hash like dense ones; all NaNs are one value.
-    salt = np.uint64(column + 1) * _GOLDEN
+    salt = np.uint64(column + 1) * GOLDEN
     hashed = _scramble((bits if value == value else np.uint64(1)) + salt)
     return hashed if value != 0 else np.uint64(0)
 
@@ -59,7 +59,7 @@ def _hash_sparse(
 @compiled()
 def _mix(values: np.ndarray, salt: np.uint64) -> None:
     for i in range(len(values)):
-        values[i] = _scramble(_scramble(values[i] + _GOLDEN) + salt)
+        values[i] = _scramble(_scramble(values[i] + GOLDEN) + salt)
 
 
 def seed_from(random_state: Seed) -> int:
@@ -69,7 +69,7 @@ def seed_from(random_state: Seed) -> int:
 def mix(values: np.ndarray, seed: int = 0) -> np.ndarray:
     """Scramble integers into uint64 values that look independent from seed to seed."""
     mixed = values.astype(np.uint64, order="C")
-    _mix(mixed.reshape(-1), np.uint64((seed + 1) * int(_GOLDEN) % 2**64))
+    _mix(mixed.reshape(-1), np.uint64((seed + 1) * int(GOLDEN) % 2**64))
     return mixed
 
 

@@ -1,9 +1,8 @@
-"""Labels of any type: which of them are classes, and their codes as small integers."""
+"""Values of any type: their codes, which of them are classes, and when two spellings are one."""
 
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -12,6 +11,7 @@ from functools import cached_property
 from unicodedata import normalize
 
 import numpy as np
+import pandas as pd
 
 from .._types import Label
 
@@ -21,15 +21,18 @@ UNLABELED = -1
 FEWEST_TOTALLED = 5
 """Among fewer numbers, one may be the sum of the others by chance."""
 
-_SMALL = 2**12
+GAP_WORDS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"])
+"""The identities of what programs write for a missing value, and pandas reads as one."""
+
+NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 
 
-def factorize(labels: np.ndarray) -> tuple[list[Label], np.ndarray]:
+def factorize(labels: np.ndarray, small: int = 2**12) -> tuple[list[Label], np.ndarray]:
     """The distinct labels as Python values, and each row's position among them.
 
     NaN and None both come back as None.
     """
-    if labels.dtype.kind in "iu" and len(labels) and 0 <= labels.min() <= labels.max() < _SMALL:
+    if labels.dtype.kind in "iu" and len(labels) and 0 <= labels.min() <= labels.max() < small:
         # Counting is ten times as fast as the sort in np.unique.
         present = np.bincount(labels.astype(np.intp, copy=False)) > 0
         return [*np.flatnonzero(present).tolist()], (np.cumsum(present) - 1)[labels]
@@ -152,17 +155,6 @@ def _check_no_total(counts: Mapping[Label, int], largest: Label) -> None:
         raise ValueError(f"y contains {totals[0]!r} once, as a row of totals would. Drop that row.")
 
 
-GAP_WORDS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"])
-"""The identities of what programs write for a missing value, and pandas reads as one."""
-
-NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
-
-_NUMBER, _DATE = re.compile(NUMBER), re.compile(r"\d{4}-\d\d-\d\d")
-_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
-_TRUTHS = {"true": "1", "false": "0"}
-_EXACTLY = Context(prec=MAX_PREC)
-
-
 def as_text(value: object) -> str:
     """A value's exact spelling. 7 and 7.0 are both "7", whichever a reader made."""
     if type(value) is str:
@@ -180,7 +172,7 @@ def as_text(value: object) -> str:
 def tidy(text: str) -> str:
     """Text without what no reader can see: stray spaces, invisible marks and its Unicode form."""
     if not text.isascii():
-        text = normalize("NFC", _INVISIBLE.sub("", text))
+        text = normalize("NFC", re.sub("[\u00ad\u200b\u200e\u200f\u2060\ufeff]", "", text))
     return " ".join(text.split())
 
 
@@ -192,16 +184,17 @@ def identity(value: object) -> str:
     """
     text = "" if value is None else as_text(value)
     text = tidy(text if text.isascii() else normalize("NFKC", text)).casefold()
-    if _NUMBER.fullmatch(text):
+    if re.fullmatch(NUMBER, text):
         number = float(text)
         if abs(number) < 2**23 and not number.is_integer() and float(np.float32(number)) == number:
             text = str(np.float32(number))
-        return format(_EXACTLY.plus(_EXACTLY.create_decimal(text).normalize(_EXACTLY)), "f")
-    if _DATE.match(text):
+        exactly = Context(prec=MAX_PREC)
+        return format(exactly.plus(exactly.create_decimal(text).normalize(exactly)), "f")
+    if re.match(r"\d{4}-\d\d-\d\d", text):
         with suppress(ValueError, OverflowError):
             time = datetime.fromisoformat(text.upper())
             return str(time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time)
-    return _TRUTHS.get(text, text)
+    return {"true": "1", "false": "0"}.get(text, text)
 
 
 class Matcher:
@@ -249,10 +242,5 @@ def _positions(keys: Iterable[str]) -> dict[str, int | None]:
 
 def none_for_gaps(values: np.ndarray) -> np.ndarray:
     """Objects with None for NaN, NaT and pandas.NA, which cannot be compared or converted."""
-    if pandas := sys.modules.get("pandas"):
-        missing = pandas.isna(values)
-    else:
-        missing = np.array([isinstance(v, float) and v != v for v in values.flat], bool)
-    if not missing.any():
-        return values
-    return np.where(missing.reshape(values.shape), np.array(None), values)
+    missing = pd.isna(values)
+    return np.where(missing, np.array(None), values) if missing.any() else values

@@ -1,4 +1,4 @@
-"""Bounded samples that do not depend on container, chunking or workers."""
+"""Bounded samples, and folds. Neither depends on container, chunking or workers."""
 
 from __future__ import annotations
 
@@ -12,15 +12,10 @@ from .hashing import draw, mix, row_hashes, value_hashes
 from .labels import factorize, strata
 
 _MOST_ROWS, _FEWEST_ROWS = 50_000, 2_000
-_MOST_VALUES = 2**24
-# Rows that the classes share between them, over and above the uniform sample.
-_CLASS_ROWS = 8_000
 # A row seen so often, as with categorical features, will be among new rows too. Fewer copies are
 # more likely an accident, which must not let a held-out row be fitted.
 RECURRING = 5
-_FEWEST_TO_READ = 40
-# Groups so uneven that they leave the reader or the judge less than this share are split up.
-_LEAST_SIDE = 0.05
+N_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -33,12 +28,13 @@ class Sampler:
 
     seed: int
     fraction: float
-    class_rows: int
+    class_rows: int  # that the classes share between them, over and above the uniform sample
 
     @classmethod
     def for_shape(cls, n_rows: int, n_features: int, seed: int) -> Sampler:
-        size = int(np.clip(_MOST_VALUES // n_features, _FEWEST_ROWS, _MOST_ROWS))
-        return cls(seed, size / n_rows, min(size, _CLASS_ROWS))
+        most_values, class_rows = 2**24, 8_000
+        size = int(np.clip(most_values // n_features, _FEWEST_ROWS, _MOST_ROWS))
+        return cls(seed, size / n_rows, min(size, class_rows))
 
     def uniform(self, block: Block) -> Block:
         """The part of a sample that was drawn without a look at the labels."""
@@ -80,7 +76,7 @@ def n_points(block: Block) -> int:
     return len(np.unique(row_hashes(block.X)))
 
 
-def learning_share(block: Block) -> np.ndarray:
+def learning_share(block: Block, fewest: int = 40, least_side: float = 0.05) -> np.ndarray:
     """Which rows of a sample a layer may read the labels of: three in four, or whole groups.
 
     The others are left to judge it. No seed has a say, so that they can also judge a layer that
@@ -94,14 +90,15 @@ def learning_share(block: Block) -> np.ndarray:
     classes = classes_of(block)
     counts = np.bincount(classes, minlength=1)
     # A few rows of a rare class can teach a layer little, and its calibration needs them all.
-    common = counts >= min(_FEWEST_TO_READ, 0.1 * counts.mean())
+    common = counts >= min(fewest, 0.1 * counts.mean())
     if block.groups is not None:
         keys, group_of = np.unique(value_hashes(block.groups.astype(object)), return_inverse=True)
         # Each class sets a group aside, or the calibration would learn never to predict it.
         firsts = np.full(len(counts), len(keys))
         np.minimum.at(firsts, classes, group_of)
         by_group = (group_of >= max(len(keys) // 4, 2)) & ~np.isin(group_of, firsts[common])
-        if len(keys) >= 4 and _LEAST_SIDE < by_group.mean() < 1 - _LEAST_SIDE:
+        # Groups so uneven that they leave the reader or the judge next to nothing are split up.
+        if len(keys) >= 4 and least_side < by_group.mean() < 1 - least_side:
             read = by_group
     return read & common[classes]
 
@@ -136,9 +133,6 @@ def standing_for(block: Block, class_totals: np.ndarray) -> Block:
     classes = classes_of(block)
     present = np.bincount(classes, block.weight, len(class_totals))
     return replace(block, weight=block.weight * (class_totals[classes] / present[classes]))
-
-
-N_FOLDS = 5
 
 
 @stored("folds")

@@ -18,7 +18,7 @@ from .codec import require, require_array, stored
 from .hashing import mix, row_hashes
 
 # A rough direction is enough, and lets trees with different seeds cut in different places.
-_SAMPLE_ROWS, _POWER_STEPS = 256, 3
+_SAMPLE_ROWS = 256
 
 
 @stored("tree")
@@ -149,7 +149,7 @@ def _descend(
         leaves[i], values[i] = ~node, total
 
 
-def _leading_direction(points: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
+def _leading_direction(points: np.ndarray, rows: np.ndarray, n_steps: int = 3) -> np.ndarray | None:
     """Power steps on the first rows, from the line between two. None if all rows are equal."""
     for others in (rows[1:2], rows):
         if (differs := (points[others] != points[rows[0]]).any(axis=1)).any():
@@ -159,7 +159,7 @@ def _leading_direction(points: np.ndarray, rows: np.ndarray) -> np.ndarray | Non
     some = points.take(rows[:_SAMPLE_ROWS], axis=0).astype(float)
     direction = points[others[differs.argmax()]] - some[0]
     some -= np.full(len(some), 1 / len(some)) @ some
-    for _ in range(_POWER_STEPS):
+    for _ in range(n_steps):
         image = some @ direction @ some
         direction = image / length if (length := math.sqrt(image @ image)) else direction
     return (direction / math.sqrt(direction @ direction)).astype(np.float32)
@@ -178,21 +178,18 @@ def _cut(values: np.ndarray, n_below: int) -> float:
     return (pivot + larger.min(initial=np.inf)) / 2
 
 
-_TILE_ROWS = 1_024
-
-
 def k_means(points: Matrix, start: Matrix, n_steps: int, dtype: type = np.float64) -> np.ndarray:
     """Lloyd's steps from the centres `start`, comparing distances in `dtype`.
 
     A few steps from random rows leave the centres about as dense as the data. k-means++ would
     spend its centres on outliers, and leave the bulk of the rows in one huge cluster.
     """
-    centres, n_rows = dense(start).copy(), points.shape[0]
+    centres, n_rows, tile_rows = dense(start).copy(), points.shape[0], 1_024
     unit = abs(points).max() or 1.0
     # With a column of ones, one product ranks the centres.
     join = partial(sparse.hstack, format="csr") if sparse.issparse(points) else np.hstack
     extended: Matrix = join([points / unit, np.ones((n_rows, 1))]).astype(dtype)
-    tiles = [extended[span] for span in spans(n_rows, _TILE_ROWS)]
+    tiles = [extended[span] for span in spans(n_rows, tile_rows)]
     for _ in range(n_steps):
         ranker = np.vstack([centres.T / unit, -np.square(centres / unit).sum(axis=1) / 2])
         nearest = np.concatenate(map_threads(partial(_best, ranker.astype(dtype)), tiles))
@@ -228,10 +225,8 @@ def near_groups(
         leaves = Tree.grow(np.asarray(points), leaf_rows, 0).members(np.asarray(points))
         batches = [at[span] for at in leaves for span in spans(len(at), leaf_rows)]
     alone = np.zeros(len(everyone), bool) if alone is None else alone
-    groups, batches = (
-        [everyone[alone, None].repeat(size, axis=1)],
-        [at[~alone[at]] for at in batches],
-    )
+    groups = [everyone[alone, None].repeat(size, axis=1)]
+    batches = [at[~alone[at]] for at in batches]
     for at in (at for at in batches if len(at) >= size):
         some = points[at].astype(float)
         products = dense(some @ some.T)

@@ -1,4 +1,4 @@
-"""Turn whatever the user passes into one of three kinds of array."""
+"""Turn whatever the user passes into one of three kinds of array, or into a Zarr store."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from dataclasses import replace
 
 import dask
 import dask.array as da
-import narwhals as nw
 import numpy as np
+import pandas as pd
 import zarr
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from .._compat import is_loaded, meta_of
+from .._core.block import stack
 from .._core.labels import FEWEST_TOTALLED, none_for_gaps
 from .._passes.runner import active_client, watching
 from .._storage.locations import Location
@@ -23,8 +24,8 @@ from .._storage.store import MAX_BLOCK_BYTES, check_lengths, lazy_array
 from .._storage.zarr_writing import write_arrays
 from .._types import Array, Column, Input, Matrix, Place, StorageOptions
 from .._warnings import warn
-from . import frames
 from .cubes import refuse_cube
+from .frames import as_frame, read_frame, read_like
 from .lazy import array_of, check_fixed_order, is_lazy, paired
 from .table import HOLDS, Kind, Seen, Table, find_columns, refuse_kind, string_names
 
@@ -38,17 +39,18 @@ def read_table(X: Input, name: str = "X", *, sized: bool = True) -> Table:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return Table(X)
     if not isinstance(X, Table):
-        check_fixed_order(X, name)
-        X = frames.read_frame(X, name) if frames.is_frame(X) else Table(*_unwrap(X, name))
-
-    array = X.array
-    if isinstance(array, da.Array):
-        array = _lazy_matrix(array, name, sized)
-    else:
-        if not (hasattr(array, "ndim") and hasattr(array, "dtype")):
-            array = _from_sequence(array, name)
-        _check_two_dimensions(array.shape, name)
-        array = plain_matrix(array, name)
+        frame = as_frame(X, name)
+        X = Table(*_unwrap(X, name)) if frame is None else read_frame(frame, name)
+    array = X.array if hasattr(X.array, "dtype") else _from_sequence(X.array, name)
+    if array.ndim != 2:
+        remedy = "with reshape(-1, 1) if it is one feature, or reshape(1, -1) if it is one row"
+        raise ValueError(
+            f"Expected a 2D array for {name}, got dim {array.ndim} (shape={array.shape}). "
+            f"Reshape your data {remedy if array.ndim < 2 else 'to (rows, features)'}."
+        )
+    array = (
+        _lazy_matrix(array, name, sized) if isinstance(array, da.Array) else _matrix(array, name)
+    )
     for size, what in zip(array.shape, ("sample", "feature"), strict=True):
         if size == 0:
             raise ValueError(
@@ -80,9 +82,8 @@ def table_like(
     known: Mapping[int, Seen] | None = None,
 ) -> Table:
     """The columns of `X` that a model was fitted on: by name if both have names, else by place."""
-    if not isinstance(X, np.ndarray) and frames.is_frame(X):
-        check_fixed_order(X, "X")
-        X = frames.read_frame(X, "X", names, kinds, known)
+    if not isinstance(X, np.ndarray) and (frame := as_frame(X, "X")) is not None:
+        X = read_like(frame, names, kinds, known or {})
     table = read_table(X, sized=sized)
     if names is not None and table.names is not None and list(names) != list(table.names):
         columns = find_columns(list(names), list(table.names))
@@ -108,32 +109,34 @@ def as_vector(values: Input, name: str) -> Column:
     """
     if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "biufU":
         return values
-
-    check_fixed_order(values, name)
-    if frames.is_frame(values):
-        if not frames.is_series(values):
-            _check_one_column((np.nan, len(frames.column_labels(values))), name)
-            values = frames.column_at(values, 0)
-        if is_lazy(values):  # Each block takes the type that it needs.
-            return _settled(array_of(values, series_labels, np.empty(0, object)), name)
-        return series_labels(values)
+    if (frame := as_frame(values, name)) is not None:
+        if frame.ndim == 2:
+            _check_one_column((np.nan, len(frame.columns)), name)
+            frame = frame.iloc[:, 0]
+        if is_lazy(frame):
+            return _settled(array_of(frame, _labels, np.empty(0, object)), name)
+        return _labels(frame)
+    if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
+        return _labels(pd.Series(values))
 
     values, _ = _unwrap(values, name)
     if sparse.issparse(values):
         raise ValueError(f"{name} is sparse; pass a dense array with one value a row.")
     if isinstance(values, da.Array):
         values = _with_sizes(values)
-    elif not isinstance(values, np.ndarray):
-        values = sequence_labels(values)
+    elif isinstance(values, np.matrix) or not isinstance(values, np.ndarray):
+        objects, values = np.asarray(values, object), np.asarray(values)
+        if values.dtype.kind in "US" and not all(isinstance(v, str | bytes) for v in objects.flat):
+            values = objects  # A marker among text keeps its type.
     if values.ndim != 1:
         _check_one_column(values.shape, name)
-        values = values[:, 0] if isinstance(values, da.Array) else _first_column(values)
+        values = values[:, 0]
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} is {values.dtype}.")
     if not isinstance(values, da.Array):
-        return plain_labels(values)
+        return _labels(values)
     if np.ma.isMaskedArray(meta_of(values)) or values.dtype.kind == "T":
-        return _settled(values.map_blocks(plain_labels, meta=np.empty(0, object)), name)
+        return _settled(values.map_blocks(_labels, meta=np.empty(0, object)), name)
     return values
 
 
@@ -141,137 +144,9 @@ def as_targets(y: Input) -> Array:
     """`as_vector`, or a dense numeric matrix for a y of two dimensions."""
     if sparse.issparse(y):
         raise ValueError("y is sparse; pass a dense array.")
-    if frames.is_frame(y):
-        n_dimensions = 1 if frames.is_series(y) else 2
-    else:
-        n_dimensions = y.ndim if hasattr(y, "ndim") else np.asarray(y, object).ndim
-    if n_dimensions != 2:
-        return as_vector(y, "y")
-    return as_table(y, "y").array
-
-
-def _unwrap(X: Input, name: str) -> tuple[Input, np.ndarray | None]:
-    """The array inside a Zarr or xarray object, and the names of its columns."""
-    xarray = sys.modules.get("xarray")
-    if isinstance(X, zarr.Group):
-        raise TypeError(f"{name} must be an array, not a store; open it with read_zarr(path).")
-    if isinstance(X, str | os.PathLike):
-        raise TypeError(
-            f"{name} must be the data itself, not a name or a path. Pass a column as frame[name], "
-            "and open a file with dask.dataframe.read_parquet(path) or read_zarr(path)."
-        )
-    refuse_cube(X, name)
-    if xarray and isinstance(X, xarray.DataArray):
-        names = string_names(X.indexes.get(X.dims[1], ())) if X.ndim == 2 else None
-        on_disk = X.chunks is None and not is_loaded(X)
-        return (X.chunk("auto") if on_disk else X).data, names
-    if isinstance(X, zarr.Array):
-        X = lazy_array(X)
-    return X, getattr(X, "feature_names", None) if isinstance(X, da.Array) else None
-
-
-def _from_sequence(rows: Input, name: str) -> np.ndarray:
-    if isinstance(rows, tuple) and len(rows) == 2 and np.ndim(rows[0]) == 2:
-        raise TypeError(f"{name} must be an array, not a pair; for a store, read_zarr(path)[0].")
-    if isinstance(rows[0] if isinstance(rows, list) and rows else rows, Mapping):
-        raise ValueError(
-            f"{name} must be an array or a table, not made of dicts. Use pandas.DataFrame(rows), "
-            "or pandas.DataFrame([row]) for one."
-        )
-    try:
-        array = np.asarray(rows)
-    except ValueError as error:
-        raise ValueError(f"The rows of {name} must all have the same length.") from error
-    # One string turns every number into text, which would hide the column at fault.
-    return np.asarray(rows, dtype=object) if array.dtype.kind in "US" else array
-
-
-def _first_column(values: np.ndarray) -> np.ndarray:
-    return (np.asarray(values) if isinstance(values, np.matrix) else values)[:, 0]
-
-
-def _check_two_dimensions(shape: tuple, name: str) -> None:
-    if len(shape) < 2:
-        raise ValueError(
-            f"Expected a 2D array for {name}, got {len(shape)}D. Reshape your data with "
-            "reshape(-1, 1) if it is one feature, or reshape(1, -1) if it is one row."
-        )
-    if len(shape) > 2:
-        raise ValueError(
-            f"Expected a 2D array for {name}, got dim {len(shape)} (shape={shape}). "
-            "Reshape your data to (rows, features)."
-        )
-
-
-def _check_one_column(shape: tuple, name: str) -> None:
-    if len(shape) != 2 or shape[1] != 1:
-        raise ValueError(f"{name} should be a 1d array, got an array of shape {shape} instead.")
-    warn(
-        f"A column-vector {name} was passed when a 1d array was expected. "
-        f"Change the shape of {name} to (n_samples,), for example with ravel().",
-        DataConversionWarning,
-    )
-
-
-def _lazy_matrix(X: da.Array, name: str, sized: bool) -> da.Array:
-    _check_two_dimensions(X.shape, name)
-    check_real(X.dtype, name)
-    if sized or np.isnan(X.shape[1]):
-        X = _with_sizes(X)
-    meta = meta_of(X)
-    is_plain = type(meta) is np.ndarray or sparse.issparse(meta)
-    if X.numblocks[1] == 1 and is_plain and X.dtype.kind != "O":
-        return X
-
-    if type(meta) is np.ndarray and X.numblocks[1] > 1:
-        rows = max(1, MAX_BLOCK_BYTES // max(1, X.shape[1] * X.dtype.itemsize))
-        if max(X.chunks[0]) > rows:  # Joined as they are, tall columns would be one huge block.
-            X = X.rechunk({0: rows}, method="tasks")
-    meta = plain_matrix(meta, name)
-    return da.blockwise(
-        _join_columns,
-        "ik",
-        X,
-        "ij",
-        new_axes={"k": X.shape[1]},
-        meta=meta,
-        dtype=meta.dtype,
-        token="join-columns",
-        what=name,
-    )
-
-
-def _join_columns(blocks: list, what: str) -> Matrix:
-    starts = np.cumsum([0] + [block.shape[1] for block in blocks])
-    blocks = [
-        plain_matrix(block, what, first_column=start)
-        for block, start in zip(blocks, starts, strict=False)
-    ]
-    if any(sparse.issparse(block) for block in blocks):
-        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
-    return np.hstack(blocks)
-
-
-def _with_sizes(array: da.Array) -> da.Array:
-    if not np.isnan(array.shape).any():
-        return array
-    # compute_chunk_sizes works in place, and the caller's array is not ours to change.
-    with watching(active_client()):
-        return array.copy().compute_chunk_sizes()
-
-
-def _settled(labels: da.Array, name: str) -> da.Array:
-    """Find the sizes and the common type of blocks whose type depends on what is missing."""
-    describe = dask.delayed(_describe_labels, name=f"measure-{name}")
-    with watching(active_client()):
-        lengths, dtypes, fit = zip(*dask.compute(*map(describe, labels.to_delayed())), strict=True)
-    types = {dtype for dtype, length in zip(dtypes, lengths, strict=True) if length}
-    dtype = np.result_type(*types) if len(types) == 1 or (types and all(fit)) else np.dtype(object)
-    return labels.map_blocks(np.asarray, dtype, chunks=(lengths,), meta=np.empty(0, dtype))
-
-
-def _describe_labels(block: np.ndarray) -> tuple[int, np.dtype, bool]:
-    return len(block), block.dtype, fits_floats(block) or not len(block)
+    shaped = y if hasattr(y, "ndim") else as_frame(y, "y")
+    n_dimensions = np.asarray(y, object).ndim if shaped is None else shaped.ndim
+    return as_table(y, "y").array if n_dimensions == 2 else as_vector(y, "y")
 
 
 def check_amounts(y: Array) -> None:
@@ -300,107 +175,159 @@ def check_amounts(y: Array) -> None:
         )
 
 
-_USE_A_FRAME = "Estimators encode text and timestamps if you pass them in a DataFrame."
+def _unwrap(X: Input, name: str) -> tuple[Input, np.ndarray | None]:
+    """The array inside a Zarr or xarray object, and the names of its columns."""
+    xarray = sys.modules.get("xarray")
+    if isinstance(X, zarr.Group):
+        raise TypeError(f"{name} must be an array, not a store; open it with read_zarr(path).")
+    if isinstance(X, str | os.PathLike):
+        raise TypeError(
+            f"{name} must be the data itself, not a name or a path. Pass a column as frame[name], "
+            "and open a file with dask.dataframe.read_parquet(path) or read_zarr(path)."
+        )
+    refuse_cube(X, name)
+    check_fixed_order(X, name)
+    if xarray and isinstance(X, xarray.DataArray):
+        names = string_names(X.indexes.get(X.dims[1], ())) if X.ndim == 2 else None
+        on_disk = X.chunks is None and not is_loaded(X)
+        return (X.chunk("auto") if on_disk else X).data, names
+    if isinstance(X, zarr.Array):
+        X = lazy_array(X)
+    return X, getattr(X, "feature_names", None) if isinstance(X, da.Array) else None
 
 
-def check_real(dtype: np.dtype, name: str) -> None:
-    """Refuse a type that cannot hold features. Objects may, and are judged by their values."""
-    if dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: {name} is {dtype}.")
-    if dtype.kind not in "biufO":
-        holds = "text" if dtype.kind in "UST" else f"values of type {dtype}"
-        raise ValueError(f"{name} holds {holds}, but an array must be numeric. {_USE_A_FRAME}")
+def _from_sequence(rows: Input, name: str) -> np.ndarray:
+    if isinstance(rows, tuple) and len(rows) == 2 and np.ndim(rows[0]) == 2:
+        raise TypeError(f"{name} must be an array, not a pair; for a store, read_zarr(path)[0].")
+    if isinstance(rows[0] if isinstance(rows, list) and rows else rows, Mapping):
+        raise ValueError(
+            f"{name} must be an array or a table, not made of dicts. Use pandas.DataFrame(rows), "
+            "or pandas.DataFrame([row]) for one."
+        )
+    try:
+        array = np.asarray(rows)
+    except ValueError as error:
+        raise ValueError(f"The rows of {name} must all have the same length.") from error
+    # One string turns every number into text, which would hide the column at fault.
+    return np.asarray(rows, dtype=object) if array.dtype.kind in "US" else array
 
 
-def plain_matrix(block: Input, name: str, first_column: int = 0) -> Matrix:
+def _matrix(block: Input, name: str) -> Matrix:
     """A 2-D block as a CSR array, or as a real NumPy array with NaN for what is missing."""
+    remedy = "Estimators encode text and timestamps if you pass them in a DataFrame."
+    if block.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} is {block.dtype}.")
+    if block.dtype.kind not in "biufO":
+        holds = "text" if block.dtype.kind in "UST" else f"values of type {block.dtype}"
+        raise ValueError(f"{name} holds {holds}, but an array must be numeric. {remedy}")
     if hasattr(block, "to_scipy_sparse"):  # An array of the `sparse` package.
         block = block.to_scipy_sparse()
     if sparse.issparse(block):
-        check_real(block.dtype, name)
         return sparse.csr_array(block)
     if np.ma.isMaskedArray(block):
-        check_real(block.dtype, name)
         block = np.ma.filled(block.astype(np.result_type(block.dtype, np.float32)), np.nan)
-    if not isinstance(block, np.memmap):
-        block = np.asarray(block)
-    check_real(block.dtype, name)
     if block.dtype.kind != "O":
-        return block
+        return block if isinstance(block, np.memmap) else np.asarray(block)
     numbers = np.empty(block.shape)
-    for index in range(block.shape[1]):
-        numbers[:, index] = _object_numbers(block[:, index], int(first_column + index), name)
+    for column, values in enumerate(np.asarray(block).T):
+        # Text is refused even if it looks like a number.
+        if any(issubclass(kind, str | bytes) for kind in set(map(type, values))):
+            example = next(v for v in values if isinstance(v, str | bytes))[:30]
+            raise ValueError(
+                f"Column {column} of {name} holds text, such as {example!r}, but an array must be "
+                f"numeric. {remedy}"
+            )
+        try:
+            numbers[:, column] = none_for_gaps(values).astype(float)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"Column {column} of {name} is not numeric: {error}") from error
     return numbers
 
 
-def _object_numbers(values: np.ndarray, column: int, name: str) -> np.ndarray:
-    """A column of Python objects as float64. Text is refused even if it looks like a number."""
-    if any(issubclass(kind, str | bytes) for kind in set(map(type, values))):
-        example = next(v for v in values if isinstance(v, str | bytes))[:30]
+def _lazy_matrix(X: da.Array, name: str, sized: bool) -> da.Array:
+    meta, is_dense = _matrix(meta_of(X), name), type(meta_of(X)) is np.ndarray
+    if sized or np.isnan(X.shape[1]):
+        X = _with_sizes(X)
+    if X.numblocks[1] == 1 and X.dtype.kind != "O" and (is_dense or sparse.issparse(meta_of(X))):
+        return X
+    rows = max(1, MAX_BLOCK_BYTES // max(1, X.shape[1] * X.dtype.itemsize))
+    if is_dense and X.numblocks[1] > 1 and max(X.chunks[0]) > rows:
+        # Joined as they are, tall columns would be one huge block.
+        X = X.rechunk({0: rows}, method="tasks")
+    width = {"k": X.shape[1]}
+    return da.blockwise(_join_columns, "ik", X, "ij", new_axes=width, meta=meta, what=name)
+
+
+def _join_columns(blocks: list, what: str) -> Matrix:
+    """Objects are judged once they are joined, so that a message names the right column."""
+    columns = [(block if block.dtype.kind == "O" else _matrix(block, what)).T for block in blocks]
+    return _matrix(stack(columns).T, what)
+
+
+def _with_sizes(array: da.Array) -> da.Array:
+    if not np.isnan(array.shape).any():
+        return array
+    # compute_chunk_sizes works in place, and the caller's array is not ours to change.
+    with watching(active_client()):
+        return array.copy().compute_chunk_sizes()
+
+
+def _check_one_column(shape: tuple, name: str) -> None:
+    if len(shape) != 2 or shape[1] != 1:
+        hint = " For several labels a row, use scikit-learn's MultiOutputClassifier."
         raise ValueError(
-            f"Column {column} of {name} holds text, such as {example!r}, but an array must be "
-            f"numeric. {_USE_A_FRAME}"
+            f"{name} should be a 1d array, got an array of shape {shape} instead."
+            + (hint if name == "y" and len(shape) == 2 else "")
         )
-    try:
-        return none_for_gaps(values).astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"Column {column!r} of {name} is not numeric: {error}") from error
+    warn(
+        f"A column-vector {name} was passed when a 1d array was expected. "
+        f"Change the shape of {name} to (n_samples,), for example with ravel().",
+        DataConversionWarning,
+    )
 
 
-def series_labels(series: Input) -> np.ndarray:
-    """The values of a column in a NumPy type."""
-    if not nw.dependencies.is_pandas_series(series):
-        column = nw.from_native(series, series_only=True)
-        missing, present = column.is_null().to_numpy(), column.drop_nulls().to_numpy()
-    elif isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
-        return series.to_numpy()
-    else:
-        missing = series.isna().to_numpy()
-        present = np.asarray(series[~missing].infer_objects())
-    values = np.zeros(len(missing), present.dtype)
-    values[~missing] = present
-    return with_gaps(values, missing)
+def _labels(values: Input) -> np.ndarray:
+    """A series or a 1-D array in a type that `np.unique` and scikit-learn understand.
 
-
-def sequence_labels(values: Input) -> np.ndarray:
-    """A list, or any other array-like, as an array in which markers keep their type."""
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(values, (pandas.api.extensions.ExtensionArray, pandas.Index)):
-        return series_labels(pandas.Series(values))
-    array = np.asarray(values)
-    if array.dtype.kind in "US":
-        objects = np.asarray(values, dtype=object)
-        if not all(isinstance(value, str | bytes) for value in objects.flat):
-            return objects
-    return array
-
-
-def plain_labels(values: np.ndarray) -> np.ndarray:
-    """A 1-D block in a type that `np.unique` and scikit-learn understand."""
+    A gap is NaN or NaT; or it is None, where floats would change the other values.
+    """
     if np.ma.isMaskedArray(values):
-        return with_gaps(np.ma.getdata(values), np.ma.getmaskarray(values))
-    if values.dtype.kind in "OT":
+        missing, present = np.ma.getmaskarray(values), values.compressed()
+    elif isinstance(values.dtype, np.dtype) and values.dtype.kind not in "OT":
+        return np.asarray(values)
+    elif isinstance(values, pd.Series):
+        missing = values.isna().to_numpy()
+        present = np.asarray(values[~missing].infer_objects())
+    else:
         return none_for_gaps(values.astype(object, copy=False))
-    return values
-
-
-def with_gaps(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
-    """Put NaN or NaT in the `missing` places, or None where floats would change the others."""
     if not missing.any():
-        return plain_labels(values)
-    if values.dtype.kind in "mM":
-        return np.where(missing, np.array("NaT", values.dtype), values)
-    if fits_floats(values[~missing]):
-        return np.where(missing, np.nan, values)
-    labels = values.astype(object)
-    labels[missing] = None
+        return present.astype(object) if present.dtype.kind == "T" else present
+    dtype = (
+        present.dtype if present.dtype.kind in "mMf" else float if _fit_floats(present) else object
+    )
+    labels = np.full(len(missing), None).astype(dtype)
+    labels[~missing] = present
     return labels
 
 
-def fits_floats(values: np.ndarray) -> bool:
+def _fit_floats(values: np.ndarray) -> bool:
     """Whether `values` are numbers that float64 holds exactly."""
     kind = values.dtype.kind
     return kind == "f" or (kind in "iu" and bool((np.abs(values) < 2**53).all()))
+
+
+def _settled(labels: da.Array, name: str) -> da.Array:
+    """Find the sizes and the common type of blocks whose type depends on what is missing."""
+    describe = dask.delayed(_describe_labels, name=f"measure-{name}")
+    with watching(active_client()):
+        lengths, dtypes, fit = zip(*dask.compute(*map(describe, labels.to_delayed())), strict=True)
+    types = {dtype for dtype, length in zip(dtypes, lengths, strict=True) if length}
+    dtype = np.result_type(*types) if len(types) == 1 or (types and all(fit)) else np.dtype(object)
+    return labels.map_blocks(np.asarray, dtype, chunks=(lengths,), meta=np.empty(0, dtype))
+
+
+def _describe_labels(block: np.ndarray) -> tuple[int, np.dtype, bool]:
+    return len(block), block.dtype, _fit_floats(block) or not len(block)
 
 
 def write_zarr(

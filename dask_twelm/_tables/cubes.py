@@ -9,31 +9,27 @@ import math
 import sys
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from typing import Any, TypeAlias
 
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 from dask.array.core import normalize_chunks
-from dask.core import flatten
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
 
-from .._compat import is_loaded
+from .._compat import is_loaded, meta_of
 from .._core.labels import identity
 from .._passes.parts import PART_BYTES
-from .._passes.runner import Graph, active_client, task_name, watching
+from .._passes.runner import active_client, watching
 from .._types import Array, Input
+from .lazy import chunks_of, from_calls
 from .table import Grid, Table, find_columns, string_names
 
 Cube: TypeAlias = Any
 """An xarray DataArray or Dataset. That package is optional, so nothing here imports it."""
 
 Names: TypeAlias = "Sequence[str] | np.ndarray | None"
-
-_NO_LABEL = "y has no label: every pixel of it is missing."
 
 
 def is_cube(X: Input, y: Input = None, names: Names = None) -> bool:
@@ -115,40 +111,44 @@ def only_labeled(table: Table, maps: Mapping[str, Input]) -> tuple[Table, dict[s
 
     Few pixels are read once, and put in the order of the grid, which no chunking changes.
     """
-    arrays = {"X": table.array} | {name: rows for name, rows in maps.items() if np.ndim(rows)}
     assert table.grid is not None
-    if not table.lazy:
-        if not (has_label := _has_label(np.asarray(arrays["y"]))).any():
-            raise ValueError(_NO_LABEL)
-        arrays = {name: np.asarray(rows)[has_label] for name, rows in arrays.items()}
-    else:
-        with watching(active_client()):
-            arrays = _only_labeled_lazily(table.grid, arrays)
+    arrays = {"X": table.array} | {name: rows for name, rows in maps.items() if np.ndim(rows)}
+    X, y, tiles = table.array, maps["y"], table.grid.tiles
+    with watching(active_client()):
+        if table.lazy:
+            calls = [(_count, labels) for labels in chunks_of(y)]
+            counts = from_calls(
+                "labels", calls, ((1,) * len(calls),), np.empty(0, int), y
+            ).compute()
+        else:
+            counts = _count(y)
+        if not counts.any():
+            raise ValueError("y has no label: every pixel of it is missing.")
+        arrays = {name: _taken(rows, y, counts) for name, rows in arrays.items()}
+        if table.lazy and counts.sum() * X.shape[1] * X.dtype.itemsize <= PART_BYTES:
+            places = da.indices(tuple(map(sum, tiles)), chunks=tiles)
+            places = _taken(_tile_rows(table.grid, list(places)), y, counts)
+            found, places = dask.compute(arrays, places)
+            arrays = {name: rows[np.lexsort(places.T[::-1])] for name, rows in found.items()}
     return replace(table, array=arrays.pop("X")), {**maps, **arrays}
 
 
-def _only_labeled_lazily(grid: Grid, arrays: dict[str, Any]) -> dict[str, Any]:
-    X, y = arrays["X"], arrays["y"]
-    counts = y.map_blocks(_count, drop_axis=range(1, y.ndim), chunks=(1,), meta=np.empty(0, int))
-    tiles = np.flatnonzero(counts := counts.compute())
-    if not len(tiles):
-        raise ValueError(_NO_LABEL)
-    labels, sizes = _keys(y), tuple(counts[tiles].tolist())
+def _taken(rows: Input, y: Input, counts: np.ndarray) -> Array:
+    """The rows that have a label, of which each tile has these `counts`."""
+    if not isinstance(rows, da.Array):
+        return rows[_has_label(y)]
+    tiles = zip(chunks_of(rows), chunks_of(y), counts, strict=True)
+    calls = [(_taken, tile, labels, None) for tile, labels, count in tiles if count]
+    chunks = tuple(counts[counts > 0].tolist()), *rows.chunks[1:]
+    return from_calls("labelled", calls, chunks, meta_of(rows), rows, y)
 
-    def taken(rows: da.Array) -> da.Array:
-        keys = _keys(rows)
-        calls = [(_take, keys[tile], labels[tile]) for tile in tiles]
-        return _from_calls(calls, (sizes, *rows.chunks[1:]), rows.dtype, rows, y)
 
-    arrays = {name: taken(rows) for name, rows in arrays.items()}
-    if counts.sum() * X.shape[1] * X.dtype.itemsize > PART_BYTES:
-        return arrays
-    corners = product(*(np.cumsum((0, *sizes[:-1])) for sizes in grid.tiles))
-    calls = [(_places, *tile) for tile in zip(labels, product(*grid.tiles), corners, strict=True)]
-    places = _from_calls([calls[t] for t in tiles], (sizes, (len(grid.dims),)), counts.dtype, y)
-    found, places = dask.compute(arrays, places)
-    order = np.lexsort(places.T[::-1])
-    return {name: rows[order] for name, rows in found.items()}
+def _has_label(y: np.ndarray) -> np.ndarray:
+    return pd.notna(y).reshape(len(y), -1).any(axis=1)
+
+
+def _count(y: np.ndarray) -> np.ndarray:
+    return _has_label(y).sum(keepdims=True)
 
 
 def on_grid(pixels: Table, values: Array, more: Mapping[str, Input]) -> Cube:
@@ -159,8 +159,9 @@ def on_grid(pixels: Table, values: Array, more: Mapping[str, Input]) -> Cube:
         shapes = list(product(*grid.tiles))
         rows = values.rechunk({0: tuple(map(math.prod, shapes))}, method="tasks")
         shapes = [shape + values.shape[1:] for shape in shapes]
-        calls = [(np.reshape, *pair) for pair in zip(_keys(rows), shapes, strict=True)]
-        values = _from_calls(calls, grid.tiles + rows.chunks[1:], rows.dtype, rows)
+        calls = [(np.reshape, *pair) for pair in zip(chunks_of(rows), shapes, strict=True)]
+        meta = np.empty((0,) * len(shapes[0]), rows.dtype)
+        values = from_calls("map", calls, grid.tiles + rows.chunks[1:], meta, rows)
     else:
         values = values.reshape(*map(sum, grid.tiles), *values.shape[1:])
     coords = grid.coords.drop_vars(list(more), errors="ignore").coords
@@ -316,45 +317,14 @@ def _as_rows(grid: Grid, arrays: Sequence[Cube]) -> Array:
 
 def _tile_rows(grid: Grid, arrays: Sequence[da.Array]) -> da.Array:
     n_dims = len(grid.dims)
-    calls = [(partial(_join, n_dims), *keys) for keys in zip(*map(_keys, arrays), strict=True)]
+    calls = [(_join, n_dims, *tiles) for tiles in zip(*map(chunks_of, arrays), strict=True)]
     width = sum(math.prod(array.shape[n_dims:]) for array in arrays)
     chunks = tuple(map(math.prod, product(*grid.tiles))), (width,)
-    return _from_calls(calls, chunks, np.result_type(*(a.dtype for a in arrays)), *arrays)
-
-
-def _keys(array: da.Array) -> list[TaskRef]:
-    return [TaskRef(key) for key in flatten(array.__dask_keys__())]
-
-
-def _from_calls(
-    calls: Sequence[tuple], chunks: tuple, dtype: np.dtype, *sources: da.Array
-) -> da.Array:
-    """An array with a chunk from each call: a function, and its arguments."""
-    name = task_name("pixels")
-    keys = product([name], *(range(len(sizes)) for sizes in chunks))
-    tasks: Graph = {key: Task(key, *call) for key, call in zip(keys, calls, strict=True)}
-    graph = HighLevelGraph.from_collections(name, tasks, sources)  # type: ignore[arg-type]
-    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+    meta = np.empty((0, 0), np.result_type(*(array.dtype for array in arrays)))
+    return from_calls("pixels", calls, chunks, meta, *arrays)
 
 
 def _join(n_dims: int, *tiles: np.ndarray) -> np.ndarray:
+    """A lone tile is not copied, whether its bands come first or last."""
     parts = [tile.reshape(math.prod(tile.shape[:n_dims]), -1) for tile in tiles]
-    return np.ascontiguousarray(parts[0] if len(parts) == 1 else np.hstack(parts))
-
-
-def _has_label(y: np.ndarray) -> np.ndarray:
-    from pandas import notna
-
-    return notna(y).reshape(len(y), -1).any(axis=1)
-
-
-def _count(y: np.ndarray) -> np.ndarray:
-    return _has_label(y).sum(keepdims=True)
-
-
-def _places(y: np.ndarray, shape: tuple[int, ...], corner: tuple[int, ...]) -> np.ndarray:
-    return np.argwhere(_has_label(y).reshape(shape)) + corner
-
-
-def _take(rows: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return rows[_has_label(y)]
+    return parts[0] if len(parts) == 1 else np.hstack(parts)

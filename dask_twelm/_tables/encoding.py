@@ -15,11 +15,14 @@ from .._core.labels import Matcher, as_text
 from .._core.sample import N_FOLDS, Folds
 from .._passes.rows import Rows
 from .._types import Matrix
-from .table import Kind, Seen, Table, text_key
+from .table import FEW_LEVELS, Kind, Seen, Table, text_key
 from .words import Words
 
-# The parts write a few columns each, which is fast only while the rows stay in cache.
-_TILE_ROWS = 4_096
+GAP = np.inf
+"""The key of a gap, which is a level like any other. NaN would not equal itself."""
+
+_CYCLES = {"day": 86_400.0, "week": 604_800.0, "year": 31_556_952.0}
+"""Their lengths in seconds."""
 
 
 @stored("table_folds")
@@ -95,7 +98,9 @@ class Encoding:
         suffixes = [""] * len(self.numbers) + made + [":missing"] * len(self.gaps)
         return input_names[self.sources] + np.array(suffixes, object)
 
-    def __call__(self, X: Matrix, folds: np.ndarray | None = None) -> Matrix:
+    def __call__(
+        self, X: Matrix, folds: np.ndarray | None = None, tile_rows: int = 4_096
+    ) -> Matrix:
         """New rows, encoded; or, given their `folds`, training rows. Sparse rows stay sparse."""
         n_numbers = len(self.numbers)
         if sparse.issparse(X):
@@ -104,7 +109,8 @@ class Encoding:
             self._write(dict(zip(read, dense(X[:, read]).T, strict=True)), folds, made)
             return sparse.hstack([X[:, self.numbers], sparse.csr_array(made)], format="csr")
         out = np.zeros((len(X), self.width), np.result_type(X.dtype, np.float32))
-        for span in spans(len(X), _TILE_ROWS):
+        # The parts write a few columns each, which is fast only while the rows stay in cache.
+        for span in spans(len(X), tile_rows):
             out[span, :n_numbers] = X[span, self.numbers]
             self._write(X[span].T, None if folds is None else folds[span], out[span, n_numbers:])
         return out
@@ -149,13 +155,6 @@ def encoded_rows(rows: Rows, encoding: Encoding | None, *, training: bool = True
     return replace(rows.map(step), n_features=encoding.width)
 
 
-GAP = np.inf
-"""The key of a gap, which is a level like any other. NaN would not equal itself."""
-
-CYCLES = {"day": 86_400.0, "week": 604_800.0, "year": 31_556_952.0}
-"""Their lengths in seconds."""
-
-
 @stored("timestamp")
 @dataclass(frozen=True, eq=False)
 class Timestamp:
@@ -174,9 +173,38 @@ class Timestamp:
     last: float = np.inf
     rounds: bool = False
 
+    @classmethod
+    def of(
+        cls, column: int, seconds: np.ndarray, min_support: int, plain_phases: bool
+    ) -> Timestamp:
+        """A cycle counts if the data holds it twice, and varies within it."""
+        seconds = seconds[~np.isnan(seconds)]
+        if len(seconds) < min_support:
+            return cls(column, 0.0, 1.0, np.empty(0))
+        seconds = np.unique(seconds)
+        # A few dates decades from all others, such as 9999-12-31, stand for "never" or "not known".
+        lower, upper = seconds[(len(seconds) - 1) // 4], seconds[3 * (len(seconds) - 1) // 4]
+        reach = _power_of_two(max(10 * (upper - lower), 15 * _CYCLES["year"]))
+        middle = round((lower + upper) / reach * 4) * reach / 8
+        early, late = (np.count_nonzero(side * (seconds - middle) > reach) for side in (-1, 1))
+        first = middle - reach if 0 < early <= FEW_LEVELS else -np.inf
+        last = middle + reach if 0 < late <= FEW_LEVELS else np.inf
+        seconds = seconds[(first <= seconds) & (seconds <= last)]
+
+        low, centre, high = np.quantile(seconds, [0.01, 0.5, 0.99]).tolist()
+        periods = [
+            p for p in _CYCLES.values() if high - low >= 2 * p and np.ptp(seconds % p) > p / 12
+        ]
+        # Round figures, which are no row's.
+        spread = _power_of_two((high - low) / 4 or 1.0)
+        centre = round(centre / spread) * spread
+        return cls(
+            column, centre, spread, np.array(periods), plain_phases, first, last, rounds=True
+        )
+
     @cached_property
     def suffixes(self) -> list[str]:
-        cycles = [cycle for cycle, period in CYCLES.items() if period in self.periods]
+        cycles = [cycle for cycle, period in _CYCLES.items() if period in self.periods]
         waves = ("sin", "cos", "phase")[: 2 + self.plain_phases]
         limits = [":early"] * (self.first > -np.inf) + [":late"] * (self.last < np.inf)
         return ["", *(f":{wave}({cycle})" for wave in waves for cycle in cycles), *limits]
@@ -199,6 +227,10 @@ class Timestamp:
             waves = np.rint(waves * 2**17) / 2**17
         out[:, 0] = (seconds - self.centre) / self.spread
         out[:, 1:] = np.hstack([waves, *[cycles] * self.plain_phases, *beyond])
+
+
+def _power_of_two(value: float) -> float:
+    return float(2.0 ** round(np.log2(value)))
 
 
 @stored("categories")
@@ -234,18 +266,14 @@ class Categories:
         return self.n_indicators + self.statistics.shape[1]
 
     def write(self, values: np.ndarray, folds: np.ndarray | None, out: np.ndarray) -> None:
-        rows, levels = self._lookup(values)
+        rows, positions = find_keys(self.sorted_keys[0], values)
+        levels = self.sorted_keys[1][positions]
         common = levels < self.n_indicators
         out[rows[common], levels[common]] = 1
         if folds is not None and self.cross_fitted is not None:
             out[rows, self.n_indicators :] = self.cross_fitted[folds[rows], levels]
         elif self.statistics.size:
             out[rows, self.n_indicators :] = self.statistics[levels]
-
-    def _lookup(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        keys, order = self.sorted_keys
-        rows, positions = find_keys(keys, values)
-        return rows, order[positions]
 
     @cached_property
     def sorted_keys(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Decide what each column of a table becomes, and learn that encoding."""
+"""Decide what each column of a table becomes, learn that encoding, and add later rows to it."""
 
 from __future__ import annotations
 
@@ -19,20 +19,17 @@ from .._types import CategoricalFeatures, Input, Matrix, TextFeatures
 from .._warnings import warn
 from . import levels, words
 from .containers import read_table
-from .encoding import CYCLES, GAP, Categories, Encoding, TableFolds, Timestamp
-from .frames import Wishes, is_frame, list_of, read_frame
-from .levels import CLEARLY, ClassTargets, Counts, Tally, ValueTargets, count_in, values_of
+from .encoding import GAP, Categories, Encoding, TableFolds, Timestamp
+from .frames import as_frame, list_of, read_frame
+from .levels import Counts, Examples, Targets, values_of
 from .table import FEW_LEVELS, Seen, Table, named_columns
 from .words import Words
 
-# Words cost time and the export to ONNX, so they must explain this much of what else is left.
-_WORTH_WORDS = 0.005
+# In standard errors: chance alone passes this in fewer than one column in a thousand.
+_CLEARLY = 3.5
 _FEWEST_IDS = 50
 # Wider tables are pixels, spectra or embeddings, and a search for codes or ids only costs time.
 _WIDEST_WITH_CODES = 200
-_ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|idx|index|key|no|nr|row|row_?(id|num(ber)?)))|.*[a-z]I[dD]"
-)
 
 
 @dataclass(frozen=True)
@@ -55,26 +52,16 @@ class EncodingSpec:
 
     def read(self, X: Input, *, sized: bool = True, by_dtype: bool = False) -> Table:
         """The table of a new fit, whose columns are typed by their values and these settings."""
-        if is_frame(X):
-            X = read_frame(X, "X", wishes=replace(self._wishes, by_dtype=by_dtype))
+        if (frame := as_frame(X, "X")) is not None:
+            text = self.text_features if self.targets else ()
+            X = read_frame(frame, "X", self.categorical_features, text, by_dtype)
         return read_table(X, sized=sized)
 
     def categorical(self, table: Table) -> list[int]:
         """The columns that are categories by their type or by request."""
         declared = ("text", "category") if self.automatic else ("text",)
         columns = {c for c, kind in enumerate(table.kinds or ()) if kind in declared}
-        return sorted(columns.union(self._wishes.categories(table.features)))
-
-    def free_text(self, table: Table) -> list[int]:
-        """The columns that are named as free text."""
-        named = named_columns("text_features", self.text_features, table.features)
-        if named and not self.targets:
-            raise ValueError("text_features needs mean targets, which this model has not. Omit it.")
-        if wordless := [column for column in named if column not in table.word_spans]:
-            raise ValueError(
-                f"text_features has {table.label(wordless[0])!r}, which is no column of text."
-            )
-        return named
+        return sorted(columns.union(self._named(table)))
 
     def growth(self, table: Table) -> float:
         """About how many times as wide the encoded rows will be."""
@@ -83,52 +70,52 @@ class EncodingSpec:
     def agrees_with(self, encoding: Encoding | None, table: Table) -> bool:
         """Whether an encoding that is kept or given has the categories that were asked for."""
         numbers = range(table.array.shape[1]) if encoding is None else encoding.numbers
-        return set(self._wishes.categories(table.features)).isdisjoint(numbers)
+        return set(self._named(table)).isdisjoint(numbers)
 
-    @property
-    def _wishes(self) -> Wishes:
-        return Wishes(self.categorical_features, self.text_features if self.targets else ())
+    def _named(self, table: Table) -> list[int]:
+        return named_columns("categorical_features", self.categorical_features, table.features)
 
 
 def learn_encoding(
     spec: EncodingSpec, tables: Sequence[Table], rows: Rows, found: Survey, seed: int
 ) -> Encoding | None:
     """The encoding of `tables` of like columns, whose cleaned `rows` were surveyed, if needed."""
-    table, sample = tables[0], _uniform_sample(found)
-    kinds, categorical = table.column_kinds, spec.categorical(table)
-    named_texts = spec.free_text(table)
+    table, sample, X = tables[0], _uniform_sample(found), found.sample.X
+    kinds, categorical, named = table.column_kinds, spec.categorical(table), _free_text(spec, table)
     searches = bool(spec.targets and spec.automatic and len(kinds) <= _WIDEST_WITH_CODES)
     others = sorted(set(range(len(kinds))) - set(categorical))
+    stamps = [column for column in others if kinds[column] == "time"]
     numbers = [column for column in others if kinds[column] != "time"]
     ids = _row_numbers(spec, table, numbers, found, seed) if searches else []
     numbers = [column for column in numbers if column not in ids]
-    indicate = table.rule_for(spec.missing) == "indicate"
-    gaps = _with_gaps(table, found.sample.X, others) if indicate else []
-    times = [_timestamp(c, values_of(sample.X, c), spec) for c in others if kinds[c] == "time"]
+    gaps = _with_gaps(table, X, others) if table.rule_for(spec.missing) == "indicate" else []
+    seen = {**table.seen, **{c: Seen("blank") for c in gaps if np.isnan(values_of(X, c)).all()}}
+    digits = [column for column in numbers if column in seen and seen[column].form == "digits"]
+    candidates = numbers if searches and table.kinds else []
+    categorical += [] if candidates else digits
 
-    seen = dict(table.seen)
-    seen |= {c: Seen("blank") for c in gaps if np.isnan(values_of(found.sample.X, c)).all()}
-    digits = [column for column in numbers if seen.get(column, Seen()).form == "digits"]
-    codes = numbers if searches and table.kinds else []
-    categorical += [] if codes else digits
-    learnt: list[Categories | Words] = []
+    times = (
+        Timestamp.of(c, values_of(sample.X, c), spec.min_support, spec.for_trees) for c in stamps
+    )
+    parts: list[Timestamp | Categories | Words] = list(times)
     folds = None
-    if categorical or codes:
+    if categorical or candidates:
         recur = Folds.for_sample(sample, found.sampler.fraction, seed).recur
-        learner = _Learner.of(spec, rows, found, TableFolds(seed, recur, n_columns=len(kinds)))
-        counts = learner.count(categorical, codes, digits)
-        by_level = learner.categories(table, counts, categorical, digits)
-        by_words = learner.words(table, counts, by_level, named_texts)
-        _warn_of_ids(table, counts, set(categorical) - {part.column for part in by_words})
-        learnt = [*levels.with_text(tables, by_level), *by_words]
-        folds = learner.tally.folds if any(p.cross_fitted is not None for p in learnt) else None
+        learner = _Learner(spec, rows, found, TableFolds(seed, recur, n_columns=len(kinds)))
+        counts, by_level = learner.categories(table, categorical, candidates, digits)
+        by_words = learner.words(table, counts, by_level, named)
+        for column in sorted(set(categorical) - {part.column for part in by_words}):
+            _warn_of_id(table.label(column), *counts[column])
+        parts += [*levels.with_text(tables, by_level), *by_words]
+        if by_words or any(part.cross_fitted is not None for part in by_level):
+            folds = learner.examples.folds
         # Later rows need the words of no column past the last that counts.
         last = max((part.column for part in by_words), default=-1)
         seen |= {c: replace(seen[c], word_columns=0) for c in table.word_spans if c > last}
-    if not (categorical or learnt or times or gaps or ids or digits):
+    if not (categorical or parts or gaps or ids or digits):
         return None
     arrays = np.array(numbers, np.intp), np.array(gaps, np.intp)
-    encoding = Encoding(kinds, arrays[0], (*times, *learnt), arrays[1], folds, seen, found.n_rows)
+    encoding = Encoding(kinds, arrays[0], tuple(parts), arrays[1], folds, seen, found.n_rows)
     if not encoding.width:
         raise ValueError(
             f"X has only columns of ids or free text: fewer than min_support={spec.min_support} "
@@ -137,97 +124,18 @@ def learn_encoding(
     return encoding
 
 
-def for_training(
-    spec: EncodingSpec, encoding: Encoding, rows: Rows, found: Survey, by_size: bool = True
-) -> Encoding:
-    """A model's encoding, cross-fitted anew if these may be rows that it was learnt from.
-
-    They may if its means know their targets too well, or `by_size` if they are about as many.
-    """
-    if not (encoding.folds and spec.targets):
-        return encoding
-    tally = _Learner.of(spec, rows, found, encoding.folds).tally
-    assert tally.targets is not None
-    by_level, X = _with_means(encoding, tally.n_targets), found.sample.X
-    targets = tally.targets(found.sample.y)
-    if not (by_size and 0.5 <= encoding.n_rows / found.n_rows <= 2) and not any(
-        levels.has_read(part, levels.counts_of(part), X, targets) for part in by_level
-    ):
-        return encoding
-    anew: dict[object, Categories | Words] = {
-        part: levels.cross_fitted(part, sums)
-        for part, sums in zip(by_level, tally.by_level(by_level), strict=True)
-    }
-    for part in encoding.parts:
-        if isinstance(part, Words) and part.width == tally.n_targets:
-            again = words.regress(part, rows, tally.targets, tally.folds, tally.unit)
-            anew[part] = replace(part, cross_fitted=again.cross_fitted)
-    return replace(encoding, parts=tuple(anew.get(part, part) for part in encoding.parts))
+def _free_text(spec: EncodingSpec, table: Table) -> list[int]:
+    """The columns that are named as free text."""
+    named = named_columns("text_features", spec.text_features, table.features)
+    if named and not spec.targets:
+        raise ValueError("text_features needs mean targets, which this model has not. Omit it.")
+    if wordless := [table.label(column) for column in named if column not in table.word_spans]:
+        raise ValueError(f"text_features has {wordless[0]!r}, which is no column of text.")
+    return named
 
 
-def _with_means(encoding: Encoding, n_targets: int) -> list[Categories]:
-    parts = (part for part in encoding.parts if isinstance(part, Categories))
-    return [part for part in parts if part.statistics.shape[1] == 1 + n_targets]
-
-
-@stored("ledger")
-@dataclass(frozen=True, eq=False)
-class Ledger:
-    """What lets later rows join the means of levels: the `counts` behind them, by column.
-
-    The weight `unit` counts as one row, and there have been `n_rows`.
-    """
-
-    targets: ClassTargets | ValueTargets
-    unit: float
-    n_rows: int
-    counts: dict[int, np.ndarray]
-
-    @classmethod
-    def of(cls, spec: EncodingSpec, encoding: Encoding | None, found: Survey) -> Ledger | None:
-        if not (encoding and encoding.folds):
-            return None
-        targets = _targets(spec, found, encoding.folds.seed)
-        parts = _with_means(encoding, targets(found.sample.y[:1]).shape[1])
-        counts = {part.column: levels.counts_of(part) for part in parts}
-        unit = float(found.sample.weight.mean())
-        return cls(targets, unit, encoding.n_rows, counts) if counts else None
-
-    def counted(
-        self,
-        encoding: Encoding,
-        tables: Sequence[Table],
-        rows: Rows,
-        found: Survey,
-        min_support: int,
-        decay: float,
-    ) -> tuple[Encoding, Ledger]:
-        """Both with these rows, for which the encoding is cross-fitted."""
-        assert encoding.folds is not None
-        targets, n_rows = self.targets(found.sample.y), self.n_rows + found.n_rows
-        tally = Tally(rows, encoding.folds, self.targets, targets.shape[1], self.unit)
-        parts, counts = _with_means(encoding, tally.n_targets), {}
-        keys = tally.supported(levels.count_all(rows, list(self.counts)), min_support)
-        fresh = [
-            np.setdiff1d(keys.get(p.column, []), p.sorted_keys[0])[: levels.room_in(p)]
-            for p in parts
-        ]
-        longer = [
-            replace(p, levels=p.levels + tuple(k.tolist()))
-            for p, k in zip(parts, fresh, strict=True)
-        ]
-        anew: dict[object, Categories] = {}
-        for part, new, sums in zip(parts, fresh, tally.by_level(longer), strict=True):
-            old, n_known = decay * self.counts[part.column], len(part.levels)
-            kept = levels.is_shared(sums) | (np.arange(sums.shape[1]) < n_known)
-            sums, joining = sums[:, kept], tuple(new[kept[n_known:]].tolist())
-            (named,) = levels.with_text(tables, [replace(part, levels=joining)])
-            anew[part] = levels.with_rows(part, old, named, sums, encoding.n_rows / n_rows)
-            if levels.has_read(part, old, found.sample.X, targets):
-                anew[part] = levels.cross_fitted(anew[part], sums)
-            counts[part.column] = np.pad(old, (0, len(joining))) + sums[..., 0].sum(axis=0)
-        encoding = replace(encoding, parts=tuple(anew.get(p, p) for p in encoding.parts))
-        return encoding, replace(self, n_rows=n_rows, counts=counts)
+def _targets(spec: EncodingSpec, found: Survey, seed: int) -> Targets:
+    return (Targets.of_classes if spec.targets == "classes" else Targets.of_values)(found, seed)
 
 
 def _uniform_sample(found: Survey) -> Block:
@@ -247,34 +155,6 @@ def _with_gaps(table: Table, X: Matrix, columns: list[int]) -> list[int]:
     return list(chosen.values())
 
 
-def _timestamp(column: int, seconds: np.ndarray, spec: EncodingSpec) -> Timestamp:
-    """A cycle counts if the data holds it twice, and varies within it."""
-    seconds = seconds[~np.isnan(seconds)]
-    if len(seconds) < spec.min_support:
-        return Timestamp(column, 0.0, 1.0, np.empty(0))
-    seconds = np.unique(seconds)
-    # A few dates decades from all others, such as 9999-12-31, stand in for "never" or "not known".
-    lower, upper = seconds[(len(seconds) - 1) // 4], seconds[3 * (len(seconds) - 1) // 4]
-    reach = _power_of_two(max(10 * (upper - lower), 15 * CYCLES["year"]))
-    middle = round((lower + upper) / reach * 4) * reach / 8
-    early, late = (np.count_nonzero(side * (seconds - middle) > reach) for side in (-1, 1))
-    first = middle - reach if 0 < early <= FEW_LEVELS else -np.inf
-    last = middle + reach if 0 < late <= FEW_LEVELS else np.inf
-    seconds = seconds[(first <= seconds) & (seconds <= last)]
-
-    low, centre, high = np.quantile(seconds, [0.01, 0.5, 0.99]).tolist()
-    periods = [p for p in CYCLES.values() if high - low >= 2 * p and np.ptp(seconds % p) > p / 12]
-    # Round figures, which are no row's.
-    spread = _power_of_two((high - low) / 4 or 1.0)
-    centre = round(centre / spread) * spread
-    cycles = np.array(periods, float)
-    return Timestamp(column, centre, spread, cycles, spec.for_trees, first, last, rounds=True)
-
-
-def _power_of_two(value: float) -> float:
-    return float(2.0 ** round(np.log2(value)))
-
-
 def _row_numbers(
     spec: EncodingSpec, table: Table, numbers: list[int], found: Survey, seed: int
 ) -> list[int]:
@@ -284,27 +164,24 @@ def _row_numbers(
     could look the same. But it is seldom called an id, and it leaves other columns no say.
     """
     X, y, ids = found.sample.X, found.sample.y, []
-    if not isinstance(X, np.ndarray) or len(X) < _FEWEST_IDS:
+    if not isinstance(X, np.ndarray) or len(X) < _FEWEST_IDS or len(table.column_kinds) == 1:
         return []
+    id_name = r"(?i:(.*[\W_])?(id|idx|index|key|no|nr|row|row_?(id|num(ber)?)))|.*[a-z]I[dD]"
     times = named_columns("time_column", {spec.time_column} - {None}, table.features)
-    head = X[:_FEWEST_IDS, numbers].astype(float)
-    for column in np.array(numbers, int)[(head % 1 == 0).all(axis=0)].tolist():
-        values = values_of(X, column)
+    head = np.sort(X[:_FEWEST_IDS, numbers].astype(float), axis=0)
+    may_count = ((head[1:] % 1 == 0) & (head[1:] > head[:-1])).all(axis=0)
+    for column in np.setdiff1d(np.array(numbers, int)[may_count], times).astype(int).tolist():
+        values, is_named = values_of(X, column), re.fullmatch(id_name, str(table.label(column)))
         order = np.argsort(values)
-        steps, is_named = np.diff(values[order]), _ID_NAME.fullmatch(str(table.label(column)))
+        steps = np.diff(values[order])
         is_counter = ((steps >= 1) & (steps % 1 == 0)).all()
-        if column in times or not is_counter or not (is_named or steps.sum() < 4 * found.n_rows):
-            continue
-        if not _is_sorted(y[order], spec.targets == "classes"):
+        is_counter &= bool(is_named) or steps.sum() < 4 * found.n_rows
+        if not (is_counter and _is_sorted(y[order], spec.targets == "classes")):
             continue
         targets = _targets(spec, found, seed)(y)
-        is_trend = (
-            abs(np.corrcoef(values, y.reshape(len(y), -1)[:, 0])[0, 1]) > 0.999
-            if spec.targets == "values"
-            else False
-        )
-        rest = [c for c in range(len(table.column_kinds)) if c != column]
-        if rest and (is_named or (not is_trend and any(_tells(X[:, c], targets) for c in rest))):
+        is_trend = spec.targets == "values" and abs(np.corrcoef(values, y.T)[0, 1]) > 0.999
+        rest = (X[:, c] for c in range(len(table.column_kinds)) if c != column)
+        if is_named or (not is_trend and any(_tells(other, targets) for other in rest)):
             ids.append(column)
             warn(
                 f"Column {table.label(column)!r} of X numbers the rows in the order of y, which "
@@ -331,63 +208,95 @@ def _tells(values: np.ndarray, targets: np.ndarray) -> bool:
     ranges = np.unique(np.searchsorted(edges, keys), return_inverse=True)[1]
     sums = _sums_by(ranges, targets - targets.mean(axis=0))
     ratio = (sums[:, 1:] ** 2).sum(axis=1) @ (1 / sums[:, 0]) / (targets.var(axis=0).sum() or 1)
-    return bool(ratio > (np.sqrt(len(sums)) + CLEARLY) ** 2)
+    return bool(ratio > (np.sqrt(len(sums)) + _CLEARLY) ** 2)
 
 
 def _sums_by(level: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.column_stack([np.bincount(level), *(np.bincount(level, t) for t in targets.T)])
 
 
-def _warn_of_ids(table: Table, counts: dict[int, Counts], columns: set[int]) -> None:
-    for column in sorted(columns):
-        keys, n_rows = counts[column]
-        n_lone = np.count_nonzero(n_rows == 1)
-        if n_lone >= _FEWEST_IDS and 2 * n_lone > n_rows[keys != GAP].sum():
-            warn(
-                f"Column {table.label(column)!r} of X looks like a row id or free text: most rows "
-                "have a value of their own, which says nothing about new rows. Drop the column, "
-                "or turn it into an embedding."
-            )
+def _warn_of_id(label: object, keys: np.ndarray, n_rows: np.ndarray) -> None:
+    n_lone = np.count_nonzero(n_rows == 1)
+    if n_lone >= _FEWEST_IDS and 2 * n_lone > n_rows[keys != GAP].sum():
+        warn(
+            f"Column {label!r} of X looks like a row id or free text: most rows have a value of "
+            "their own, which says nothing about new rows. Drop the column, or turn it into an "
+            "embedding."
+        )
 
 
-@dataclass(frozen=True)
+def _is_code(sums: np.ndarray, variance: float, *, order_may_tell: bool = False) -> bool:
+    """Whether a column's values tell much about the targets, and their order little.
+
+    `sums` has the count and the summed targets of each value, in ascending order. Equal values of
+    a code have like targets, but consecutive values no more than any two. This is von Neumann's
+    ratio, of the squared steps between consecutive means to the means' variance, with the part of
+    both that is due to chance taken away.
+    """
+    if len(sums) <= FEW_LEVELS or not variance:
+        return False
+    counts = sums[:, 0]
+    means = sums[:, 1:] / counts[:, None] - sums[:, 1:].sum(axis=0) / counts.sum()
+    # Both have a mean of zero if the column tells nothing.
+    steps = (np.diff(means, axis=0) ** 2).sum(axis=1) / (1 / counts[1:] + 1 / counts[:-1])
+    steps, spreads = steps / variance - 1, (means**2).sum(axis=1) * counts / variance - 1
+    error = steps.std() / np.sqrt(len(steps))
+    return bool(steps.mean() > max(_CLEARLY * error, 0 if order_may_tell else spreads.mean() / 2))
+
+
+def _may_be_code(values: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether the few pairs of rows with equal values seem more alike than those with the next."""
+    order = np.argsort(values, kind="stable")
+    steps, is_pair = (np.diff(targets[order], axis=0) ** 2).sum(axis=1), np.diff(values[order]) == 0
+    if not is_pair.any():
+        return False
+    return bool(steps.mean() - steps[is_pair].mean() > 2 * steps.std() / np.sqrt(is_pair.sum()))
+
+
 class _Learner:
     """Learns the parts that need all rows. What its uniform `sample` can tell, takes no pass.
 
-    `different` has one of each of the sample's rows, unless rows recur.
+    `different` has one of each of the sample's rows, unless rows recur. All are `Examples`.
     """
 
-    spec: EncodingSpec
-    tally: Tally
-    sample: Block
-    different: Block
-    n_rows: int
-
-    @classmethod
-    def of(cls, spec: EncodingSpec, rows: Rows, found: Survey, folds: Folds) -> _Learner:
+    def __init__(self, spec: EncodingSpec, rows: Rows, found: Survey, folds: Folds) -> None:
         sample = _uniform_sample(found)
         targets = _targets(spec, found, folds.seed) if spec.targets else None
         plain = replace(sample, y=sample.y if targets else None, groups=None, folds=None)
         different = plain if folds.recur else distinct(plain, folds.seed)
-        n_targets = targets(sample.y[:1]).shape[1] if targets else 0
-        tally = Tally(rows, folds, targets, n_targets, different.weight.mean())
-        return cls(spec, tally, sample, different, found.n_rows)
+        self.examples = Examples(targets, folds, float(different.weight.mean()))
+        self.sample, self.different = self.examples(sample), self.examples(different)
+        self.spec, self.rows, self.n_rows = spec, rows.map(self.examples), found.n_rows
 
-    def count(
-        self, categorical: list[int], numbers: list[int], digits: list[int]
-    ) -> dict[int, Counts]:
-        """The values of the `categorical` columns, and of the `numbers` that may be codes."""
-        codes = [c for c in numbers if c in digits or self._is_code(c) is not False]
-        counts = {column: count_in(self.sample.X, column) for column in categorical + codes}
+    def categories(
+        self, table: Table, categorical: list[int], numbers: list[int], digits: list[int]
+    ) -> tuple[dict[int, Counts], list[Categories]]:
+        """The counts and the parts of the `categorical` columns, and of the codes in `numbers`."""
+        is_code, support = {c: self._is_code(c) for c in numbers}, self.spec.min_support
+        codes = [column for column in numbers if column in digits or is_code[column] is not False]
+        counts = {column: levels.count_in(self.sample.X, column) for column in categorical + codes}
         # Where the sample has no rare level, those that it missed have next to no rows.
-        rare = [c for c, (_, n) in counts.items() if n.min() < max(self.spec.min_support, 2)]
+        rare = [column for column, (_, n) in counts.items() if n.min() < max(support, 2)]
         if rare and len(self.sample) < self.n_rows:
-            counts |= levels.count_all(self.tally.rows, rare)
-        return counts
+            counts |= levels.count_all(self.rows, rare)
+        for column in categorical:
+            if (abs(counts[column][0][counts[column][0] != GAP]) >= 2**53).any():
+                raise ValueError(
+                    f"Column {table.label(column)!r} of X has codes too large for a float to tell "
+                    "apart. Convert it to text."
+                )
+        keys, parts = levels.supported(counts, support, self.examples.n_targets), []
+        variance = self.different.y.var(axis=0).sum()
+        for c, sums in levels.sums_by_key(self.rows, keys).items():
+            if c in categorical:
+                parts.append(levels.categories(c, keys[c], sums, FEW_LEVELS))
+            elif is_code[c] or _is_code(sums.sum(axis=0), variance, order_may_tell=c in digits):
+                # It stays a number as well, and indicators on top of that only blur the distances.
+                parts.append(levels.categories(c, keys[c], sums, 0))
+        return counts, parts
 
     def _is_code(self, column: int) -> bool | None:
         """None if the sample has only a hint of it, since a column's values seldom recur there."""
-        assert self.tally.targets is not None
         values = values_of(self.different.X, column)
         present = ~np.isnan(values)
         if (values[present] % 1).any():
@@ -395,76 +304,124 @@ class _Learner:
         keys, level = np.unique(values[present], return_inverse=True)
         if len(keys) <= FEW_LEVELS:
             return False
-        targets = self.tally.targets(self.different.y[present])
-        if levels.is_code(_sums_by(level, targets), targets.var(axis=0).sum()):
+        targets = self.different.y[present]
+        if _is_code(_sums_by(level, targets), targets.var(axis=0).sum()):
             return True
         is_thin = len(self.sample) < self.n_rows and 3 * len(keys) > len(level)
-        return None if is_thin and levels.may_be_code(level, targets) else False
-
-    def categories(
-        self, table: Table, counts: dict[int, Counts], categorical: list[int], digits: list[int]
-    ) -> list[Categories]:
-        for column in categorical:
-            if (abs(counts[column][0][counts[column][0] != GAP]) >= 2**53).any():
-                raise ValueError(
-                    f"Column {table.label(column)!r} of X has codes too large for a float to tell "
-                    "apart. Convert it to text."
-                )
-        keys, parts = self.tally.supported(counts, self.spec.min_support), []
-        for column, sums in self.tally.sums(keys).items():
-            if column in categorical:
-                parts.append(levels.categories(column, keys[column], sums, FEW_LEVELS))
-            elif self._is_code(column) or self._is_code_in_all_rows(sums, column in digits):
-                # It stays a number as well, and indicators on top of that only blur the distances.
-                parts.append(levels.categories(column, keys[column], sums, 0))
-        return parts
-
-    def _is_code_in_all_rows(self, sums: np.ndarray, came_as_text: bool) -> bool:
-        assert self.tally.targets is not None
-        variance = self.tally.targets(self.different.y).var(axis=0).sum()
-        return levels.is_code(sums.sum(axis=0), variance, order_may_tell=came_as_text)
+        return None if is_thin and _may_be_code(level, targets) else False
 
     def words(
         self, table: Table, counts: dict[int, Counts], by_level: list[Categories], named: list[int]
     ) -> list[Words]:
         """For the `named` columns, and for those whose words tell more than their levels."""
-        tally = self.tally
 
         def has_rare_levels(column: int) -> bool:
             """The mean target of a level with many rows says all that its words could."""
             n_rows = counts[column][1]
             return 50 * n_rows[n_rows < FEW_LEVELS].sum() > n_rows.sum()
 
-        seeks = isinstance(self.spec.text_features, str)
+        seeks, n_targets = isinstance(self.spec.text_features, str), self.examples.n_targets
         chosen = filter(has_rare_levels, table.word_spans) if seeks else named
         spans = {column: table.word_spans[column] for column in sorted(chosen)}
-        if not spans or tally.targets is None:
+        if not (spans and n_targets):
             return []
-        parts = words.count_terms(
-            tally.rows, spans, self.n_rows, tally.n_targets, self.spec.min_support
-        )
-        parts = [
-            words.regress(p, tally.rows, tally.targets, tally.folds, tally.unit) for p in parts
-        ]
-        of_column = {part.column: part for part in by_level}
-        return [p for p in parts if p.column in named or self._adds(p, of_column.get(p.column))]
+        parts = words.count_terms(self.rows, spans, self.n_rows, n_targets, self.spec.min_support)
+        parts = [words.regress(part, self.rows) for part in parts]
+        return [part for part in parts if part.column in named or self._adds(part, by_level)]
 
-    def _adds(self, part: Words, by_level: Categories | None) -> bool:
-        """Whether held-out scores explain some of what the levels leave, clearly and not barely."""
-        assert self.tally.targets is not None
-        sample, n = self.sample, self.tally.n_targets
-        both = Encoding(
-            (), np.empty(0, np.intp), (part, *filter(None, [by_level])), np.empty(0, np.intp)
-        )
-        columns = both(sample.X, self.tally.folds(sample))
-        known = np.column_stack([columns[:, n:], np.ones(len(columns))])
-        pair = np.hstack([columns[:, :n], self.tally.targets(sample.y)])
+    def _adds(self, part: Words, by_level: list[Categories], worth: float = 0.005) -> bool:
+        """Whether held-out scores clearly explain some of what the column's levels leave.
+
+        Words cost time and the export to ONNX, so they must explain the share `worth` of it.
+        """
+        same, none = [p for p in by_level if p.column == part.column], np.empty(0, np.intp)
+        columns = Encoding((), none, (part, *same), none)(self.sample.X, self.sample.folds)
+        known = np.column_stack([columns[:, part.width :], np.ones(len(columns))])
+        pair = np.hstack([columns[:, : part.width], self.sample.y])
         scores, targets = np.hsplit(pair - known @ np.linalg.lstsq(known, pair)[0], 2)
         gains = (scores * targets).sum(axis=1)
         share = gains.sum() ** 2 / ((scores**2).sum() * (targets**2).sum() or 1)
-        return bool(gains.sum() > CLEARLY * np.linalg.norm(gains) and share > _WORTH_WORDS)
+        return bool(gains.sum() > _CLEARLY * np.linalg.norm(gains) and share > worth)
 
 
-def _targets(spec: EncodingSpec, found: Survey, seed: int) -> ClassTargets | ValueTargets:
-    """Labels as a few centred numbers with a variance of one, whose means become features."""
-    return (ClassTargets if spec.targets == "classes" else ValueTargets).learn(found, seed)
+def for_training(
+    spec: EncodingSpec, encoding: Encoding, rows: Rows, found: Survey, by_size: bool = True
+) -> Encoding:
+    """A model's encoding, cross-fitted anew if these may be rows that it was learnt from.
+
+    They may if its means know their targets too well, or `by_size` if they are about as many.
+    """
+    if not (encoding.folds and spec.targets):
+        return encoding
+    examples = _Learner(spec, rows, found, encoding.folds).examples
+    rows, sample, parts = (
+        rows.map(examples),
+        examples(found.sample),
+        _with_means(encoding, examples),
+    )
+    is_like = by_size and 0.5 <= encoding.n_rows / found.n_rows <= 2
+    if not (is_like or any(levels.has_read(p, levels.counts_of(p), sample) for p in parts)):
+        return encoding
+    anew = map(levels.cross_fitted, parts, levels.sums_by_level(rows, parts))
+    by_words = (
+        replace(part, cross_fitted=words.regress(part, rows).cross_fitted)
+        for part in encoding.parts
+        if isinstance(part, Words) and part.width == examples.n_targets
+    )
+    return _with_parts(encoding, [*anew, *by_words])
+
+
+def _with_means(encoding: Encoding, examples: Examples) -> list[Categories]:
+    parts = (part for part in encoding.parts if isinstance(part, Categories))
+    return [part for part in parts if part.statistics.shape[1] == 1 + examples.n_targets]
+
+
+def _with_parts(encoding: Encoding, parts: Sequence[Categories | Words]) -> Encoding:
+    anew: dict = {(type(part), part.column): part for part in parts}
+    return replace(encoding, parts=tuple(anew.get((type(p), p.column), p) for p in encoding.parts))
+
+
+@stored("ledger")
+@dataclass(frozen=True, eq=False)
+class Ledger:
+    """What lets later rows join the means of levels: the `counts` behind them, of `n_rows`."""
+
+    examples: Examples
+    n_rows: int
+    counts: dict[int, np.ndarray]
+
+    @classmethod
+    def of(cls, spec: EncodingSpec, encoding: Encoding | None, found: Survey) -> Ledger | None:
+        if not (encoding and encoding.folds):
+            return None
+        targets, unit = _targets(spec, found, encoding.folds.seed), found.sample.weight.mean()
+        examples = Examples(targets, encoding.folds, float(unit))
+        counts = {part.column: levels.counts_of(part) for part in _with_means(encoding, examples)}
+        return cls(examples, encoding.n_rows, counts) if counts else None
+
+    def counted(
+        self,
+        encoding: Encoding,
+        tables: Sequence[Table],
+        rows: Rows,
+        found: Survey,
+        min_support: int,
+        decay: float,
+    ) -> tuple[Encoding, Ledger]:
+        """Both with these rows, for which the encoding is cross-fitted."""
+        rows, sample = rows.map(self.examples), self.examples(found.sample)
+        n_rows, parts = self.n_rows + found.n_rows, _with_means(encoding, self.examples)
+        counts = levels.count_all(rows, list(self.counts))
+        keys = levels.supported(counts, min_support, self.examples.n_targets)
+        longer = [levels.with_keys(part, keys.get(part.column, [])) for part in parts]
+        anew, totals = [], {}
+        for part, new, sums in zip(parts, longer, levels.sums_by_level(rows, longer), strict=True):
+            old = decay * self.counts[part.column]
+            new, sums = levels.with_rows(new, old, sums, encoding.n_rows / n_rows)
+            (joined,) = levels.with_text(tables, [replace(new, levels=new.levels[len(old) :])])
+            new = replace(new, levels=part.levels + joined.levels)
+            anew.append(
+                levels.cross_fitted(new, sums) if levels.has_read(part, old, sample) else new
+            )
+            totals[part.column] = np.pad(old, (0, len(joined.levels))) + sums[..., 0].sum(axis=0)
+        return _with_parts(encoding, anew), replace(self, n_rows=n_rows, counts=totals)

@@ -1,4 +1,4 @@
-"""Features as every later step sees them: a matrix, and what is known of its columns."""
+"""Features as every later step sees them, and a fitted model applied to their rows."""
 
 from __future__ import annotations
 
@@ -12,25 +12,21 @@ from typing import Literal, NoReturn, TypeAlias
 
 import dask.array as da
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, TaskRef
 from numpy.typing import DTypeLike
 
 from .._core.block import has_data, rows_with_nan, spans
 from .._core.codec import require, stored
 from .._core.labels import Matcher, identity
-from .._passes.parts import plain
-from .._passes.runner import Graph, task_name
+from .._passes.parts import PART_BYTES, plain
+from .._passes.runner import task_name
 from .._threads import local_cores, map_threads, one_core
 from .._types import Array, Column, Input, Matrix
-from .lazy import FrameArray
+from .lazy import FrameArray, chunks_of, from_calls
 from .words import MOST_WORDS
 
 Kind: TypeAlias = Literal["number", "category", "time", "text"]
 """What a column holds. A "category" is a number that its frame declared to be one."""
-
-TextFinder: TypeAlias = Callable[[Mapping[int, np.ndarray]], dict[int, dict[float, str]]]
-"""Given some keys for each of some text columns, finds the text behind those that occur."""
 
 HOLDS = {"number": "numbers", "category": "numbers", "time": "timestamps", "text": "text"}
 FEW_LEVELS = 16
@@ -71,10 +67,10 @@ class Table:
     """A numeric matrix: a NumPy array, a CSR array, or a Dask array of either, cut by rows only.
 
     One that was read from a frame has the `kinds` of its columns. Timestamps are then seconds
-    since 1970 in UTC, text is its `text_key`, and gaps are NaN. `array` may be replaced by a copy
-    that is quicker to read, and the result passed as X.
-
-    After the columns of `kinds`, `array` has those that hold the words of any free text.
+    since 1970 in UTC, text is its `text_key`, and gaps are NaN. Given some keys for each of some
+    columns, `find_text` finds the text behind those that occur. After the columns of `kinds`,
+    `array` has those that hold the words of any free text. It may be replaced by a copy that is
+    quicker to read, and the result passed as X.
 
     `encode` is set where a fitted model must encode the rows before it uses them. That is left to
     whoever walks over the rows, since all of them at once can be many times as large as `array`.
@@ -85,7 +81,7 @@ class Table:
     array: Array
     names: np.ndarray | None = None
     kinds: tuple[Kind, ...] | None = None
-    find_text: TextFinder | None = field(default=None, repr=False)
+    find_text: Callable[[Mapping[int, np.ndarray]], dict] | None = field(default=None, repr=False)
     encode: Callable[[Matrix], Matrix] | None = field(default=None, repr=False)
     seen: Mapping[int, Seen] = field(default_factory=dict)
     grid: Grid | None = None
@@ -146,22 +142,8 @@ def string_names(labels: Sequence[object]) -> np.ndarray | None:
     return None
 
 
-def find_columns(wanted: Sequence[object], labels: Sequence[object]) -> list[int]:
-    """The position of each wanted column among `labels`."""
-    if list(wanted) == list(labels):
-        return list(range(len(labels)))
-    positions = match_columns(wanted, labels)
-    if None in positions:
-        _refuse_absent(label for label, at in zip(wanted, positions, strict=True) if at is None)
-    if len(set(labels)) < len(labels) or len(set(wanted)) < len(wanted):
-        for label in wanted:
-            if max(list(labels).count(label), list(wanted).count(label)) > 1:
-                raise ValueError(f"Several columns are named {label!r}. Give each its own name.")
-    return [at for at in positions if at is not None]
-
-
 def match_columns(wanted: Sequence[object], labels: Sequence[object]) -> list[int | None]:
-    """`find_columns`, with None for a column that is absent.
+    """The position of each wanted column among `labels`, or None if it is absent.
 
     A name may be spelt otherwise, if it then fits one column alone, and that column no other name.
     """
@@ -176,26 +158,42 @@ def match_columns(wanted: Sequence[object], labels: Sequence[object]) -> list[in
     ]
 
 
+def find_columns(wanted: Sequence[object], labels: Sequence[object]) -> list[int]:
+    """`match_columns`, where each column must be there, and only once."""
+    wanted, labels = list(wanted), list(labels)
+    if wanted == labels:
+        return list(range(len(labels)))
+    positions = match_columns(wanted, labels)
+    if absent := sorted(str(it) for it, at in zip(wanted, positions, strict=True) if at is None):
+        raise ValueError(  # In the words that scikit-learn's users know.
+            "The feature names should match those that were passed during fit.\n"
+            "Feature names seen at fit time, yet now missing:\n"
+            + "".join(f"- {name}\n" for name in absent[:5])
+            + (f"- and {len(absent) - 5} more\n" if len(absent) > 5 else "")
+        )
+    if len(set(labels)) < len(labels) or len(set(wanted)) < len(wanted):
+        for label in wanted:
+            if max(labels.count(label), wanted.count(label)) > 1:
+                raise ValueError(f"Several columns are named {label!r}. Give each its own name.")
+    return [at for at in positions if at is not None]
+
+
 def named_columns(setting: str, given: Iterable[object], features: Sequence[object]) -> list[int]:
     """The columns that a setting lists by name or position, or marks in a mask; none for "auto"."""
-    given, n_columns = [] if isinstance(given, str) else list(given), len(features)
-    names = features if given and string_names(features) is not None else []
-    if len(given) == n_columns and all(isinstance(f, bool | np.bool_) for f in given):
+    given, count = [] if isinstance(given, str) else list(given), len(features)
+    if len(given) == count and all(isinstance(it, bool | np.bool_) for it in given):
         return [column for column, chosen in enumerate(given) if chosen]
+    names = features if given and string_names(features) is not None else []
     columns = []
-    for feature in given:
-        if (
-            isinstance(feature, Integral)
-            and not isinstance(feature, bool)
-            and -n_columns <= int(feature) < n_columns
-        ):
-            columns.append(int(feature) % n_columns)
-        elif isinstance(feature, str) and (found := match_columns([feature], names)[0]) is not None:
+    for it in given:
+        if isinstance(it, Integral) and not isinstance(it, bool) and -count <= int(it) < count:
+            columns.append(int(it) % count)
+        elif isinstance(it, str) and (found := match_columns([it], names)[0]) is not None:
             columns.append(found)
         else:
             raise ValueError(
-                f"{setting} has {feature!r}, which is no column of X. Give "
-                f"{'names or ' if len(names) else ''}positions from 0 to {n_columns - 1}."
+                f"{setting} has {it!r}, which is no column of X. Give "
+                f"{'names or ' if len(names) else ''}positions from 0 to {count - 1}."
             )
     return columns
 
@@ -205,25 +203,6 @@ def refuse_kind(label: object, name: str, found: str, expected: Kind) -> NoRetur
         f"Column {label!r} of {name} holds {found}, where {HOLDS[expected]} must be. "
         "Give a column one type in all of its rows, at fit and at prediction."
     )
-
-
-def _refuse_absent(labels: Iterable[object]) -> NoReturn:
-    # In the words that scikit-learn's users know.
-    names = sorted(map(str, labels))
-    raise ValueError(
-        "The feature names should match those that were passed during fit.\n"
-        "Feature names seen at fit time, yet now missing:\n"
-        + "".join(f"- {name}\n" for name in names[:5])
-        + (f"- and {len(names) - 5} more\n" if len(names) > 5 else "")
-    )
-
-
-_THREAD_ROWS = (2_000, 50_000)
-_ENCODED_ROWS = 16_384
-_CHUNK_BYTES = 32 * 2**20
-_LARGE_BYTES = 2**20
-
-_Apply = Callable[[Matrix, int | None], np.ndarray]
 
 
 def map_rows(
@@ -239,89 +218,85 @@ def map_rows(
 ) -> Column:
     """`function` of the encoded rows, with `width` values a row or one; skipped rows get `fill`.
 
-    `carries` is about how many bytes `function` takes with it to a worker.
+    The result is lazy if the table is. `function` takes about `carries` bytes with it to a worker.
     """
-    if table.encode:
-        function = partial(_of_encoded, function, table.encode)
-    apply = partial(_apply, function, table.rule_for(missing), table.names, np.dtype(dtype), fill)
-    if table.grid:
-        apply = partial(_where_data, apply, np.full(width or (), fill, dtype))
-    X = table.array
-    if isinstance(X, da.Array):
-        mapped = _map_lazily(name, X, apply, np.dtype(dtype), width, carries)
-        if isinstance(X, FrameArray):
-            return X.then(mapped, partial(_apply_to_chunk, apply, span=None, first=None))
-        return mapped
-    if X.shape[0] <= _THREAD_ROWS[0]:
-        return apply(X, 0)
-    result = np.empty((X.shape[0],) if width is None else (X.shape[0], width), dtype)
+    X, meta = table.array, np.empty((0,) if width is None else (0, width), dtype)
+    steps = (table.encode, function) if table.encode else (function,)
+    apply = _RowFunction(steps, table.rule_for(missing), table.names, bool(table.grid), meta, fill)
+    if not isinstance(X, da.Array):
+        return apply.on_threads(X)
 
-    def fill_in(span: slice) -> None:
-        result[span] = apply(X[span], span.start)
-
-    size = int(np.clip(-(-X.shape[0] // (4 * local_cores())), *_THREAD_ROWS))
-    map_threads(fill_in, list(spans(X.shape[0], size)))
-    return result
-
-
-def _of_encoded(
-    function: Callable[[Matrix], np.ndarray], encode: Callable[[Matrix], Matrix], X: Matrix
-) -> np.ndarray:
-    pieces = list(spans(X.shape[0], _ENCODED_ROWS)) or [slice(0)]
-    return np.concatenate([function(encode(X[piece])) for piece in pieces])
-
-
-def _apply(
-    function: Callable[[Matrix], np.ndarray],
-    missing: str,
-    names: np.ndarray | None,
-    dtype: np.dtype,
-    fill: object,
-    X: Matrix,
-    first_row: int | None,
-) -> np.ndarray:
-    gaps = rows_with_nan(X, missing, first_row, names)
-    values = function(X).astype(dtype, copy=False)
-    if gaps is not None and missing == "skip":
-        values[gaps] = fill
-    return values
-
-
-def _where_data(apply: _Apply, blank: np.ndarray, X: Matrix, _: int | None) -> np.ndarray:
-    values = np.repeat(blank[None], len(X), axis=0)
-    if (pixels := has_data(X)).any():
-        values[pixels] = apply(X if pixels.all() else X[pixels], None)
-    return values
-
-
-def _map_lazily(
-    name: str, X: da.Array, apply: _Apply, dtype: np.dtype, width: int | None, carries: int
-) -> da.Array:
-    name, tail = task_name(name), () if width is None else (width,)
-    graph: Graph = {}
-    model: _Apply | TaskRef = apply
-    if carries > _LARGE_BYTES and X.numblocks[0] > 16:
-        graph[f"model-{name}"] = DataNode(f"model-{name}", apply)
-        model = TaskRef(f"model-{name}")
+    # A large model goes to each worker once, and not with every task.
+    key, is_large = task_name("model"), carries > 2**20 and X.numblocks[0] > 16
+    model, shared = (TaskRef(key), {key: DataNode(key, apply)}) if is_large else (apply, {})
     # A wide result, such as H, gets more chunks than X, so that none outgrows a worker.
-    most_rows = _CHUNK_BYTES // (dtype.itemsize * width) + 1 if width else np.inf
-    sizes: list[float] = []
-    for i, (start, stop) in enumerate(pairwise(np.cumsum((0, *X.chunks[0])).tolist())):
-        size, first = X.chunks[0][i], None if np.isnan(start) else int(start)
-        for span in spans(int(size), int(most_rows)) if stop - start > most_rows else [None]:
-            key = (name, len(sizes), *(0 for _ in tail))
-            graph[key] = Task(key, _apply_to_chunk, model, TaskRef((X.name, i, 0)), span, first)
+    most_rows = PART_BYTES // (2 * meta.itemsize * width) + 1 if width else np.inf
+    calls, sizes = [], []
+    starts = accumulate(X.chunks[0], initial=0)
+    for chunk, size, start in zip(chunks_of(X), X.chunks[0], starts, strict=False):
+        for span in spans(int(size), int(most_rows)) if size > most_rows else [None]:
+            calls.append((_of_chunk, model, chunk, span, None if np.isnan(start) else start))
             sizes.append(span.stop - span.start if span else size)
-    layers = HighLevelGraph.from_collections(name, graph, dependencies=[X])  # type: ignore[list-item]
-    meta = np.empty((0, *tail), dtype)
-    return da.Array(layers, name, (tuple(sizes), *((w,) for w in tail)), meta=meta)
+    mapped = from_calls(name, calls, (tuple(sizes), *zip(meta.shape[1:])), meta, X, tasks=shared)
+    return X.then(mapped, partial(_of_chunk, apply)) if isinstance(X, FrameArray) else mapped
 
 
-def _apply_to_chunk(
-    apply: _Apply, chunk: Input, span: slice | None, first: int | None
+@dataclass(frozen=True)
+class _RowFunction:
+    """Applies some `steps` in turn, a few rows at a time, so that what they make stays small."""
+
+    steps: tuple[Callable, ...]
+    missing: str
+    names: np.ndarray | None
+    of_pixels: bool
+    meta: np.ndarray
+    fill: object
+
+    def __call__(self, X: Matrix, first: int | None, size: int = 16_384) -> np.ndarray:
+        """`first` is the place of X among all rows, for messages."""
+        if X.shape[0] <= size or not (self.of_pixels or len(self.steps) > 1):
+            return self._piece(X, first)
+        pieces = ((X[span], _after(first, span)) for span in spans(X.shape[0], size))
+        return np.concatenate([self._piece(*piece) for piece in pieces])
+
+    def on_threads(self, X: Matrix, fewest: int = 2_000, most: int = 50_000) -> np.ndarray:
+        if X.shape[0] <= fewest:
+            return self(X, 0)
+        result = np.empty((X.shape[0], *self.meta.shape[1:]), self.meta.dtype)
+
+        def fill_in(span: slice) -> None:
+            result[span] = self(X[span], span.start)
+
+        size = int(np.clip(-(-X.shape[0] // (4 * local_cores())), fewest, most))
+        map_threads(fill_in, list(spans(X.shape[0], size)))
+        return result
+
+    def _piece(self, X: Matrix, first: int | None) -> np.ndarray:
+        if not self.of_pixels:
+            return self._rows(X, first)
+        values = np.full((len(X), *self.meta.shape[1:]), self.fill, self.meta.dtype)
+        if (pixels := has_data(X)).any():
+            values[pixels] = self._rows(X[pixels], None)
+        return values
+
+    def _rows(self, X: Matrix, first: int | None) -> np.ndarray:
+        gaps = rows_with_nan(X, self.missing, first, self.names)
+        for step in self.steps:
+            X = step(X)
+        values = np.asarray(X, self.meta.dtype)
+        if gaps is not None and self.missing == "skip":
+            values[gaps] = self.fill
+        return values
+
+
+def _of_chunk(
+    apply: _RowFunction, chunk: Input, span: slice | None = None, first: int | None = None
 ) -> np.ndarray:
-    X = plain(chunk)
-    if span is not None and first is not None:
-        X, first = X[span], first + span.start
     with one_core():
-        return apply(X, first)
+        return (
+            apply(plain(chunk)[span], _after(first, span)) if span else apply(plain(chunk), first)
+        )
+
+
+def _after(first: int | None, span: slice) -> int | None:
+    return None if first is None else first + span.start

@@ -7,7 +7,7 @@ go wherever rows go, and stay with their labels.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from unicodedata import normalize
@@ -17,24 +17,16 @@ from scipy import sparse
 
 from .._core.block import Block
 from .._core.codec import require, require_array, require_indices, stored
-from .._core.sample import N_FOLDS, Folds
+from .._core.sample import N_FOLDS
 from .._jit import compiled
 from .._passes.rows import Rows
 
 MOST_WORDS = 512
 """Of a longer text, only this many are read."""
 
-# A word's hash has this many bits, so that a float64 holds two exactly.
-_BITS = 26
-_TERM_BITS = 20
-# Of a regression's coefficients, over all targets; the rarest terms beyond that are left out.
-_MOST_COEFFICIENTS = 2**18
-_RIDGE, _STEPS = 2.0, 10
-_PUNCTUATION = re.compile(r"[\u0080-\u00bf\u2000-\u206f\u3000-\u303f]")
-# Scripts without spaces, and emoji: each character is a word, and so two in a row are a pair.
-_CHARACTERS = re.compile(
-    r"[\u0e00-\u0eff\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff\U0001f300-\U0001faff]"
-)
+# A word's hash has this many bits, so that a float64 holds two exactly. That of a term, which is a
+# word or a pair of words, has fewer.
+_BITS, _TERM_BITS = 26, 20
 
 
 def pack_words(texts: Sequence[str], width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -52,8 +44,11 @@ def pack_words(texts: Sequence[str], width: int) -> tuple[np.ndarray, np.ndarray
 def _plain(text: str) -> str:
     if text.isascii():
         return text.lower()
-    text = _PUNCTUATION.sub(" ", normalize("NFKC", text).casefold())
-    return _CHARACTERS.sub(r" \g<0> ", text)
+    punctuation = r"[\u0080-\u00bf\u2000-\u206f\u3000-\u303f]"
+    # Scripts without spaces, and emoji: each character is a word, and so two in a row are a pair.
+    characters = r"[\u0e00-\u0eff\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff\U0001f300-\U0001faff]"
+    text = re.sub(punctuation, " ", normalize("NFKC", text).casefold())
+    return re.sub(characters, r" \g<0> ", text)
 
 
 @compiled(inline="always")
@@ -103,33 +98,6 @@ def _find_terms(
         starts[row + 1] = n
 
 
-@compiled()
-def _weigh(found: np.ndarray, starts: np.ndarray, rarity: np.ndarray, values: np.ndarray) -> None:
-    """TF-IDF, in rows of length one, on a grid: see `_summed`."""
-    for row in range(len(starts) - 1):
-        square = 0.0
-        for at in range(starts[row], starts[row + 1]):
-            values[at] = rarity[found[at]]
-            square += values[at] ** 2
-        for at in range(starts[row], starts[row + 1]):
-            values[at] = np.rint(values[at] * (2**10 / np.sqrt(square))) / 2**10
-
-
-@compiled()
-def _score(
-    values: np.ndarray,
-    found: np.ndarray,
-    starts: np.ndarray,
-    coef: np.ndarray,
-    folds: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    for row in range(len(out)):
-        for at in range(starts[row], starts[row + 1]):
-            for target in range(out.shape[1]):
-                out[row, target] += values[at] * coef[found[at], folds[row], target]
-
-
 def _terms(packed: np.ndarray, places: np.ndarray, n_terms: int) -> tuple[np.ndarray, np.ndarray]:
     packed = np.ascontiguousarray(packed, float)
     found = np.empty(4 * np.count_nonzero(packed), np.int32)
@@ -164,21 +132,23 @@ class Words:
         return self.coef.shape[1]
 
     def write(self, packed: np.ndarray, folds: np.ndarray | None, out: np.ndarray) -> None:
-        coef = self.cross_fitted
-        if folds is None or coef is None:
-            coef, folds = self.coef[:, None], np.zeros(len(packed), np.intp)
-        scores = np.zeros(out.shape)
-        _score(*self._weighed(packed), coef, folds, scores)
-        out[:] = scores
+        vectors = self.vectors(packed)
+        if folds is None or self.cross_fitted is None:
+            out[:] = vectors @ self.coef
+        else:
+            scores = vectors @ self.cross_fitted.reshape(len(self.terms), -1)
+            out[:] = scores.reshape(len(out), N_FOLDS, self.width)[np.arange(len(out)), folds]
 
     def vectors(self, packed: np.ndarray) -> sparse.csr_array:
-        return sparse.csr_array(self._weighed(packed), shape=(len(packed), len(self.terms)))
-
-    def _weighed(self, packed: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """TF-IDF, in rows of length one, on a grid: see `_summed`."""
         found, starts = _terms(packed, self._places, len(self.terms))
-        values = np.empty(len(found))
-        _weigh(found, starts, self.rarity, values)
-        return values, found, starts
+        values, rows = (
+            self.rarity[found].astype(float),
+            np.arange(len(packed)).repeat(np.diff(starts)),
+        )
+        values *= 2**10 / np.sqrt(np.bincount(rows, values**2))[rows]
+        shape = len(packed), len(self.terms)
+        return sparse.csr_array((np.rint(values) / 2**10, found, starts), shape)
 
     def check(self) -> None:
         require_indices(self.terms, 2**_TERM_BITS)
@@ -202,10 +172,10 @@ def count_terms(
     rows: Rows, spans: dict[int, tuple[int, int]], n_rows: int, n_targets: int, min_support: int
 ) -> list[Words]:
     """For each column, a part with the terms that enough rows have, and no coefficients yet."""
-    parts = []
+    parts, most_coefficients = [], 2**18
     for column, counts in rows.reduce("words", _count_terms, spans).items():
         (terms,) = np.nonzero(counts >= max(min_support, 2))
-        commonest = np.argsort(-counts[terms], kind="stable")[: _MOST_COEFFICIENTS // n_targets]
+        commonest = np.argsort(-counts[terms], kind="stable")[: most_coefficients // n_targets]
         terms = np.sort(terms[commonest]).astype(np.int32)
         rarity = (1 + np.log(n_rows / counts[terms])).astype(np.float32)
         coef = np.zeros((len(terms), n_targets), np.float32)
@@ -219,26 +189,24 @@ def _count_terms(block: Block, spans: dict[int, tuple[int, int]]) -> dict[int, n
     return {column: np.bincount(terms, minlength=len(every)) for column, terms in found.items()}
 
 
-def regress(
-    part: Words, rows: Rows, targets: Callable[[np.ndarray], np.ndarray], folds: Folds, unit: float
-) -> Words:
-    """The part with coefficients, by conjugate gradients for all folds at once, a pass a step.
+def regress(part: Words, examples: Rows, ridge: float = 2.0, n_steps: int = 10) -> Words:
+    """The part with coefficients, from rows that are `levels.Examples`.
 
-    `unit` is the weight that counts as one row.
+    Conjugate gradients solve for all folds at once, and take a pass a step.
     """
-    rows = rows.map(partial(_as_examples, part, targets, folds, unit))
+    rows = examples.map(partial(_as_terms, part))
     if rows.runner.has_room_for(48 * rows.n_rows * (part.span[1] - part.span[0])):
         rows = rows.hold("words")
     residual, diagonal = rows.reduce("words", _start)
     # The root evens out common and rare terms only in part: rare ones must still be fitted last,
     # so that stopping early shrinks them.
-    scale = np.sqrt(diagonal + _RIDGE)[..., None]
+    scale = np.sqrt(diagonal + ridge)[..., None]
     coef, direction = np.zeros_like(residual), residual / scale
     size = (residual * direction).sum(axis=0)
-    for _ in range(_STEPS):
+    for _ in range(n_steps):
         largest = abs(direction).max(axis=0) + 1e-300
         product = rows.reduce("words", _cross_products, direction / largest) * largest
-        product += _RIDGE * direction
+        product += ridge * direction
         step = size / ((direction * product).sum(axis=0) + 1e-300)
         coef += step * direction
         residual = residual - step * product
@@ -248,16 +216,10 @@ def regress(
     return replace(part, coef=coef.mean(axis=1), cross_fitted=coef)
 
 
-def _as_examples(
-    part: Words,
-    targets: Callable[[np.ndarray], np.ndarray],
-    folds: Folds,
-    unit: float,
-    block: Block,
-) -> Block:
+def _as_terms(part: Words, block: Block) -> Block:
     """Rows of terms, with a weight for each fold, which is zero for the row's own."""
-    weight = (block.weight / unit)[:, None] * (folds(block)[:, None] != np.arange(folds.count))
-    return Block(part.vectors(block.X[:, slice(*part.span)]), block.index, targets(block.y), weight)
+    weight = block.weight[:, None] * (block.folds[:, None] != np.arange(N_FOLDS))
+    return Block(part.vectors(block.X[:, slice(*part.span)]), block.index, block.y, weight)
 
 
 def _start(block: Block) -> tuple[np.ndarray, np.ndarray]:

@@ -212,6 +212,14 @@ def test_polars_and_arrow_labels_become_plain(values, wrap):
     assert [None if pd.isna(label) else label for label in labels] == values
 
 
+@pytest.mark.parametrize("dtype", [pl.Categorical, pl.Enum(["b", "a"]), pl.Object])
+def test_polars_categories_and_objects_are_their_values(dtype):
+    column = pl.Series("c", ["a", None, "b"] * 9, dtype)
+    assert as_vector(column, "y").tolist() == ["a", None, "b"] * 9
+    expected = containers.read_table(pd.DataFrame({"c": column.to_list()})).array
+    assert_array_equal(containers.read_table(column.to_frame()).array, expected)
+
+
 def test_unknown_categories_keep_their_type():
     labels = as_vector(lazy_frame(pd.Series([5, 5, 7, 8])).astype("category"), "y")
     assert labels.dtype.kind == "i"
@@ -246,7 +254,7 @@ def test_other_shapes_are_not_vectors(values):
 
 def test_optional_libraries_are_not_needed():
     code = (
-        "import sys; sys.modules.update(pandas=None, xarray=None, pyarrow=None);"
+        "import sys; sys.modules.update(polars=None, xarray=None);"
         "from dask_twelm._tables.containers import as_table, as_vector;"
         "print(as_table([[1, None]]).array, as_vector(['a', None], 'y'))"
     )

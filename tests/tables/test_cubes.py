@@ -1,5 +1,7 @@
 """A cube gives the model and the results that its pixels give as plain rows."""
 
+import tracemalloc
+
 import dask
 import numpy as np
 import pandas as pd
@@ -234,6 +236,23 @@ def test_workers_fit_and_map_a_stored_cube(client, model, tmp_path):
     labels = LRTELMClassifier(**QUICK).fit(cube, LABELS).predict(cube)
     assert labels.chunks
     xr.testing.assert_equal(labels, model.predict(CUBE))
+
+
+@pytest.mark.parametrize("order", [("band", "y", "x"), ("y", "x", "band")])
+def test_a_tile_is_mapped_in_a_small_part_of_its_own_size(order):
+    values = np.random.default_rng(0).random((16, 700, 700), np.float32)
+    values[:, 0, 0] = np.nan
+    cube = xr.DataArray(values, dims=("band", "y", "x")).transpose(*order)
+    cube = cube.copy(data=np.ascontiguousarray(cube))
+    corner = cube.isel(y=slice(9), x=slice(9))
+    fitted = ELMClassifier(**QUICK).fit(corner, (corner.isel(band=0) > 0.5).astype("uint8"))
+    labels = fitted.predict(cube.chunk().persist(scheduler="sync"))
+    fitted.predict(corner)
+    tracemalloc.start()
+    labels.compute(scheduler="sync")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < values.nbytes / 2
 
 
 def test_two_dimensions_with_rows_first_are_a_table_as_ever():

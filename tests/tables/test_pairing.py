@@ -1,5 +1,7 @@
 """Rows keep their labels, and predictions their rows, whatever was done to a frame."""
 
+from functools import partial
+
 import dask
 import dask.dataframe as dd
 import numpy as np
@@ -129,6 +131,57 @@ def test_a_sorted_frame_is_stored_in_its_order(folder, tmp_path):
 def test_a_step_without_a_seed_is_drawn_once_for_x_and_y(folder, model):
     frame = dd.read_parquet(folder).map_partitions(lambda part: part.sample(frac=1))
     assert model.score(frame[FEATURES], frame["y"]) > 0.99
+
+
+UNSEEDED = {
+    "order": lambda rows: rows.map_partitions(lambda part: part.sample(frac=1)),
+    "choice": lambda rows: rows.map_partitions(lambda part: part.drop(part.sample(frac=0.2).index)),
+}
+
+
+def apart(frame):
+    """Ways to pass a frame's columns by which each computes the frame for itself."""
+    X, y = frame[FEATURES], frame["y"]
+    return [
+        (X.to_dask_array(), y.to_dask_array()),
+        (X.to_dask_array().astype("float32"), y),
+        (X, y.values),
+        (X, y.compute().to_numpy()),
+        (X.compute().to_numpy(), y),
+    ]
+
+
+@pytest.mark.parametrize("step", UNSEEDED)
+def test_a_step_without_a_seed_is_refused_where_x_and_y_would_each_draw(
+    table, model, step, tmp_path
+):
+    for X, y in apart(UNSEEDED[step](table)):
+        for call in (model.score, partial(evaluate, model), partial(write_zarr, tmp_path / "no")):
+            with pytest.raises(ValueError, match=r"other rows each time.* persist"):
+                call(X, y)
+
+
+def test_arrays_of_a_frame_that_draws_anew_are_refused_on_workers_until_persisted(client, model):
+    frame = UNSEEDED["order"](dd.from_pandas(ROWS, 3))
+    with pytest.raises(ValueError, match="other rows each time"):
+        model.score(*apart(frame)[0])
+    assert model.score(*apart(frame.persist())[0]) > 0.99
+
+
+@pytest.mark.parametrize("step", [*IN_A_FIXED_ORDER, "left", "unseeded sample", "unseeded split"])
+def test_arrays_of_a_frame_are_scored_right_or_refused(table, model, step):
+    steps = IN_A_FIXED_ORDER | {
+        "left": lambda rows: rows.merge(KEYS, on="key"),
+        "unseeded sample": lambda rows: rows.sample(frac=0.8),
+        "unseeded split": lambda rows: rows.random_split([0.8, 0.2])[0],
+    }
+    frame = steps[step](table)
+    X, y = frame[FEATURES].to_dask_array(), frame["y"].to_dask_array()
+    if step != "looked up" and np.array_equal(X.compute() @ [1, -1], y.compute()):
+        assert model.score(X, y) > 0.99
+    else:
+        with pytest.raises(ValueError, match="persist"):
+            model.score(X, y)
 
 
 def test_what_needs_the_order_of_a_shuffled_frame_is_refused(model):
