@@ -28,13 +28,6 @@ _ROOT_FILES = (ROOT, ".zgroup", ".zarray")
 Result = TypeVar("Result")
 
 _PAUSES = (0.1, 0.4, 1.6, 6.4)  # Seconds.
-# By name, because aiohttp and botocore, which define most of them, are optional.
-_PASSING_TYPES = {
-    "ConnectionError", "TimeoutError", "ClientConnectionError", "ClientPayloadError",
-    "HTTPClientError",
-}  # fmt: skip
-_PASSING_ERRNOS = (errno.EAGAIN, errno.EBUSY, errno.EMFILE, errno.ENFILE, errno.ESTALE)
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 class StoreError(OSError):
@@ -225,10 +218,13 @@ def explain_full_disk(place: object, error: Exception) -> None:
 
 
 def _is_passing(error: BaseException) -> bool:
+    # By name, because aiohttp and botocore, which define most of them, are optional.
+    kinds = "(Client)?ConnectionError|TimeoutError|ClientPayloadError|HTTPClientError"
+    busy = errno.EAGAIN, errno.EBUSY, errno.EMFILE, errno.ENFILE, errno.ESTALE
     return (
-        any(kind.__name__ in _PASSING_TYPES for kind in type(error).__mro__)
-        or getattr(error, "errno", None) in _PASSING_ERRNOS
-        or _status(error) in _PASSING_STATUSES
+        any(re.fullmatch(kinds, kind.__name__) for kind in type(error).__mro__)
+        or getattr(error, "errno", None) in busy
+        or _status(error) in (408, 429, 500, 502, 503, 504)
     )
 
 
