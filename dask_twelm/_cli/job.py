@@ -1,4 +1,4 @@
-"""What the commands that read rows have in common: a cluster, a temporary folder, and an input."""
+"""What the commands that read rows have in common: an output, a cluster and a temporary folder."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import click
 import dask
@@ -21,100 +22,99 @@ from distributed import Client, LocalCluster
 
 from .._passes.runner import Runner
 from .._progress import Progress
-from .._storage.locations import Location
-from .cubes import CubeInput, holds_cube
-from .files.paths import Scratch, is_table
-from .files.reading import TableFiles
-from .inputs import Selection, StoreInput, TableInput
-from .options import OTHER_FORMATS, CsvOptions
+from .._storage.drafts import Draft
+from .._storage.locations import ROOT, Location
+from .spellings import CsvOptions
+
+# Readers of a folder of tables, this package's too, pass over names that begin with a dot.
+_SCRATCH = ".dask-twelm-"
 
 
+@dataclass
 class Job:
-    """Made from `options.job`. `output` is what the command will write."""
+    """Most fields are options. `claimed` is the output."""
 
-    def __init__(
-        self,
-        output: str | None,
-        scratch: str | None,
-        scheduler: str | None,
-        scheduler_file: str | None,
-        workers: int | None,
-        memory_limit: str | None,
-        quiet: bool,
-        **csv: Any,
-    ) -> None:
-        remote = bool(scheduler or scheduler_file)
-        if scheduler and scheduler_file:
+    csv: CsvOptions
+    scratch_folder: str | None
+    scheduler: str | None
+    scheduler_file: str | None
+    workers: int | None
+    memory_limit: str | None
+    quiet: bool
+    overwrite: bool = False
+    claimed: Location | None = None
+
+    def __post_init__(self) -> None:
+        self.is_remote = bool(self.scheduler or self.scheduler_file)
+        if self.scheduler and self.scheduler_file:
             raise click.UsageError("Give --scheduler or --scheduler-file, not both.")
-        if remote and (workers is not None or memory_limit):
+        if self.is_remote and (self.workers is not None or self.memory_limit):
             raise click.UsageError("--workers and --memory-limit apply only to a local cluster.")
-        if memory_limit and workers == 0:
+        if self.memory_limit and self.workers == 0:
             raise click.UsageError("--memory-limit needs worker processes, not --workers 0.")
-        self.scheduler, self.scheduler_file, self.workers = scheduler, scheduler_file, workers
-        self.memory_limit = parse_bytes(memory_limit) if memory_limit else "auto"
-        self.csv, self.progress = CsvOptions(**csv), Progress(not quiet)
-        self.output = Location.of(output) if output else None
-        parent = Location.of(scratch) if scratch else self._place_for_scratch(remote)
-        self.scratch = Scratch.under(parent, private=not remote)
+        self.progress, self._stack, self._files = Progress(not self.quiet), ExitStack(), ExitStack()
 
-    def _place_for_scratch(self, remote: bool) -> Location:
-        if not remote:
-            return Location.of(
-                dask.config.get("temporary-directory", None) or tempfile.gettempdir()
-            )
-        # Other machines have a /tmp of their own, but usually share the folder of the results.
-        if self.output:
-            return replace(self.output, url=self.output.url.rpartition("/")[0])
-        return Location.of(os.curdir)
-
-    def open(
-        self, path: str, selection: Selection, features: Iterable[str] = ()
-    ) -> StoreInput | CubeInput | TableInput:
-        """The input at `path`. `features` are the names that a model will look for there."""
-        if path.lower().endswith((*OTHER_FORMATS, ".csv.zip")) and not Location.of(path).is_zarr():
-            raise ValueError(
-                f"{Location.of(path)} is not CSV, Parquet or a Zarr store. Save or unpack it as "
-                "one; `convert` does that for NumPy files."
-            )
-        if not is_table(place := Location.of(path)):
-            self.protect(place, "the input store")
-            stored = StoreInput(path)
-            return CubeInput(stored.store) if holds_cube(stored.store, selection) else stored
-        table = TableFiles(place, self.csv, [*selection.names, *features], self.progress)
-        for file in table.files:
-            self.protect(file, "a file of the input")
-        return TableInput(table, self.scratch, self.write)
+    def claim(self, path: str, is_file: bool) -> Location:
+        """Find out now, and not after hours of work, whether the output can be written."""
+        self.claimed = place = Location.of(path)
+        (place.check_file_writable if is_file else place.check_writable)(self.overwrite)
+        return place
 
     def protect(self, place: Location, what: str) -> None:
         """Not even --overwrite replaces what the command reads."""
-        if place == self.output:
+        if place == self.claimed:
             raise click.UsageError(f"The output is {what}; it needs a path of its own.")
+
+    @cached_property
+    def scratch(self) -> Draft:
+        parent = Location.of(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
+        if self.scratch_folder or self.is_remote:
+            parent = Location.of(self.scratch_folder or os.curdir)
+        if self.is_remote and self.claimed and not self.scratch_folder:
+            # Other machines have a /tmp of their own, but usually share the folder of the results.
+            parent = replace(self.claimed, url=self.claimed.url.rpartition("/")[0])
+        name = uuid.uuid4().hex[:12]
+        draft = Draft(parent / f"{_SCRATCH}{name}", name)
+        self._files.callback(draft.discard)
+        if parent.local:  # Remote workers may run as another user.
+            os.makedirs(draft.location.url, 0o777 if self.is_remote else 0o700)
+        (draft.location / ROOT).write(draft.metadata())
+        return draft
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """A local cluster stops before the temporary folder goes, so nothing writes there later."""
-        with self.scratch, ExitStack() as stack:
+        with self._files, self._stack:
             if self.workers != 0:
-                client = stack.enter_context(self._connect(stack))
+                client = self._stack.enter_context(self._connect())
                 self.progress.say(f"Dashboard: {client.dashboard_link}")
-            yield
+            try:
+                yield
+            except OSError as error:
+                if _SCRATCH in str(error):
+                    error.add_note("Name a folder or a bucket that all share with --scratch.")
+                raise
 
-    def _connect(self, stack: ExitStack) -> Client:
-        if self.scheduler_file:
-            _wait_for(self.scheduler_file)
-        if self.scheduler or self.scheduler_file:
+    def _connect(self) -> Client:
+        # A job script may start its scheduler a moment earlier, but Dask would wait for ever.
+        timeout = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+        deadline = time.monotonic() + timeout
+        while self.scheduler_file and not os.path.exists(self.scheduler_file):
+            if time.monotonic() > deadline:
+                raise FileNotFoundError(f"{self.scheduler_file} did not appear in {timeout:g} s.")
+            time.sleep(0.1)
+        if self.is_remote:
             return Client(self.scheduler, scheduler_file=self.scheduler_file)
+        # Workers would log, with a traceback, each error that the command reports anyway.
+        level = logging.WARNING if os.environ.get("DASK_TWELM_TRACEBACK") else logging.CRITICAL
         cluster = LocalCluster(
             n_workers=self.workers,
-            memory_limit=self.memory_limit,
+            memory_limit=parse_bytes(self.memory_limit) if self.memory_limit else "auto",
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
-            # Workers would log, with a traceback, each error that the command reports anyway.
-            silence_logs=logging.WARNING
-            if os.environ.get("DASK_TWELM_TRACEBACK")
-            else logging.CRITICAL,
+            silence_logs=level,
         )
-        return Client(stack.enter_context(cluster))
+        return Client(self._stack.enter_context(cluster))
 
     def write(self, *arrays: da.Array) -> None:
         """Compute arrays whose tasks write a store, and show the progress."""
@@ -122,13 +122,3 @@ class Job:
         graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
         with Runner(self.progress) as runner:
             runner.run("write", dict(da.optimize(graph, keys)), keys, keys)
-
-
-def _wait_for(scheduler_file: str) -> None:
-    """A job script may start its scheduler a moment earlier, but Dask would wait for ever."""
-    timeout = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
-    deadline = time.monotonic() + timeout
-    while not os.path.exists(scheduler_file):
-        if time.monotonic() > deadline:
-            raise FileNotFoundError(f"{scheduler_file} did not appear within {timeout:g} s.")
-        time.sleep(0.1)

@@ -1,34 +1,36 @@
-"""What the commands that apply a model write, to a table or to a store."""
+"""What the commands that apply a model write, to a table or to a store, whole or not at all."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import click
 import dask.array as da
 import numpy as np
 import pyarrow as pa
-from sklearn.base import BaseEstimator, is_classifier
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import csv
+from sklearn.base import BaseEstimator
 
-from .._core.block import positions_by_value
-from .._estimators.saving import load
 from .._passes.runner import map_in_order
+from .._storage.drafts import replacing
 from .._storage.locations import Location
 from .._storage.zarr_writing import write_arrays
 from .._tables.table import Table
 from .._types import Column, Input
-from .cubes import CubeInput
-from .files.paths import has_table_name, separator_of
-from .files.writing import write_table
-from .inputs import Expected, Selection
+from .files import separator_of, through_compression
 from .job import Job
+from .stores import CubeInput, StoreInput
+from .tables import TableInput
 
-Columns = Callable[[Input], Mapping[str, Column]]
+Rows = StoreInput | TableInput
+Result = dict[str, object]
 
 _COLUMN_OF = {"y": "prediction", "probabilities": "probability", "scores": "score"}
 
@@ -43,13 +45,10 @@ class Predictions:
     quantiles: tuple[float, ...]
 
     def __post_init__(self) -> None:
-        name = type(self.model).__name__
-        if self.scores and not hasattr(self.model, "decision_function"):
-            raise click.UsageError(f"{name} has no scores besides its predictions.")
-        if self.probabilities and not hasattr(self.model, "predict_proba"):
-            raise click.UsageError(f"{name} has no probabilities; drop --probabilities.")
-        if self.quantiles and not hasattr(self.model, "predict_quantiles"):
-            raise click.UsageError(f"{name} has no quantiles; drop --quantile.")
+        methods = ("predict_proba", "decision_function", "predict_quantiles")
+        for what, method in zip(("probabilities", "scores", "quantiles"), methods, strict=True):
+            if getattr(self, what) and not hasattr(self.model, method):
+                raise click.UsageError(f"{type(self.model).__name__} has no {what} to write.")
 
     def arrays(self, X: Input) -> dict[str, Column]:
         if self.quantiles:
@@ -63,9 +62,7 @@ class Predictions:
         arrays = {"y": self.model._labels_from(scores, isinstance(X, Table) and bool(X.grid))}
         if self.probabilities:
             arrays["probabilities"] = self.model._probabilities_from(scores)
-        if self.scores:
-            arrays["scores"] = scores
-        return arrays
+        return arrays | ({"scores": scores} if self.scores else {})
 
     def columns(self, X: Input) -> dict[str, Column]:
         columns = {}
@@ -79,12 +76,39 @@ class Predictions:
         return columns
 
 
-def _table(
-    make: Columns,
-    features: Callable[..., Input],
-    kept: Callable[..., pa.Table],
-    part: tuple[Any, int],
-) -> pa.Table:
+def write_store(source: Rows | CubeInput, made: Predictions, target: Location, job: Job) -> Result:
+    keep, is_cube = source.selection.keep, isinstance(source, CubeInput)
+    X, kept = source.read({} if is_cube else {f"keep {name}": name for name in keep}, staged=False)
+    arrays = made.arrays(X)
+    if is_cube:
+        arrays = {_COLUMN_OF.get(n, n): made.model._on_grid(X, it) for n, it in arrays.items()}
+    check_apart(keep, arrays)
+    if isinstance(source, CubeInput):
+        source.write(arrays, target, job.overwrite)
+    else:
+        assert isinstance(X.array, da.Array)
+        by_class = made.scores or made.probabilities
+        write_arrays(
+            target.url,
+            arrays | {name: kept[f"keep {name}"] for name in keep},
+            attributes={"classes": made.model.classes_.tolist()} if by_class else None,
+            chunk_rows=int(X.array.chunksize[0]),  # Each block is written as soon as it is made.
+            overwrite=job.overwrite,
+            compute=job.write,
+        )
+    return {"rows": X.array.shape[0], "arrays": [*arrays, *keep]}
+
+
+def write_table(source: Rows, make: Callable[..., Mapping], target: Location, job: Job) -> Result:
+    """Write the columns that `make` gives for the features of each part, after the kept ones."""
+    it = source.parts(as_text=bool(separator_of(target)))
+    parts = list(zip(it.parts, accumulate(it.sizes, initial=0), strict=False))
+    predict = partial(_table, make, it.features, it.kept)
+    with closing(map_in_order("predict", predict, parts, job.progress)) as tables:
+        return {"rows": sum(it.sizes), "columns": _write(tables, target, job.overwrite)}
+
+
+def _table(make: Callable, features: Callable, kept: Callable, part: tuple[Any, int]) -> pa.Table:
     """The output for a part of the input, which is given with the number of its first row."""
     X, copied = features(part[0]), kept(part[0])
     try:
@@ -93,121 +117,67 @@ def _table(
         if part[1] and " row " in str(error):
             error.add_note(f"Rows are counted from row {part[1]} of the input.")
         raise
-    _check_apart(copied.column_names, columns)
+    check_apart(copied.column_names, columns)
     return pa.table(dict(zip(copied.column_names, copied.columns, strict=True)) | columns)
 
 
-def set_threshold(model: BaseEstimator, threshold: float | None) -> None:
-    """Obey --threshold, if it is given."""
-    if threshold is not None:
-        if not hasattr(model, "threshold") or len(model.classes_) != 2:
-            raise click.UsageError("--threshold needs a model with probabilities of two classes.")
-        model.set_params(threshold=threshold)
-
-
-class Application:
-    """A model, its input and its output, checked as far as they can be before a row is read.
-
-    Call the methods while `job` is running. Those that write give the command's result.
-    """
-
-    def __init__(
-        self,
-        model: str,
-        data: str,
-        output: str,
-        selection: Selection,
-        overwrite: bool,
-        **where: Any,
-    ) -> None:
-        self.job, self.target = Job(output, **where), Location.of(output)
-        self.job.protect(Location.of(model), "the model")
-        self.model = load(model)
-        self.selection, self.expected = selection, Expected.by(self.model)
-        self.source = self.job.open(data, selection, self.expected.names)
-        self.to_table, self.overwrite = has_table_name(self.target), overwrite
-        if self.to_table and isinstance(self.source, CubeInput):
-            raise click.UsageError("DATA is a cube, whose pixels only predict writes, to a .zarr.")
-        (self.target.check_file_writable if self.to_table else self.target.check_writable)(
-            overwrite
-        )
-
-    def write_store(self, predictions: Predictions) -> dict[str, object]:
-        if isinstance(self.source, CubeInput):
-            return self._write_maps(self.source, predictions)
-        roles = {f"keep {name}": name for name in self.selection.keep}
-        X, kept = self.source.to_apply(replace(self.selection, columns=roles), self.expected)
-        arrays = predictions.arrays(X)
-        _check_apart(roles.values(), arrays)
-        arrays |= {name: kept[role] for role, name in roles.items()}
-        assert isinstance(X.array, da.Array)
-        by_class = predictions.scores or predictions.probabilities
-        write_arrays(
-            self.target.url,
-            arrays,
-            attributes={"classes": self.model.classes_.tolist()} if by_class else None,
-            chunk_rows=int(X.array.chunksize[0]),  # Each block is written as soon as it is made.
-            overwrite=self.overwrite,
-            compute=self.job.write,
-        )
-        return {"rows": X.array.shape[0], "arrays": list(arrays)}
-
-    def _write_maps(self, source: CubeInput, predictions: Predictions) -> dict[str, object]:
-        pixels, keep = source.to_apply(self.selection, self.expected)[0], self.selection.keep
-        arrays = predictions.arrays(pixels)
-        maps = {_COLUMN_OF.get(n, n): self.model._on_grid(pixels, v) for n, v in arrays.items()}
-        _check_apart(keep, maps)
-        source.write(maps, keep, self.target, self.overwrite)
-        return {"rows": pixels.array.shape[0], "arrays": [*maps, *keep]}
-
-    def write_table(self, columns: Columns) -> dict[str, object]:
-        blocks = self.source.blocks(self.selection, self.expected, bool(separator_of(self.target)))
-        parts = list(zip(blocks.parts, accumulate(blocks.sizes, initial=0), strict=False))
-        predict = partial(_table, columns, blocks.features, blocks.kept)
-        with closing(map_in_order("predict", predict, parts, self.job.progress)) as tables:
-            return self._write(tables)
-
-    def read_to_review(self, **columns: str | None) -> tuple[Table, dict[str, Column]]:
-        """The features, and those of these columns that have a name, ready for many passes."""
-        if not self.to_table:
-            raise click.UsageError("OUTPUT is a table: end its name in .parquet, .csv or .tsv.")
-        if not is_classifier(self.model):
-            raise click.UsageError(f"MODEL must be a classifier, not {type(self.model).__name__}.")
-        _check_apart(self.selection.keep, ("row", "prediction"))
-        if absent := [name for name in self.selection.keep if not self.source.has(name)]:
-            raise ValueError(f"DATA has no column or array {absent[0]!r}. Check the name.")
-        self.model.set_params(verbose=self.job.progress.verbose)
-        named = {role: name for role, name in columns.items() if name is not None}
-        self.selection = replace(self.selection, columns=named)
-        return self.source.to_apply(self.selection, self.expected, staged=True)
-
-    def write_rows(self, rows: np.ndarray, predicted: np.ndarray) -> dict[str, object]:
-        """Write these rows in this order, for a person to look at."""
-        kept = self._kept(rows) if self.selection.keep else {}
-        table = pa.table({"row": rows, **kept, "prediction": predicted.tolist()})
-        return {"table": self.target.url, **self._write([table])}
-
-    def _kept(self, rows: np.ndarray) -> Mapping[str, pa.ChunkedArray]:
-        """Only the blocks that hold some of the rows are read again."""
-        blocks = self.source.blocks(self.selection, self.expected, bool(separator_of(self.target)))
-        starts = np.cumsum([0, *blocks.sizes])
-        by_block = positions_by_value(np.searchsorted(starts, rows, side="right") - 1)
-        wanted = [(blocks.parts[k], rows[places] - starts[k]) for k, places in by_block]
-        found = map_in_order("keep", partial(_taken, blocks.kept), wanted, self.job.progress)
-        order = np.argsort(np.concatenate([places for _, places in by_block]))
-        table = pa.concat_tables(found).take(order)
-        return dict(zip(table.column_names, table.columns, strict=True))
-
-    def _write(self, tables: Iterable[pa.Table]) -> dict[str, object]:
-        n_rows, names = write_table(self.target, tables, self.overwrite)
-        return {"rows": n_rows, "columns": names}
+def write_rows(source: Rows, rows: Any, predicted: Any, target: Location, job: Job) -> Result:
+    """Write these rows in this order, for a person to look at."""
+    table = pa.table({"row": rows, "prediction": predicted.tolist()})
+    if source.selection.keep:
+        it, wanted = source.parts(as_text=bool(separator_of(target))), np.sort(rows)
+        starts = np.cumsum([0, *it.sizes])
+        within = np.split(wanted, np.searchsorted(wanted, starts[1:]))
+        parts = [(p, r - s) for p, r, s in zip(it.parts, within, starts, strict=False) if len(r)]
+        kept = pa.concat_tables(map_in_order("keep", partial(_taken, it.kept), parts, job.progress))
+        for at, column in enumerate(kept.take(np.searchsorted(wanted, rows)).columns):
+            table = table.add_column(1 + at, kept.column_names[at], column)
+    return {"rows": len(rows), "columns": _write([table], target, job.overwrite)}
 
 
 def _taken(read: Callable[..., pa.Table], wanted: tuple[object, np.ndarray]) -> pa.Table:
     return read(wanted[0]).take(wanted[1])
 
 
-def _check_apart(kept: Iterable[str], made: Collection[str]) -> None:
-    for name in kept:
-        if name in made:
-            raise ValueError(f"--keep cannot take {name!r}, since the output has its own. Drop it.")
+def check_apart(kept: Iterable[str], made: Collection[str]) -> None:
+    if both := [name for name in kept if name in made]:
+        raise ValueError(f"--keep cannot take {both[0]!r}, since the output has its own. Drop it.")
+
+
+def _write(tables: Iterable[pa.Table], target: Location, overwrite: bool) -> list[str]:
+    """Write each table as it comes, so workers need not see `target`. Gives the columns' names."""
+    separator = separator_of(target)
+    tables = map(_harmless, tables) if separator else iter(tables)
+    with replacing(target, overwrite) as draft:
+        first = next(tables)
+        with (
+            open(draft, "wb") as file,
+            through_compression(target, file, "wb") as stream,
+            csv.CSVWriter(stream, first.schema, write_options=csv.WriteOptions(delimiter=separator))
+            if separator
+            else pq.ParquetWriter(stream, first.schema) as writer,
+        ):
+            for table in chain([first], tables):
+                writer.write_table(table)
+    return first.column_names
+
+
+def _harmless(table: pa.Table) -> pa.Table:
+    """A table for CSV, with an apostrophe before any text that a spreadsheet would run."""
+    columns = []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        try:
+            is_number = pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type)
+            columns.append(column if is_number else _escaped(column.cast(pa.string())))
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            raise ValueError(
+                f"CSV cannot hold {name!r}, of {column.type}. Write Parquet."
+            ) from None
+    return pa.table(columns, _escaped(pa.array(table.column_names)).to_pylist())
+
+
+def _escaped(text: pa.Array) -> pa.Array:
+    is_formula = pc.match_substring_regex(text, r"^(?:[\t\r\n]|\s*[-=+@＝＋－＠])")
+    is_number = pc.match_substring_regex(text, r"^-(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$")
+    quoted = pc.binary_join_element_wise("'", text, "")
+    return pc.if_else(pc.and_not(is_formula, is_number), quoted, text)

@@ -11,10 +11,9 @@ import pytest
 import zarr
 from numpy.testing import assert_allclose
 
-import dask_twelm
 from dask_twelm import LRTELMClassifier, load, read_zarr, write_zarr
 from dask_twelm._cli import main
-from dask_twelm._cli.models import _ESTIMATORS
+from dask_twelm._cli.commands import ESTIMATORS
 from dask_twelm._fit.model import Scorer
 from tests.cli.samples import FLAGS, FRAME, SETTINGS, SPECIES, X, Y
 
@@ -34,24 +33,25 @@ def test_fit_saves_the_model_that_the_library_gives(run):
     assert not run.stderr
 
 
-@pytest.mark.parametrize("name", _ESTIMATORS)
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_every_estimator_can_be_fitted_and_applied(run, name):
     write_zarr("numbers.zarr", X, Y)
     more = "--unlabeled iris.zarr" if name.startswith(("lap", "ss")) else ""
     more += " --C3 .001" if more and not name.endswith("cv") else ""
     flags = FLAGS.replace("--C1 .1", "--C1 [.1,1] --set cv=2") if name.endswith("cv") else FLAGS
     run(f"fit numbers.zarr new.twelm {flags} --estimator {name} {more}")
-    assert run("info new.twelm")["estimator"] == _ESTIMATORS[name]
+    assert run("info new.twelm")["estimator"] == ESTIMATORS[name]
     assert run("score new.twelm numbers.zarr")["r2" if "regressor" in name else "accuracy"] > 0.8
     run("predict new.twelm numbers.zarr out.zarr")
     assert_allclose(read_zarr("out.zarr", X="y", y=None)[0], load("new.twelm").predict(X))
 
 
-def test_every_estimator_of_the_library_has_a_name():
-    public = {
-        name for name in dask_twelm.__all__ if name.endswith(("Classifier", "Regressor", "CV"))
-    }
-    assert public == set(_ESTIMATORS.values())
+def test_every_estimator_has_the_name_that_the_manual_gives():
+    names = ["lrtelm", "local-lrtelm", "lap-lrtelm", "elm"]
+    names += [f"{name}-regressor" for name in names]
+    names += ["lrtelm-cv", "lap-lrtelm-cv", "ss-elm", "lelm", "lap-lelm", "telm", "lap-telm"]
+    assert set(names) == set(ESTIMATORS)
+    assert ESTIMATORS["lap-lrtelm-cv"] == "LapLRTELMClassifierCV"
 
 
 def test_predict_writes_labels_and_scores(run, model):

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dask_twelm import read_zarr
-from dask_twelm._cli.files import csv_files
+from dask_twelm._cli import csv_files
 
 CLEAN = "a,b,label\n1.5,10,no\n2.5,,yes\n3.5,30,no\n"
 CONVERT = "convert in.csv out.zarr --labels label"
@@ -67,6 +67,28 @@ def test_what_is_no_data_is_left_out_with_a_word(command, text, warning):
     command(f"{CONVERT} -q")
     assert_clean()
     assert warning in command.stderr
+
+
+ROWS = "".join(
+    f"{row},2024-01-{row + 1:02},{row}.5,{row % 2 * 'no' or 'yes'}\n" for row in range(6)
+)
+PARTS = "convert in.csv out.zarr --labels label --features a --overwrite"
+
+
+@pytest.mark.parametrize(
+    "odd", [",,$,", "-,-,%,-", "no.,date,,class", "int,date,float,text\n,,kg,", "Source: us,,,"]
+)
+def test_units_and_notes_are_no_rows(command, refusal, odd):
+    save(f"id,day,a,label\n{odd}\n{ROWS}")
+    assert "The first row of" in refusal(PARTS)
+    save(f"id,day,a,label\n{ROWS}{odd}\n")
+    assert "The last row of" in refusal(PARTS)
+
+
+def test_a_row_without_numbers_may_be_data(command):
+    for row, option in [("?,-,NA,no", ""), ("new,,,no", "--na-values ''")]:
+        save(f"id,day,a,label\n{row}\n{ROWS}{row}\n")
+        assert command(f"{PARTS} {option}")["rows"] == 8
 
 
 def test_a_level_that_is_called_total_is_no_sum(command):

@@ -5,8 +5,7 @@ from datetime import datetime
 import pyarrow as pa
 import pytest
 
-from dask_twelm._cli.files.spellings import Readings, choose_spellings
-from dask_twelm._cli.options import CsvOptions
+from dask_twelm._cli.spellings import CsvOptions, Readings, choose_spellings
 
 
 def read(cells, use="feature", beside=(), **options):

@@ -1,6 +1,7 @@
 """`fit`, `score` and `predict` on Parquet and CSV give what the library gives on the frame."""
 
 import os
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -14,10 +15,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dask_twelm import ELMRegressor, LRTELMClassifier, LRTELMRegressor, load, read_zarr
-from dask_twelm._cli.files import parquet
-from dask_twelm._cli.files.paths import Scratch
-from dask_twelm._cli.files.reading import Columns
-from dask_twelm._storage.locations import Location
+from dask_twelm._cli import csv_files, files
 from tests.cli.samples import FLAGS, FRAME, SETTINGS, SPECIES, X, parcels
 from tests.storage.conftest import site  # noqa: F401
 
@@ -34,7 +32,7 @@ def fitted():
 @pytest.fixture
 def run(command, fitted, monkeypatch):
     """`command`, beside the table in both formats and its model, with several pieces a file."""
-    monkeypatch.setattr(parquet, "PIECE_ROWS", 50)
+    monkeypatch.setattr(files, "PIECE_ROWS", 50)
     TABLE.to_parquet("in.parquet")
     TABLE.to_csv("in.csv", index=False)
     fitted.save("model")
@@ -95,8 +93,8 @@ def test_levels_with_spaces_around_them_are_found_in_csv(command):
 
 
 def test_a_fit_reads_the_table_as_often_however_many_passes_it_makes(run, monkeypatch):
-    reads, read = [], Columns.__call__
-    monkeypatch.setattr(Columns, "__call__", lambda *a: reads.append(a) or read(*a))
+    reads, read = [], files.FilePiece.read
+    monkeypatch.setattr(files.FilePiece, "read", lambda *a: reads.append(a) or read(*a))
     counts = []
     for solver in ("--estimator elm", "--solver fixed-point"):
         passes = run(f"fit in.parquet new --labels late --drop id {FLAGS} {solver} --overwrite")
@@ -275,9 +273,25 @@ def test_text_is_streamed_from_a_server_that_fails_now_and_then(run, fitted, sit
         assert_array_equal(pd.read_parquet("out.parquet")["prediction"], fitted.predict(TABLE))
 
 
-def test_a_worker_that_cannot_see_the_scratch_folder_names_the_option(tmp_path):
-    with pytest.raises(FileNotFoundError, match="--scratch"):
-        Scratch.under(Location.of(tmp_path), private=True).check_shared()
+def test_a_scratch_folder_that_cannot_be_made_or_seen_names_the_option(run, refusal, monkeypatch):
+    assert "--scratch" in refusal("predict model in.csv out.csv --scratch in.csv")
+    stage = csv_files.CsvFile.stage
+
+    def stage_elsewhere(file, names, scratch):
+        return stage(file, names, replace(scratch, location=scratch.location.sibling("-unshared")))
+
+    monkeypatch.setattr(csv_files.CsvFile, "stage", stage_elsewhere)
+    assert "--scratch" in refusal("predict model in.csv out.csv")
+
+
+@pytest.mark.parametrize("group_rows", [[120], [7] * 17 + [1], [1, 70, 0, 49], [50, 50, 20]])
+def test_every_row_is_read_once_whatever_the_row_groups(run, group_rows):
+    table = pa.table(TABLE)
+    with pq.ParquetWriter("in.parquet", table.schema) as writer:
+        for stop, n_rows in zip(np.cumsum(group_rows), group_rows, strict=True):
+            writer.write_table(table.slice(stop - n_rows, n_rows))
+    run("predict model in.parquet out.parquet --keep id")
+    assert pq.read_table("out.parquet")["id"].to_pylist() == TABLE["id"].tolist()
 
 
 def test_input_output_and_scratch_may_be_in_a_bucket(run, fitted, bucket, s3_options, monkeypatch):

@@ -16,7 +16,6 @@ import zlib
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import islice, pairwise
 from pathlib import Path
@@ -29,60 +28,41 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ..._core.labels import GAP_WORDS, NUMBER, identity
-from ..._storage.locations import Location, with_retries
-from ..._tables.table import find_columns
-from ..options import CsvOptions
-from .parquet import PIECE_ROWS, Piece
-from .paths import Scratch, separator_of, through_compression
-from .spellings import plain_numbers
+from .._core.labels import GAP_WORDS, NUMBER, identity
+from .._storage.drafts import Draft
+from .._storage.locations import Location
+from .._tables.table import find_columns
+from .files import PIECE_ROWS, FilePiece, separator_of, through_compression
+from .spellings import CsvOptions, plain_numbers
 
-_BLOCK_CHARACTERS = 2**24
-_LONGEST_ROW = 2**21
-_FIRST_ROWS = 50
+_BLOCK_CHARACTERS, _LONGEST_ROW, _FIRST_ROWS = 2**24, 2**21, 50
 # So many numbers in rising order are names, such as the wavelengths of a spectrum; and so many
-# rows add up to the one below them by no chance.
+# values add up to the one below them, or stand below words, by no chance.
 _BEYOND_CHANCE = 10
-_VALUE = re.compile(rf"{NUMBER}|[-+]?\d[\d\s.,:/TZ+-]*")  # a number or a date, in any spelling
-_TOTAL = re.compile(r"(grand )?totals?\b.*|(sum|summe|gesamt|totale|totaal|all):?")
+_is_value = re.compile(rf"{NUMBER}|[-+]?\d[\d\s.,:/TZ+-]*").fullmatch  # a number or a date
+_is_total = re.compile(r"(grand )?totals?\b.*|(sum|summe|gesamt|totale|totaal|all):?").fullmatch
+_is_gap = re.compile(
+    "|".join([*map(re.escape, GAP_WORDS), r"[-–—?.*]+|#\S+[!?]|missing|unknown"]), re.IGNORECASE
+).fullmatch
 
 
-@dataclass(frozen=True)
 class CsvFile:
-    """A file whose rows begin after `n_above` lines. `header` is empty if it has none.
+    """A file whose layout is found from its first rows. `wanted` are names that the user expects.
 
-    Rows have `n_fields` fields, of which those past `width` are empty.
+    Its rows begin after `n_above` lines, and have `n_fields` fields, of which those past `width`
+    are empty. `header` is empty if it has none.
     """
 
-    location: Location
-    options: CsvOptions
-    separator: str
-    n_above: int
-    header: tuple[str, ...]
-    width: int
-    n_fields: int
-    keys: Mapping[str, str | None]
-
-    @classmethod
-    def open(
-        cls,
-        location: Location,
-        keys: Mapping[str, str | None],
-        options: CsvOptions,
-        wanted: Collection[str],
-    ) -> CsvFile:
-        """Find the layout from the first rows. `wanted` names columns that the user expects."""
-        n_skipped = options.skip_rows or 0
-
-        def head() -> str:
-            with _text(location, options, n_skipped) as text:
-                return text.read(2**18) + text.readline(_LONGEST_ROW)
-
-        if "\0" in (start := with_retries(location, head))[:4]:
-            _refuse_encoding(location, options)
-        separator = options.separator or _separator(start) or separator_of(location) or ","
-        reader = _reader(start, separator)
-        rows, ends = [], [0]
+    def __init__(
+        self, location: Location, keys: Mapping, options: CsvOptions, wanted: Collection[str]
+    ) -> None:
+        self.location, self.options, self.n_above = location, options, options.skip_rows or 0
+        with self._text() as text:
+            start = text.read(2**18) + text.readline(_LONGEST_ROW)
+            if "\0" in start[:4]:
+                raise UnicodeError
+        self.separator = options.separator or _separator(start) or separator_of(location) or ","
+        reader, rows, ends = self._reader(start, strict=False), [], [0]
         with suppress(csv.Error):  # That row is refused when it is read.
             for row in islice(filter(lambda row: "".join(row).strip(), reader), _FIRST_ROWS):
                 rows.append([cell.strip() for cell in row])
@@ -99,53 +79,66 @@ class CsvFile:
             )
         # A separator at the end of every line makes no column.
         used = max(at + 1 for row in rows[top:] for at, cell in enumerate(row) if cell)
-        width, below = min(used, len(rows[top])), rows[top + has_header :] or rows
-        header, n_fields = tuple(rows[top][:width]) * has_header, max(width, mode(map(len, below)))
-        n_above = n_skipped + ends[top + has_header]
-        return cls(location, options, separator, n_above, header, width, n_fields, keys)
-
-    @property
-    def names(self) -> list[str]:
-        """Blank and repeated names are told apart as pandas does it."""
-        names, seen = [], Counter[str]()
-        for position, name in enumerate(self.header or map(str, range(self.width))):
-            names.append(f"{name}.{seen[name]}" if seen[name] else name or f"Unnamed: {position}")
+        self.width = min(used, len(rows[top]))
+        self.n_fields = max(self.width, mode(map(len, rows[top + has_header :] or rows)))
+        self.header = rows[top][: self.width] * has_header
+        self.n_above += ends[top + has_header]
+        # Blank and repeated names are told apart as pandas does it.
+        self.names, seen = list[str](), Counter[str]()
+        for at, name in enumerate(self.header or map(str, range(self.width))):
+            self.names.append(f"{name}.{seen[name]}" if seen[name] else name or f"Unnamed: {at}")
             seen[name] += bool(name)
-        return names
+        self.keys = {name: value for name, value in keys.items() if name not in self.names}
 
-    def stage(self, names: Sequence[str], scratch: Scratch) -> tuple[list[Piece], Counter[str]]:
+    def stage(self, names: Sequence[str], scratch: Draft) -> tuple[list[FilePiece], Counter[str]]:
         """Write these columns to `scratch`. Gives the pieces, and the rows left out, by kind."""
-        return with_retries(self.location, lambda: self._stage(names, scratch))
-
-    def _stage(self, names: Sequence[str], scratch: Scratch) -> tuple[list[Piece], Counter[str]]:
-        keys = {name: value for name, value in self.keys.items() if name not in self.names}
-        names = [name for name in names if name not in keys]
-        positions, left_out = find_columns(names, self.names), Counter[str]()
-        pieces: list[Piece] = []
+        names = [name for name in names if name not in self.keys]
+        positions, left_out, pieces = find_columns(names, self.names), Counter[str](), []
         for cells, is_last in self._blocks():
-            cells = pa.table(list(map(self._cleaned, cells.columns)), cells.column_names)
-            is_filled = reduce(pc.or_, map(pc.is_valid, cells.columns))
-            rows = cells if pc.all(is_filled).as_py() else cells.filter(is_filled)
+            rows = pa.table(list(map(self._cleaned, cells.columns)), cells.column_names)
+            if all(column.null_count for column in rows.columns):
+                rows = rows.filter(reduce(pc.or_, map(pc.is_valid, rows.columns)))
             left_out["empty cells"] += len(cells) - len(rows)
             self._check_one_header(rows)
+            if not pieces:
+                self._check_is_data("first", _listed(rows[:_FIRST_ROWS]))
             if is_last and self._ends_in_totals(rows, is_whole=not pieces):
                 rows, left_out["totals"] = rows[:-1], 1
+            if is_last:
+                self._check_is_data("last", _listed(rows[-_FIRST_ROWS:])[::-1])
             for start in range(0, len(rows), PIECE_ROWS):
                 part = rows[start : start + PIECE_ROWS].select(positions).rename_columns(names)
                 content = pa.BufferOutputStream()  # It is read only twice, so packing cannot pay.
                 pq.write_table(
                     part, content, use_dictionary=False, compression=None, write_statistics=False
                 )
-                scratch.check_shared()
+                scratch.check_ours()
                 file = scratch.location / f"{uuid.uuid4().hex}.parquet"
                 file.write(content.getvalue().to_pybytes())
-                pieces.append(Piece(file, len(part), implied=keys))
-        return pieces, left_out
+                pieces.append(FilePiece(file, range(len(part)), self.keys))
+        return pieces, +left_out
+
+    @contextmanager
+    def _text(self) -> Iterator[TextIO]:
+        (filesystem, path), encoding = self.location.filesystem(), self.options.encoding
+        with filesystem.open(path, "rb") as stream:
+            try:
+                plain = through_compression(self.location, stream, "rb")
+                with io.TextIOWrapper(plain, encoding) as text:
+                    deque(islice(text, self.n_above), maxlen=0)
+                    yield text
+            except UnicodeError:
+                raise ValueError(
+                    f"{self.location} is neither Parquet nor {encoding.removesuffix('-sig')} text. "
+                    "If it is text, name its encoding, as in --encoding cp1252 or utf-16."
+                ) from None
+            except (EOFError, zlib.error, lzma.LZMAError) as error:
+                raise ValueError(f"{self.location} is damaged: {error}") from error
 
     def _blocks(self) -> Iterator[tuple[pa.Table, bool]]:
         """The rows in blocks that fit in memory, and whether each is the last."""
         n_lines, ahead = self.n_above, ""
-        with _text(self.location, self.options, n_lines) as text:
+        with self._text() as text:
             while block := ahead + text.read(_BLOCK_CHARACTERS):
                 block += text.readline(_LONGEST_ROW + 1)
                 if (cells := self._parsed(block, n_lines)) is None:
@@ -161,30 +154,48 @@ class CsvFile:
         # A last row of our own shows that it has come to the end.
         last, ending = uuid.uuid4().hex, "" if block.endswith("\n") else "\n"
         row = self.separator.join([last] * self.width)
+        columns = dict.fromkeys(map(str, range(self.width)), "VARCHAR")
+        dialect: dict[str, Any] = {"sep": self.separator, "quotechar": '"', "escapechar": '"'}
+        dialect |= {"header": False, "auto_detect": False, "max_line_size": _LONGEST_ROW}
         with suppress(duckdb.InvalidInputException), _duckdb(block, ending, row) as (db, path):
-            cells = db.read_csv(
-                path,
-                auto_detect=False,
-                header=False,
-                columns=dict.fromkeys(map(str, range(self.width)), "VARCHAR"),
-                sep=self.separator,
-                quotechar='"',
-                escapechar='"',
-                max_line_size=_LONGEST_ROW,
-                parallel=False,
-            ).to_arrow_table()
+            cells = db.read_csv(path, columns=columns, parallel=False, **dialect).to_arrow_table()
             if not len(cells) or cells[-1][-1].as_py() != last:
                 return None
             # It also lets a row end in empty fields too many, as one does whose cells have slid.
-            n_parting = block.count(self.separator)
-            for column in cells.columns if '"' in block else ():
-                n_parting -= pc.sum(pc.count_substring(column, self.separator)).as_py()
-            if n_parting == (len(cells) - 1) * (self.n_fields - 1):
+            n_spare = block.count(self.separator) - (len(cells) - 1) * (self.n_fields - 1)
+            for column in cells.columns if n_spare or self.n_fields > self.width else ():
+                n_spare -= pc.sum(pc.count_substring(column, self.separator)).as_py()
+            if not n_spare:
                 return cells[:-1]
         blank = rf"(?m)^[ \t\x1a{re.escape(self.separator)}]+$"
         if (without := re.sub(blank, "", block)) == block:
             self._refuse(block, n_above)
         return self._parsed(without, n_above)
+
+    def _reader(self, text: str, strict: bool) -> Any:
+        lines, sign = io.StringIO(text), self.separator
+        return csv.reader(lines, delimiter=sign, skipinitialspace=sign != " ", strict=strict)
+
+    def _refuse(self, block: str, n_above: int) -> NoReturn:
+        """Name the first bad row. DuckDB would advise options that the command does not have."""
+        reader, line = self._reader(block, strict=True), n_above + 1
+        with suppress(csv.Error):
+            for row in reader:
+                if "".join(row).strip() and (len(row) != self.n_fields or any(row[self.width :])):
+                    advice = (
+                        " If the first row is no header, pass --skip-rows or --separator. If rows "
+                        "begin with a saved index, begin the header with a separator."
+                    ) * (line <= self.n_above + 2)
+                    raise ValueError(
+                        f"Line {line} of {self.location} has {len(row)} fields for {self.width} "
+                        f"columns: {self.separator.join(row)[:60]!r}. Mend it: a cell that holds "
+                        f"{self.separator!r} must be in quotes.{advice}"
+                    )
+                line = n_above + reader.line_num + 1
+        raise ValueError(
+            f"A quote in line {line} of {self.location} is never closed, or the row is longer than "
+            f'{_LONGEST_ROW // 2**20} MiB. Close it, and write a quote within quotes as "".'
+        )
 
     def _cleaned(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         cells = pc.utf8_trim_whitespace(cells)
@@ -205,71 +216,35 @@ class CsvFile:
                 "joined. Remove those rows, or give the folder of the separate files."
             )
 
+    def _check_is_data(self, which: str, rows: list[list[str]]) -> None:
+        """Refuse units, a second header or a note: a row of words where the others have values."""
+        if not rows or any(map(_is_value, rows[0])) or "" in self.options.na_values:
+            return
+        above = _above_values(rows[0], [row for row in rows if any(map(_is_value, row))])
+        words = [cell for cell, _ in above if not _is_gap(cell)]
+        if words and sum(n_values for _, n_values in above) >= _BEYOND_CHANCE:
+            raise ValueError(
+                f"The {which} row of {self.location} has no number, but {words[0][:60]!r} in the "
+                "place of one. Remove it if it holds units, names or a note. Else pass that cell "
+                "with --na-values if it marks a gap, or pass --na-values ''."
+            )
+
     def _ends_in_totals(self, rows: pa.Table, is_whole: bool) -> bool:
         """Whether the last row calls itself a total, and holds a sum. Nameless sums are refused."""
         if len(rows) < 3:
             return False
-        last = [column[-1].as_py() or "" for column in rows.columns]
-        numbers = (c for c, cell in zip(rows.columns, last, strict=True) if _VALUE.fullmatch(cell))
+        (last,) = _listed(rows[-1:])
+        numbers = (c for c, cell in zip(rows.columns, last, strict=True) if _is_value(cell))
         sums = (found for c in numbers if (found := _ends_in_sum(c, is_whole)) is not None)
-        if any(_TOTAL.fullmatch(identity(cell)) for cell in last):
+        if any(map(_is_total, map(identity, last))):
             return any(sums)
         if is_whole and len(rows) > _BEYOND_CHANCE and next(sums, False) and all(sums):
-            raise ValueError(
-                f"The last row of {self.location} holds the totals of the rows above. Remove it."
-            )
+            raise ValueError(f"The last row of {self.location} holds totals. Remove it.")
         return False
 
-    def _refuse(self, block: str, n_above: int) -> NoReturn:
-        """Name the first bad row. DuckDB would advise options that the command does not have."""
-        reader, line = _reader(block, self.separator, strict=True), n_above + 1
-        with suppress(csv.Error):
-            for row in reader:
-                if any(map(str.strip, row)) and (
-                    len(row) != self.n_fields or any(row[self.width :])
-                ):
-                    remedy = f"Mend it: a cell that holds {self.separator!r} must be in quotes."
-                    if line <= self.n_above + 2:
-                        remedy += (
-                            " If the first row is no header, pass --skip-rows or --separator. If "
-                            "rows begin with a saved index, begin the header with a separator."
-                        )
-                    raise ValueError(
-                        f"Line {line} of {self.location} has {len(row)} fields for {self.width} "
-                        f"columns: {self.separator.join(row)[:60]!r}. {remedy}"
-                    )
-                line = n_above + reader.line_num + 1
-        raise ValueError(
-            f"A quote in line {line} of {self.location} is never closed, or the row is longer than "
-            f'{_LONGEST_ROW // 2**20} MiB. Close it, and write a quote within quotes as "".'
-        )
 
-
-def _reader(text: str, separator: str, strict: bool = False) -> Any:
-    lines = io.StringIO(text)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
-
-
-@contextmanager
-def _text(file: Location, options: CsvOptions, n_skipped: int) -> Iterator[TextIO]:
-    filesystem, path = file.filesystem()
-    with filesystem.open(path, "rb") as stream:
-        try:
-            plain = through_compression(file, stream, "rb")
-            with io.TextIOWrapper(plain, options.encoding) as text:
-                deque(islice(text, n_skipped), maxlen=0)
-                yield text
-        except UnicodeError:
-            _refuse_encoding(file, options)
-        except (EOFError, zlib.error, lzma.LZMAError) as error:
-            raise ValueError(f"{file} is damaged: {error}") from error
-
-
-def _refuse_encoding(file: Location, options: CsvOptions) -> NoReturn:
-    raise ValueError(
-        f"{file} is neither Parquet nor {options.encoding.removesuffix('-sig').upper()} text. If "
-        "it is text, name its encoding, such as --encoding cp1252 or --encoding utf-16."
-    ) from None
+def _listed(rows: pa.Table) -> list[list[str]]:
+    return [[cell or "" for cell in row.values()] for row in rows.to_pylist()]
 
 
 def _rest_of_cell(text: TextIO) -> str:
@@ -327,23 +302,24 @@ def _is_header(rows: list[list[str]], wanted: set[str]) -> bool | None:
     DuckDB would take a row of data for names if it has a decimal comma or the word NA, and names
     for data if they are numbers.
     """
-    first, gaps = rows[0], {*GAP_WORDS, "?"}
-    values = list(filter(_VALUE.fullmatch, first))
-    if wanted & set(map(identity, first)):
-        return True
-    if not values:
-        return not gaps.issuperset(map(str.lower, first))
+    first, values = rows[0], list(filter(_is_value, rows[0]))
+    if wanted & set(map(identity, first)) or not values:
+        return bool(values) or not all(map(_is_gap, first))
     numbers = [float(cell) for cell in values if re.fullmatch(NUMBER, cell)]
     steps = {b - a for a, b in pairwise(numbers)}
     is_rising, counts_up = bool(steps) and min(steps) > 0, steps == {1} and numbers[0] == 0
     if (counts_up and len(numbers) > 2) or (is_rising and len(numbers) >= _BEYOND_CHANCE):
         return True
-    for name, *below in zip(*(row for row in rows if len(row) == len(first)), strict=True):
-        cells = [cell for cell in below if cell.lower() not in gaps]
-        is_word = name.lower() not in gaps and not _VALUE.fullmatch(name)
-        if is_word and cells and all(map(_VALUE.fullmatch, cells)):
-            return 2 * len(values) < len(first) or None
+    if not all(_is_gap(cell) or _is_value(cell) for cell, _ in _above_values(first, rows[1:])):
+        return 2 * len(values) < len(first) or None
     return None if counts_up or (is_rising and len(steps) == 1 and len(numbers) > 2) else False
+
+
+def _above_values(first: list[str], rows: list[list[str]]) -> list[tuple[str, int]]:
+    """The cells of `first` in columns where `rows` have values and no words, and how many."""
+    columns = zip(first, *(row for row in rows if len(row) == len(first)), strict=True)
+    filled = ((cell, [it for it in below if not _is_gap(it)]) for cell, *below in columns)
+    return [(cell, len(below)) for cell, below in filled if below and all(map(_is_value, below))]
 
 
 def _ends_in_sum(cells: pa.ChunkedArray, is_whole: bool) -> bool | None:
@@ -353,8 +329,8 @@ def _ends_in_sum(cells: pa.ChunkedArray, is_whole: bool) -> bool | None:
     """
     found = None
     for decimal in ".,":
-        if float(plain_numbers(pa.array([cells[-1].as_py()]), decimal)[0].as_py() or 0):
-            numbers = plain_numbers(cells, decimal).cast(pa.float64()).to_numpy()
+        if float(plain_numbers(decimal, pa.array([cells[-1].as_py()]))[0].as_py() or 0):
+            numbers = plain_numbers(decimal, cells).cast(pa.float64()).to_numpy()
             above, last = np.nansum(numbers[:-1]), numbers[-1]
             found = found or bool(np.isclose(last, above, 1e-4) if is_whole else last > above > 0)
     return found

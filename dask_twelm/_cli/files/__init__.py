@@ -1,1 +1,0 @@
-"""CSV and Parquet files as frames."""
