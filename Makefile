@@ -48,14 +48,15 @@ wheel-check: install
 	venv/bin/dask-twelm convert rows.csv rows.zarr --labels y --workers 0 --quiet > /dev/null; \
 	venv/bin/python out_of_core.py --n-hidden 60 --solvers newton
 
+# aiobotocore is named so that moto does not bring a botocore which it cannot use.
 lowest-check: install
 	set -e; clean=$$(mktemp -d); trap 'rm -rf "$$clean"' EXIT; \
 	$(BIN)/uv venv --quiet --python $(BIN)/python $$clean; \
-	$(INSTALL) --python $$clean --resolution lowest-direct --editable ".[onnx,plot]" "$(ONNXRUNTIME)"; \
-	$(INSTALL) --python $$clean hypothesis polars pytest xarray; \
+	$(INSTALL) --python $$clean --resolution lowest-direct --editable ".[onnx,plot,s3]" "$(ONNXRUNTIME)"; \
+	$(INSTALL) --python $$clean aiobotocore hypothesis "moto[server]" polars pytest xarray; \
 	OPENBLAS_NUM_THREADS=1 $$clean/bin/python -m pytest -m "not slow" $(LOWEST_TESTS)
 
 ONNXRUNTIME = $(firstword $(shell grep -o 'onnxruntime>=[0-9.]*' pyproject.toml))
 LOWEST_TESTS ?= tests/cli tests/tables tests/onnx tests/passes tests/layers tests/solvers tests/fit \
 	tests/graph tests/test_plot.py tests/storage/test_store.py tests/estimators/test_lrtelm.py \
-	tests/estimators/test_saving.py -k "not bucket and not s3"
+	tests/estimators/test_saving.py
