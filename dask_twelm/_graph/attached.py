@@ -1,98 +1,95 @@
-"""A graph on the rows of a data set, built or given, cut into the same parts as those rows."""
+"""A graph on the rows of a data set, searched for or given, cut into the same parts as the rows."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
+from typing import TypeAlias
 
 import dask.array as da
 import numpy as np
 from scipy import sparse
 
 from .._core.block import Block
-from .._passes.flow import Flow, Records
+from .._passes.flow import Flow, Journal, Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph
 from .._tables.containers import as_table
-from .._types import Array
+from .._types import Matrix
 from .._warnings import warn
-from .neighbors import NeighborGraph, build_lists
-from .points import GraphSpace, GraphSurvey, owners, survey_points
+from .neighbors import NeighborGraph, NeighborSearch
+from .points import GraphSpace, GraphSurvey, owners
 
-TASK_EDGES = 1_500_000
-"""About the most edges that one task holds."""
-Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""The sources, targets and weights of directed edges W₀. The adjacency is W = (W₀ + W₀ᵀ)/2."""
-EdgesOf = Callable[[Records], Edges]
-"""Gives the edges that leave the rows of one part of a graph."""
+GivenGraph: TypeAlias = "NeighborGraph | Matrix | None"
+Journals = Callable[[str], Journal | None]
+"""Gives the journal of this name, if finished work is to be kept."""
 
 
 @dataclass(frozen=True)
 class AttachedGraph:
-    """Lives as long as the runner of its rows, and serves any number of graph terms.
-
-    `parts` holds records for each part of `rows`: neighbour lists in `metric`, or, where that is
-    None, the weighted edges of an adjacency.
-    """
-
-    rows: Rows
-    space: GraphSpace
-    survey: GraphSurvey
-    parts: Graph
-    metric: str | None
-    edges_per_row: float
-    recall: float | None
-
-    def edges(self, n_neighbors: int, edge_weights: str) -> EdgesOf:
-        """A function from one of `parts` to its edges."""
-        if self.metric is None:
-            return _given_edges
-        return partial(_edges_of_lists, self.metric, n_neighbors, edge_weights)
-
-
-def attach_graph(
-    rows: Rows,
-    space: GraphSpace,
-    graph: NeighborGraph | sparse.sparray | None,
-    *,
-    n_neighbors: int,
-    max_cell_rows: int | None,
-    seed: int,
-    n_kept: int | None = None,
-    whole: Callable[[], Rows] | None = None,
-) -> AttachedGraph:
-    """Build the graph of `rows`, or check and distribute the `graph` that the user gave.
+    """Is built when first needed, lives as long as the runner of its rows, and serves many uses.
 
     If rows were left out, `n_kept` is about how many remain. `whole` then opens them all again as
     they were given, as it does if they were encoded.
     """
-    if not (graph is None or isinstance(graph, NeighborGraph)):
-        upper = _directed(graph, rows.n_rows)
-        survey = survey_points(rows, space, seed, n_kept)
-        parts = _distribute(rows, survey, upper, _adjacency_part)
-        return AttachedGraph(rows, space, survey, parts, None, upper.nnz / rows.n_rows, None)
 
-    survey = survey_points(rows, space, seed, n_kept)
-    if graph is None:
-        parts, recall = build_lists(rows, space, survey, n_neighbors, max_cell_rows, seed)
-        return AttachedGraph(rows, space, survey, parts, space.metric, n_neighbors, recall)
+    rows: Rows
+    space: GraphSpace
+    given: GivenGraph
+    n_neighbors: int
+    max_leaf_rows: int | None
+    seed: int
+    n_kept: int = 0
+    whole: Callable[[], Rows] | None = None
 
-    if whole is not None:
-        graph._check_rows(survey_points(whole(), GraphSpace(graph.metric), seed))
-    else:
-        graph._check_rows(survey)
-    k = min(n_neighbors, graph.indices.shape[1])
-    if k < n_neighbors:
-        warn(
-            f"The graph lists {k} neighbours a row, so n_neighbors={n_neighbors} cannot be met. "
-            f"Set n_neighbors={k}, or build the graph with more."
-        )
-    # One table loads in one task a part, and float64 holds row numbers exactly.
-    columns = graph.first[:, None], graph.indices[:, :k], graph.distances[:, :k]
-    join = da.concatenate if isinstance(graph.indices, da.Array) else np.concatenate
-    parts = _distribute(rows, survey, as_table(join(columns, axis=1)).array, _lists_part)
-    return AttachedGraph(rows, space, survey, parts, graph.metric, k, graph.recall)
+    @cached_property
+    def survey(self) -> GraphSurvey:
+        return GraphSurvey.of(self.rows, self.space, self.seed, self.n_kept)
+
+    @cached_property
+    def search(self) -> NeighborSearch:
+        settings = self.n_neighbors, self.max_leaf_rows, self.seed
+        return NeighborSearch.plan(self.rows, self.space, self.survey, *settings)
+
+    @property
+    def parts(self) -> Graph:
+        """Records for each part of the rows: neighbour lists, or the `edges` of an adjacency."""
+        return self._built[0]
+
+    @property
+    def recall(self) -> float | None:
+        return self._built[1]
+
+    @property
+    def edges_per_row(self) -> float:
+        given = self.given
+        return given.nnz / (2 * given.shape[0]) if sparse.issparse(given) else self.n_neighbors
+
+    @cached_property
+    def _built(self) -> tuple[Graph, float | None]:
+        if (given := self.given) is None:
+            return self.search.run(self.rows)
+        if isinstance(given, NeighborGraph):
+            table, metric, recall = self._table_of(given), given.metric, given.recall
+        else:
+            table, metric, recall = _directed(given, self.rows.n_rows), None, None
+        flow, opened = Flow(self.rows.runner), Rows.open(self.rows.runner, table)
+        pieces = opened.feed(flow, "graph-load", _addressed, metric, self.survey.part_ends)
+        return flow.hold("graph-load", flow.exchange(pieces, len(self.rows))), recall
+
+    def _table_of(self, graph: NeighborGraph) -> np.ndarray | da.Array:
+        """One table loads in one task a part, and float64 holds row numbers exactly."""
+        space, k = GraphSpace(graph.metric), min(self.n_neighbors, graph.indices.shape[1])
+        graph._check_rows(GraphSurvey.of(self.whole(), space, 0) if self.whole else self.survey)
+        if k < self.n_neighbors:
+            warn(
+                f"The graph lists {k} neighbours a row, so n_neighbors={self.n_neighbors} cannot "
+                f"be met. Set n_neighbors={k}, or build the graph with more."
+            )
+        columns = graph.first[:, None], graph.indices[:, :k], graph.distances[:, :k]
+        join = da.concatenate if isinstance(graph.indices, da.Array) else np.concatenate
+        return as_table(join(columns, axis=1)).array
 
 
 def _directed(adjacency: sparse.sparray, n_rows: int) -> sparse.csr_array:
@@ -119,54 +116,51 @@ def _directed(adjacency: sparse.sparray, n_rows: int) -> sparse.csr_array:
     return upper
 
 
-def _distribute(
-    rows: Rows, survey: GraphSurvey, table: Array, kernel: Callable[..., Records]
-) -> Graph:
-    """Bring each row of `table` to the part that holds the same row of the data."""
-    flow = Flow(rows.runner)
-    pieces = Rows.open(rows.runner, table).feed(flow, "graph-load", kernel, survey.part_ends)
-    return flow.hold("graph-load", flow.exchange(pieces, len(rows)))
-
-
-def _adjacency_part(block: Block, part_ends: np.ndarray) -> Records:
-    sources = np.repeat(block.index, np.diff(block.X.indptr))
-    targets = block.X.indices.astype(np.int64)
+def _addressed(block: Block, metric: str | None, part_ends: np.ndarray) -> Records:
+    """Rows of a given graph, for the parts that hold the same rows of the data."""
+    rows = {"to": owners(part_ends, block.index), "index": block.index}
+    if metric is None:
+        return Records(**rows, first=block.index, edges=block.X)
+    first, neighbors, distances = np.hsplit(block.X, [1, 1 + block.X.shape[1] // 2])
     return Records(
-        to=owners(part_ends, sources), source=sources, target=targets, weight=block.X.data
-    )
-
-
-def _lists_part(block: Block, part_ends: np.ndarray) -> Records:
-    neighbors, distances = np.hsplit(block.X[:, 1:], 2)
-    return Records(
-        to=owners(part_ends, block.index),
-        index=block.index,
-        first=block.X[:, 0].astype(np.int64),
+        **rows,
+        first=first[:, 0].astype(np.int64),
         neighbors=neighbors.astype(np.int64),
-        distances=distances.astype(np.float32),
+        distances=(np.sqrt(2 * distances) if metric == "cosine" else distances).astype(np.float32),
     )
 
 
-def _given_edges(part: Records) -> Edges:
-    return part["source"], part["target"], part["weight"]
+@dataclass(frozen=True)
+class Weighting:
+    """Turns a part of a graph into its rows of W₀. The adjacency is W = (W₀ + W₀ᵀ)/2.
 
-
-def _edges_of_lists(metric: str, k: int, edge_weights: str, lists: Records) -> Edges:
-    """An edge from each row to each of its first `k` neighbours.
-
-    A heat weight is exp(−d²/σ²), where σ is the row's distance to its last neighbour, so sparse
-    and dense regions are tied together equally.
+    Lists give an edge to each of the first `k` neighbours. Its weight is exp(−decay·d²/σ²), where
+    σ is the distance to the last, so that sparse and dense regions are tied together equally.
     """
-    # Equal rows are one node: a row with 100,000 copies must not tie its neighbours once for each.
-    nodes = lists["first"] == lists["index"]
-    neighbors = lists["neighbors"][nodes, :k]
-    exists, weights = neighbors >= 0, np.ones(neighbors.shape)
-    if edge_weights == "heat":
-        distances = np.where(exists, lists["distances"][nodes, :k], 0).astype(np.float64)
-        squared = distances if metric == "cosine" else distances**2
+
+    k: int
+    decay: float
+
+    def __call__(self, part: Records) -> sparse.csr_array:
+        if "edges" in part.columns:
+            return part["edges"]
+        neighbors = part["neighbors"][:, : self.k]
+        # Equal rows are one node: 100,000 copies of a row must not each tie its neighbours.
+        exists = (neighbors >= 0) & (part["first"] == part["index"])[:, None]
+        squared = np.where(exists, part["distances"][:, : self.k], 0).astype(np.float64) ** 2
         reach = squared.max(axis=1, keepdims=True)
-        weights = np.exp(-squared / np.where(reach > 0, reach, 1))
-    return np.repeat(lists["index"][nodes], exists.sum(axis=1)), neighbors[exists], weights[exists]
+        weights = np.exp(-self.decay * squared / np.where(reach > 0, reach, 1))
+        entries = weights[exists], neighbors[exists], np.append(0, exists.sum(axis=1).cumsum())
+        # No part knows how many rows there are, and empty columns cost nothing.
+        return sparse.csr_array(entries, shape=(len(neighbors), 2**48))
+
+
+def adjacency_among(index: np.ndarray, edges: sparse.csr_array) -> sparse.csr_array:
+    """2W among some rows, whose rows of W₀ are `edges`. Edges to other rows are dropped."""
+    targets, inside = find(index, edges.indices)
+    entries = edges.data * inside, targets * inside, edges.indptr
+    directed = sparse.csr_array(entries, shape=(len(index),) * 2)
+    return directed + directed.T
 
 
 def find(index: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,11 +1,11 @@
 """The nearest neighbours of every row of a data set of any size.
 
-Rows are copied to cells, each cell is searched, and each row's lists are merged.
+Rows are shuffled to the buckets of their leaves, each leaf is searched, and a second shuffle brings
+each row's lists back to its part, where they are merged.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral
@@ -18,7 +18,7 @@ from distributed import wait
 from scipy import sparse
 from sklearn.utils import check_scalar
 
-from .._core.block import Block, n_bytes, positions_by_value
+from .._core.block import Block, n_bytes, positions_by_value, stack
 from .._core.hashing import seed_from
 from .._passes.flow import Flow, Records
 from .._passes.rows import Rows
@@ -29,25 +29,12 @@ from .._tables.containers import as_table
 from .._tables.table import Table
 from .._types import Column, Input, Place, Seed, StorageOptions
 from .._warnings import warn
-from .cells import (
-    Layout,
-    RecallSample,
-    choose_layout,
-    default_cell_rows,
-    fits_one_cell,
-    sample_recall,
-)
-from .points import GraphSpace, GraphSurvey, owners, survey_points
-from .search import empty_shortlist, merge_into, search_cell
+from .layout import CentreTree, Cover, Layout, choose_cover
+from .points import TASK_BYTES, GraphSpace, GraphSurvey, TrueNeighbors, owners
+from .search import empty_shortlist, merge_into, search_cost, search_leaf
 
 METRICS = ("euclidean", "cosine")
-
-_ARRAYS = ("indices", "distances", "first")
-_MARK = "neighbor_graph"
-_VERSION = 1
-_LOCAL_BYTES = 2**18
-
-_LOW_RECALL = 0.8
+_MARK, _FORMAT = "neighbor_graph", 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,16 +77,11 @@ class NeighborGraph:
         self, path: Place, *, overwrite: bool = False, storage_options: StorageOptions = None
     ) -> None:
         """Write the graph to a Zarr group; the arguments are those of `write_zarr`."""
-        facts = {
-            "version": _VERSION,
-            "recall": self.recall,
-            "metric": self.metric,
-            "fingerprint": f"{self._fingerprint:016x}",
-        }
+        facts = {"version": _FORMAT, "recall": self.recall, "metric": self.metric}
         write_arrays(
             path,
-            {name: getattr(self, name) for name in _ARRAYS},
-            attributes={_MARK: facts},
+            {"indices": self.indices, "distances": self.distances, "first": self.first},
+            attributes={_MARK: facts | {"fingerprint": f"{self._fingerprint:016x}"}},
             overwrite=overwrite,
             storage_options=storage_options,
         )
@@ -110,16 +92,13 @@ class NeighborGraph:
         store = Store(path, storage_options)
         if _MARK not in store.attributes:
             raise ValueError(f"{store.location} holds no graph. Write one with NeighborGraph.save.")
-        arrays = {name: store.read(name) for name in _ARRAYS}
         facts = store.attributes[_MARK]
-        if facts["version"] > _VERSION:
+        if facts["version"] > _FORMAT:
             raise ValueError(
                 f"The graph in {store.location} is of a newer format. Upgrade dask_twelm."
             )
-        fingerprint = int(facts["fingerprint"], 16)
-        return cls(
-            **arrays, recall=facts["recall"], metric=facts["metric"], _fingerprint=fingerprint
-        )
+        arrays = store.read("indices"), store.read("distances"), store.read("first")
+        return cls(*arrays, facts["recall"], facts["metric"], int(facts["fingerprint"], 16))
 
     def _check_rows(self, survey: GraphSurvey) -> None:
         if survey.n_rows != self.indices.shape[0]:
@@ -143,8 +122,8 @@ def nearest_neighbors(
 ) -> NeighborGraph:
     """Find each row's nearest other rows in the whole of X, whatever its chunks.
 
-    Small inputs are searched exactly. Larger ones are cut into overlapping cells, which are
-    searched on the active Client, else on local threads. A recall below 0.8 gives a warning.
+    Small inputs are searched exactly. Larger ones are cut into overlapping groups of near rows,
+    which are searched on the active Client, else on local threads. A recall below 0.8 warns.
 
     Parameters
     ----------
@@ -153,10 +132,10 @@ def nearest_neighbors(
     n_neighbors : int, default=7
     metric : {"euclidean", "cosine"}, default="euclidean"
     max_cell_rows : int, optional
-        The most rows that are searched together. Larger cells find more true neighbours in data
-        without structure. The default is 100,000, or fewer to keep a cell under 200 MB.
+        The most rows that are searched together. Larger groups find more true neighbours in data
+        without structure. The default is 100,000, or fewer to keep a group under 200 MB.
     random_state : int, RandomState or None
-        Fixes the cells, and with them the graph, for any chunking and any number of workers.
+        Fixes the graph, for any chunking and any number of workers.
 
     Examples
     --------
@@ -171,12 +150,14 @@ def nearest_neighbors(
     table, space, seed = as_table(X), GraphSpace(metric), seed_from(random_state)
     with runner_of(table) as runner:
         rows = Rows.open(runner, table.array).map(require_finite)
-        survey = survey_points(rows, space, seed)
-        parts, recall = build_lists(rows, space, survey, n_neighbors, max_cell_rows, seed)
-        arrays = _columns(runner, parts, survey, n_neighbors)
+        survey = GraphSurvey.of(rows, space, seed)
+        search = NeighborSearch.plan(rows, space, survey, n_neighbors, max_cell_rows, seed)
+        parts, recall = search.run(rows)
+        indices, distances, first = _columns(runner, parts, survey, n_neighbors)
         if not table.lazy:
-            arrays = dask.compute(*arrays, scheduler=runner.client or "sync")
-    indices, distances, first = arrays
+            scheduler = runner.client or "sync"
+            indices, distances, first = dask.compute(indices, distances, first, scheduler=scheduler)
+    distances = distances**2 / 2 if metric == "cosine" else distances
     return NeighborGraph(indices, distances, first, recall, metric, survey.fingerprint)
 
 
@@ -194,7 +175,7 @@ def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
 
 def runner_of(table: Table) -> Runner:
     """Small arrays in memory are done before a cluster would have received them."""
-    return Runner(local=not table.lazy and n_bytes(table.array) < _LOCAL_BYTES)
+    return Runner(local=not table.lazy and n_bytes(table.array) < TASK_BYTES // 256)
 
 
 def require_finite(block: Block) -> Block:
@@ -208,7 +189,7 @@ def require_finite(block: Block) -> Block:
     return block
 
 
-def _columns(runner: Runner, parts: Graph, survey: GraphSurvey, k: int) -> Sequence[Column]:
+def _columns(runner: Runner, parts: Graph, survey: GraphSurvey, k: int) -> tuple:
     """Dask arrays that keep the lists alive once the runner has let go of them."""
     sizes = tuple(np.diff(survey.part_ends, prepend=0).tolist())
     arrays = []
@@ -229,129 +210,163 @@ def _columns(runner: Runner, parts: Graph, survey: GraphSurvey, k: int) -> Seque
     return arrays
 
 
-def build_lists(
-    rows: Rows, space: GraphSpace, survey: GraphSurvey, k: int, max_cell_rows: int | None, seed: int
-) -> tuple[Graph, float]:
-    """Find the `k` nearest distinct other rows of every row, and the recall of that search.
+@dataclass(frozen=True)
+class LeafSearch:
+    """What a task needs to search its leaves, which never holds more than `max_rows` together."""
 
-    The lists stay where they were computed: records for each part of `rows`, with the columns
-    `index`, `first` (the first row equal to this one), `neighbors` and `distances`.
-    """
-    if max_cell_rows is not None and max_cell_rows < 2 * (k + 1):
-        raise ValueError(
-            f"max_cell_rows={max_cell_rows} leaves no room for {k} neighbours. "
-            f"Raise it to {2 * (k + 1)} or more, or lower n_neighbors."
-        )
-    runner, max_rows = rows.runner, max_cell_rows or max(default_cell_rows(survey), 8 * (k + 1))
-    layout, truth = Layout(), None
-    if not fits_one_cell(survey, max_rows):
-        truth = sample_recall(rows, space, survey, k)
-        with runner.progress.phase("graph-layout"):
-            layout = choose_layout(survey, truth, k, max_rows, runner.threads, seed)
-    n_cells = 1 if layout.buckets is None else len(layout.buckets)
-    runner.progress.say(f"graph: {n_cells} cells, each row in {layout.copies}")
+    k: int
+    max_rows: int
+    seed: int
 
+    def lists(self, space: GraphSpace, bucket: Records) -> Records:
+        """Each row's nearest in its `leaves`, and the `first` row that equals it, as positions."""
+        size, copies = bucket["leaves"].shape
+        # Parts arrive in order, so the first of equal rows is the earliest. Sorting by identity
+        # makes a leaf the same array whatever the chunks.
+        _, distinct, inverse = np.unique(bucket["identity"], return_index=True, return_inverse=True)
+        distances, neighbors = empty_shortlist(size, self.k, np.float32)
+        for leaf, places in positions_by_value(bucket["leaves"][distinct].ravel() + 1):
+            if leaf > 0:
+                rows = distinct[np.unique(places // copies)]
+                points = space.points(bucket["X"][rows])
+                lengths, found = search_leaf(points, self.k, max_rows=self.max_rows, seed=self.seed)
+                merge_into(
+                    distances, neighbors, rows, lengths, np.where(found < 0, -1, rows[found])
+                )
+        first = distinct[inverse]
+        return Records(first=first, neighbors=neighbors[first], distances=distances[first])
+
+
+@dataclass(frozen=True)
+class NeighborSearch:
+    """The plan of a search. Without `truth` it has one leaf, and is exact."""
+
+    space: GraphSpace
+    survey: GraphSurvey
+    within: LeafSearch
+    cover: Cover
+    truth: TrueNeighbors | None = None
+
+    @classmethod
+    def plan(
+        cls, rows: Rows, space: GraphSpace, survey: GraphSurvey, k: int, most: int | None, seed: int
+    ) -> NeighborSearch:
+        """For `k` neighbours, with at `most` so many rows searched together."""
+        if most is not None and most < 2 * (k + 1):
+            raise ValueError(
+                f"max_cell_rows={most} leaves no room for {k} neighbours. "
+                f"Raise it to {2 * (k + 1)} or more, or lower n_neighbors."
+            )
+        fitting = np.clip(3 * TASK_BYTES // (8 * survey.width), 1_000, 100_000)
+        within = LeafSearch(k, most or max(int(fitting), 8 * (k + 1)), seed)
+        n_rows, progress = survey.n_distinct, rows.runner.progress
+        seconds = n_rows * search_cost(n_rows, survey.width) / 1e6
+        if n_rows <= within.max_rows and seconds < 0.5:
+            return cls(space, survey, within, Cover(CentreTree(), 1, np.array([n_rows])))
+        truth = TrueNeighbors.of(rows, space, survey, k)
+        with progress.phase("graph-layout"):
+            cover = choose_cover(survey, truth, k, within.max_rows, seed)
+        progress.say(f"graph: {cover.tree.n_leaves} leaves, each row in {cover.copies}")
+        return cls(space, survey, within, cover, truth)
+
+    def layout(self, n_buckets: int) -> Layout:
+        most_rows = max(self.within.max_rows, self.survey.bucket_rows(self.within.k))
+        return Layout.of(self.cover, n_buckets, 3 * most_rows)
+
+    def run(self, rows: Rows) -> tuple[Graph, float]:
+        """The lists, and their recall.
+
+        The lists stay where they were merged: records for each part of `rows`, with the columns
+        `index`, `first` (the first row equal to this one), `neighbors` and `distances`.
+        """
+        flow, survey, k = Flow(rows.runner), self.survey, self.within.k
+        layout = self.layout(survey.n_buckets(self.cover.loads.sum(), k, rows.runner.threads))
+        routed = rows.feed(flow, "graph-route", _route, self.space, layout)
+        search = partial(_search_bucket, self.within, self.space, survey.part_ends)
+        found = flow.exchange(flow.pick(routed, 0), layout.n_buckets, search, name="graph-search")
+        merged = flow.exchange(found, len(rows), _merge, flow.pick(routed, 1), name="graph-merge")
+        parts = flow.hold("graph-search", merged)
+        truth = self.truth
+        return parts, self.recall(lists_of(rows.runner, parts, truth.rows)) if truth else 1.0
+
+    def recall(self, lists: Records, warn_below: float = 0.8) -> float:
+        """Of some lists, which must include those of the rows of `truth`."""
+        if self.truth is None:
+            return 1.0
+        order = np.argsort(lists["index"])
+        at = order[np.searchsorted(lists["index"], self.truth.rows, sorter=order)]
+        if (recall := self.truth.recall(lists["distances"][at])) < warn_below:
+            k, larger = self.within.k, 4 * self.within.max_rows
+            # Neighbours are lost between the leaves, or by NN-descent within them.
+            remedy = (
+                f"They were not searched together: set max_cell_rows={larger}, which costs time."
+                if self.cover.recall**2 <= recall
+                else "The approximate search missed them, and finds more with longer lists: call "
+                f"nearest_neighbors with n_neighbors={max(3 * k, 50)}, and use its first {k} or "
+                "pass it as graph."
+            )
+            warn(
+                f"The neighbour graph holds only about {recall:.0%} of the true nearest "
+                f"neighbours. {remedy} Fewer features, say by PCA, help too."
+            )
+        return recall
+
+
+def lists_of(runner: Runner, parts: Graph, wanted: np.ndarray) -> Records:
+    """What the parts of a graph hold for a few rows, in the order of those."""
     flow = Flow(runner)
-    routed = rows.feed(flow, "graph-route", _route, space, layout)
-    buckets = flow.exchange(flow.pick(routed, 0), layout.n_buckets)
-    search = partial(_search_bucket, space, k, max_rows, seed, survey.part_ends)
-    found = flow.exchange(flow.map("graph-search", search, buckets), len(rows))
-    merged = flow.map("graph-merge", partial(_merge, space), flow.pick(routed, 1), found)
-    parts = flow.hold("graph-search", merged)
-
-    recall = 1.0 if truth is None else _measure_recall(rows, parts, truth, space)
-    if recall < _LOW_RECALL:
-        warn(
-            f"The neighbour graph holds only about {recall:.0%} of the true nearest neighbours. "
-            f"{_remedy(layout.recall, recall, max_rows, k)} Fewer features, say by PCA, help too."
-        )
-    return parts, recall
+    pieces = flow.map("graph-lists", partial(_only, wanted), flow.adopt(parts))
+    return flow.reduce("graph-lists", pieces, joined)
 
 
-def _remedy(in_same_cell: float, found: float, max_rows: int, k: int) -> str:
-    """Neighbours are lost between the cells, or by NN-descent within them."""
-    if in_same_cell**2 <= found:
-        return (
-            f"They lie in other cells: set max_cell_rows={4 * max_rows}, for more time and memory."
-        )
-    return (
-        "The approximate search missed them, and finds more with longer lists: call "
-        f"nearest_neighbors with n_neighbors={max(3 * k, 50)}, and use its first {k} or pass it "
-        "as graph."
-    )
+def joined(*records: Records) -> Records:
+    names = records[0].columns
+    return Records(**{name: stack([each[name] for each in records]) for name in names})
+
+
+def to_buckets(layout: Layout, space: GraphSpace, rows: Records) -> Records:
+    """Rows with an `X` and an `identity`, once for each bucket that has one of their leaves."""
+    leaves = layout.leaves(space, rows["X"], rows["identity"])
+    buckets = layout.buckets[leaves]
+    repeated = np.tril(buckets[:, :, None] == buckets[:, None, :], -1).any(axis=2)
+    sent, copy = np.nonzero(~repeated)
+    return Records(to=buckets[sent, copy], leaves=leaves[sent], **rows.take(sent).columns)
 
 
 def _route(block: Block, space: GraphSpace, layout: Layout) -> tuple[Records, Records]:
     """The distinct rows, addressed to their buckets; and for every row, which one represents it."""
-    identities = space.identities(block.X)
-    cells, buckets = np.empty((2, len(block), layout.copies), np.int32)
-    for span, points in space.tiles(block.X):
-        cells[span], buckets[span] = layout.place(points, identities[span])
-    _, distinct, inverse = np.unique(identities, return_index=True, return_inverse=True)
-
-    # A row travels once to a bucket, however many of that bucket's cells it is in.
-    repeated = np.tril(buckets[distinct, :, None] == buckets[distinct, None, :], -1).any(axis=2)
-    sent, copy = np.nonzero(~repeated)
-    rows = distinct[sent]
-    to = buckets[rows, copy]
-    outgoing = Records(
-        to=to,
-        X=block.X[rows],
-        index=block.index[rows],
-        identity=identities[rows],
-        cells=np.where(buckets[rows] == to[:, None], cells[rows], -1),
-    )
-    return outgoing, Records(index=block.index, representative=distinct[inverse].astype(np.int32))
+    rows = Records(X=block.X, index=block.index, identity=space.identities(block.X))
+    _, distinct, inverse = np.unique(rows["identity"], return_index=True, return_inverse=True)
+    sent = to_buckets(layout, space, rows.take(np.sort(distinct)))
+    # Its other leaves are searched elsewhere.
+    sent["leaves"][layout.buckets[sent["leaves"]] != sent["to"][:, None]] = -1
+    return sent, Records(index=block.index, representative=distinct[inverse].astype(np.int32))
 
 
 def _search_bucket(
-    space: GraphSpace, k: int, max_rows: int, seed: int, part_ends: np.ndarray, bucket: Records
+    within: LeafSearch, space: GraphSpace, part_ends: np.ndarray, bucket: Records
 ) -> Records:
-    """Each row's best neighbours within the cells of one bucket, addressed to the row's part."""
-    index, copies = bucket["index"], bucket["cells"].shape[1]
-    # Parts arrive in order, so the first of equal rows is the earliest. Sorting by identity makes
-    # a cell the same array whatever the chunks.
-    _, distinct, inverse = np.unique(bucket["identity"], return_index=True, return_inverse=True)
-    distances, neighbors = empty_shortlist(len(distinct), k, np.float32)
-    for cell, places in positions_by_value(bucket["cells"][distinct].ravel() + 1):
-        if cell > 0:
-            members = np.unique(places // copies)
-            rows = distinct[members]
-            points = space.points(bucket["X"][rows])
-            lengths, found = search_cell(points, k, max_rows=max_rows, seed=seed)
-            found = np.where(found >= 0, index[rows][found], -1)
-            merge_into(distances, neighbors, members, lengths, found)
+    """Each row's best neighbours within one bucket, addressed to the row's part."""
+    lists, index = within.lists(space, bucket), bucket["index"]
     return Records(
         to=owners(part_ends, index),
         index=index,
-        first=index[distinct][inverse],
-        neighbors=neighbors[inverse],
-        distances=distances[inverse],
+        first=index[lists["first"]],
+        neighbors=np.append(index, -1)[lists["neighbors"]],
+        distances=lists["distances"],
     )
 
 
-def _merge(space: GraphSpace, part: Records, found: Records) -> Records:
+def _merge(found: Records, part: Records) -> Records:
     """The final lists of one part. Equal rows get the same list."""
-    index, representative = part["index"], part["representative"]
+    index, at = part["index"], part["representative"]
     rows = np.searchsorted(index, found["index"])
     distances, neighbors = empty_shortlist(len(index), found["neighbors"].shape[1], np.float32)
     merge_into(distances, neighbors, rows, found["distances"], found["neighbors"])
     first = index.copy()
     np.minimum.at(first, rows, found["first"])
-    return Records(
-        index=index,
-        first=first[representative],
-        neighbors=neighbors[representative],
-        distances=space.reported(distances[representative]),
-    )
+    return Records(index=index, first=first[at], neighbors=neighbors[at], distances=distances[at])
 
 
-def _measure_recall(rows: Rows, parts: Graph, truth: RecallSample, space: GraphSpace) -> float:
-    flow = Flow(rows.runner)
-    keys = flow.map("graph-recall", partial(_distances_of, truth.rows), flow.adopt(parts))
-    found = flow.reduce("graph-recall", keys, lambda a, b: np.concatenate([a, b]))
-    return truth.recall(found[np.argsort(np.argsort(truth.rows))], space)
-
-
-def _distances_of(wanted: np.ndarray, lists: Records) -> np.ndarray:
-    return lists["distances"][np.isin(lists["index"], wanted)]
+def _only(wanted: np.ndarray, lists: Records) -> Records:
+    return lists.take(np.isin(lists["index"], wanted))

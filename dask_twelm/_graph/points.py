@@ -1,32 +1,27 @@
-"""Rows as points, dense or CSR, and the first pass of graph work, which samples them."""
+"""Rows as points, and the two passes before a search: a sample, and its true neighbours."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import row_norms
 
-from .._core.block import Block, dense, n_bytes, spans, unit_rows
+from .._core.block import Block, n_bytes, spans, unit_rows
 from .._core.hashing import draw, mix, row_hashes
 from .._passes.rows import Rows
 from .._types import Matrix
+from .search import listed_distances, moved, nearest_candidates, origin_of, squared_norms
 
-_TILE_VALUES = 2**20
-
-_SAMPLE_BYTES = 32 * 2**20
-_BUCKET_BYTES = 48 * 2**20
-_BUCKET_ROWS = 250_000
+# About the most that one task is sent. Every other bound on memory is a multiple of these.
+TASK_BYTES, TASK_EDGES = 64 * 2**20, 2_000_000
 
 
 @dataclass(frozen=True)
 class GraphSpace:
-    """Where distances are taken: rows become float64 points, between which they are Euclidean.
-
-    Rows travel between workers as they were given, which is often eight times smaller.
-    """
+    """Where distances are taken: rows become float64 points, between which they are Euclidean."""
 
     metric: str = "euclidean"
     scale: Callable[[Matrix], Matrix] | None = None
@@ -36,57 +31,19 @@ class GraphSpace:
         X = X.astype(np.float64) if sparse.issparse(X) else np.ascontiguousarray(X, np.float64)
         return _on_unit_sphere(X) if self.metric == "cosine" else X
 
-    def tiles(self, X: Matrix) -> Iterator[tuple[slice, Matrix]]:
-        """The points of `X`, a few megabytes at a time."""
+    def tiles(self, X: Matrix) -> Iterator[Matrix]:
+        """The points of `X`, a few megabytes at a time, and one tile at least."""
         width = X.size // max(1, X.shape[0])  # the size of a sparse array counts what it stores
-        for span in spans(X.shape[0], max(256, _TILE_VALUES // max(64, width))):
-            yield span, self.points(X[span])
+        size = max(256, TASK_BYTES // 64 // max(64, width))
+        return (self.points(X[span]) for span in spans(max(1, X.shape[0]), size))
 
     def identities(self, X: Matrix) -> np.ndarray:
         """A hash that duplicates share. Unlike the scaling, no bit of it depends on the chunks."""
         if self.metric != "cosine":
             return row_hashes(X)
-        identities = np.empty(X.shape[0], np.uint64)
         # Multiples of one row have one direction, but for rounding.
-        for span, rows in GraphSpace().tiles(X):
-            identities[span] = row_hashes(unit_rows(rows).astype(np.float32))
-        return identities
-
-    def reported(self, distances: np.ndarray) -> np.ndarray:
-        """Distances between points as distances in the metric."""
-        return distances**2 / 2 if self.metric == "cosine" else distances
-
-
-def inner_products(left: Matrix, right: Matrix, buffer: np.ndarray) -> np.ndarray:
-    """left·rightᵀ, in the flat `buffer`.
-
-    Dask's workers hand freed memory straight back to the system, so a fresh array for each tile
-    costs more in page faults than a product over few features does in arithmetic.
-    """
-    products = buffer[: left.shape[0] * right.shape[0]].reshape(left.shape[0], right.shape[0])
-    if sparse.issparse(left) or sparse.issparse(right):
-        products[...] = dense(left @ right.T)
-        return products
-    return np.matmul(left, right.T, out=products)
-
-
-def squared_norms(points: Matrix) -> np.ndarray:
-    return row_norms(points, squared=True)
-
-
-def origin_of(points: Matrix) -> np.ndarray | None:
-    """A point among `points` to measure from, so that a large offset costs no precision.
-
-    Sparse points have none: moving them would fill in their zeros.
-    """
-    if sparse.issparse(points):
-        return None
-    spaced = points[:: max(1, len(points) // 16)]
-    return np.median(spaced, axis=0)
-
-
-def moved(points: Matrix, origin: np.ndarray | None) -> Matrix:
-    return points if origin is None else points - origin
+        directions = (unit_rows(rows).astype(np.float32) for rows in GraphSpace().tiles(X))
+        return np.concatenate([row_hashes(each) for each in directions])
 
 
 def _on_unit_sphere(points: Matrix) -> Matrix:
@@ -95,35 +52,44 @@ def _on_unit_sphere(points: Matrix) -> Matrix:
     An all-zero row has no direction. It gets an axis of its own, at right angles to every other
     row; left at the centre of the sphere it would be everybody's neighbour.
     """
-    lengths = np.sqrt(squared_norms(points))
-    empty = (lengths == 0).astype(np.float64)[:, None]
-    lengths[lengths == 0] = 1
-    if isinstance(points, np.ndarray):
-        return np.hstack([points / lengths[:, None], empty])
-    points.data /= np.repeat(lengths, np.diff(points.indptr))
-    return sparse.csr_array(sparse.hstack([points, sparse.csr_array(empty)], format="csr"))
+    empty = (squared_norms(points) == 0).astype(np.float64)[:, None]
+    if sparse.issparse(points):
+        return sparse.csr_array(sparse.hstack([unit_rows(points), empty], format="csr"))
+    return np.hstack([unit_rows(points), empty])
 
 
 @dataclass(frozen=True)
 class GraphSurvey:
     """What graph work needs to know of a data set.
 
-    `sample` holds the points of a share `rate` of the distinct rows, in random order, and
-    `sample_rows` says where they are. Rows are drawn by their values, so neither chunks, order nor
-    duplicates change the sample. `fingerprint` stands for the values of X and their order.
+    `sample` holds the points of some distinct rows, in random order, and `sample_rows` says where
+    they are. Rows are drawn by their values, so neither chunks, order nor duplicates change the
+    sample. `fingerprint` stands for the values of X and their order.
     """
 
     sample: Matrix
     sample_rows: np.ndarray
-    rate: float
+    n_distinct: float
     part_ends: np.ndarray
     n_rows: int
     n_bytes: int
     fingerprint: int
 
-    @property
-    def n_distinct(self) -> float:
-        return len(self.sample_rows) / self.rate
+    @classmethod
+    def of(cls, rows: Rows, space: GraphSpace, seed: int, n_kept: int = 0) -> GraphSurvey:
+        """`n_kept` is about how many rows the blocks hold, if some were left out."""
+        n_kept = n_kept or rows.n_rows
+        affordable = TASK_BYTES // (16 * min(rows.n_features, 2_000))
+        rate = min(1.0, min(affordable, max(20_000, n_kept // 25)) / n_kept)
+        sample, ends, n_rows, size, fingerprint = rows.reduce(
+            "graph-sample", _survey_part, rate, seed, combine=_join_surveys
+        )
+        _, distinct = np.unique(mix(space.identities(sample.X), seed + 1), return_index=True)
+        ends, sample = np.maximum.accumulate(ends), sample.take(distinct)
+        points = space.points(sample.X)
+        return cls(
+            points, sample.index, len(sample) / rate, ends, n_rows, size, fingerprint % 2**64
+        )
 
     @property
     def width(self) -> int:
@@ -132,42 +98,20 @@ class GraphSurvey:
             return max(8, 2 * self.sample.size // max(1, self.sample.shape[0]))
         return self.sample.shape[1]
 
-    @property
-    def most_cells(self) -> int:
-        """How many centres the sample can place, and a task can carry."""
-        return max(1, min(len(self.sample_rows) // 6, _SAMPLE_BYTES // (4 * self.sample.shape[1])))
-
-    @property
-    def bucket_rows(self) -> int:
+    def bucket_rows(self, edges_per_row: float) -> float:
         """How many rows one task should receive."""
-        return max(1, min(_BUCKET_ROWS, _BUCKET_BYTES * self.n_rows // max(1, self.n_bytes)))
+        by_bytes = TASK_BYTES * self.n_rows / max(1, self.n_bytes)
+        return max(1, min(by_bytes, TASK_EDGES / max(edges_per_row, 8)))
 
-    def n_buckets(self, n_rows: float, threads: int) -> int:
+    def n_buckets(self, n_rows: float, edges_per_row: float, threads: int) -> int:
         """Enough tasks for `n_rows` to fit in memory and, if they are many, to fill the threads."""
-        needed = int(np.ceil(n_rows / self.bucket_rows))
+        needed = int(np.ceil(n_rows / self.bucket_rows(edges_per_row)))
         return max(1, needed, min(2 * threads, int(n_rows) // 2_000))
 
 
 def owners(part_ends: np.ndarray, index: np.ndarray) -> np.ndarray:
     """The part that holds each row. A row that was left out goes to a part next to its place."""
     return np.searchsorted(part_ends[:-1], index, side="right").astype(np.int32)
-
-
-def survey_points(
-    rows: Rows, space: GraphSpace, seed: int, n_kept: int | None = None
-) -> GraphSurvey:
-    """`n_kept` is about how many rows the blocks hold, if some were left out."""
-    n_kept = n_kept or rows.n_rows
-    affordable = _SAMPLE_BYTES // (8 * min(rows.n_features, 2_000))
-    rate = min(1.0, min(affordable, max(20_000, n_kept // 25)) / n_kept)
-    sample, ends, n_rows, size, fingerprint = rows.reduce(
-        "graph-sample", _survey_part, rate, seed, combine=_join
-    )
-    _, distinct = np.unique(mix(space.identities(sample.X), seed + 1), return_index=True)
-    ends, sample = np.maximum.accumulate(ends), sample.take(distinct)
-    return GraphSurvey(
-        space.points(sample.X), sample.index, rate, ends, n_rows, size, fingerprint % 2**64
-    )
 
 
 def _survey_part(block: Block, rate: float, seed: int) -> tuple:
@@ -180,8 +124,54 @@ def _survey_part(block: Block, rate: float, seed: int) -> tuple:
     return sample, [end], len(block), n_bytes(block.X), fingerprint
 
 
-def _join(a: tuple, b: tuple) -> tuple:
+def _join_surveys(a: tuple, b: tuple) -> tuple:
     sample = Block.join([a[0], b[0]])
     # A row that occurs in every part must not come back once for each.
     sample = sample.take(np.unique(row_hashes(sample.X), return_index=True)[1])
     return sample, *(x + y for x, y in zip(a[1:], b[1:], strict=True))
+
+
+@dataclass(frozen=True)
+class TrueNeighbors:
+    """Query i is row `rows[i]`, at `points[i]`. Its true neighbours are `others[nearest[i]]`."""
+
+    rows: np.ndarray
+    points: Matrix
+    others: Matrix
+    nearest: np.ndarray
+    distances: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows, space: GraphSpace, survey: GraphSurvey, k: int) -> TrueNeighbors:
+        """One pass that compares the first rows of the survey's sample with every row."""
+        count = int(np.clip(3_000 // k, 50, 300))
+        # Each query finds itself too.
+        queries, width = survey.sample[:count], k + 1
+        near = partial(_near_rows, space, queries, width)
+        others = space.points(rows.reduce("graph-recall", near, combine=near).X)
+        origin = origin_of(queries)
+        scores, nearest = nearest_candidates(moved(queries, origin), [moved(others, origin)], width)
+        if sparse.issparse(others):
+            distances = np.sqrt(np.maximum(2 * scores + squared_norms(queries)[:, None], 0))
+        else:
+            distances = listed_distances(queries, others, nearest)
+        order = np.arange(len(nearest))[:, None], np.argsort(distances, kind="stable")[:, 1:]
+        return cls(survey.sample_rows[:count], queries, others, nearest[order], distances[order])
+
+    def recall(self, found: np.ndarray) -> float:
+        """The share of `found` distances within the true k-th, so that ties count either way."""
+        exists = self.nearest >= 0
+        reach = np.where(exists, self.distances, 0).max(axis=1, keepdims=True)
+        return float((found <= reach * (1 + 1e-4))[exists].mean()) if exists.any() else 1.0
+
+
+def _near_rows(space: GraphSpace, queries: Matrix, width: int, *blocks: Block) -> Block:
+    """The rows of the blocks that are among the `width` nearest of some query."""
+    block = Block.join([Block(each.X, each.index) for each in blocks])
+    # Duplicates would fill the lists.
+    _, distinct = np.unique(space.identities(block.X), return_index=True)
+    block = block if len(distinct) == len(block) else block.take(np.sort(distinct))
+    origin = origin_of(queries)
+    tiles = (moved(points, origin) for points in space.tiles(block.X))
+    _, found = nearest_candidates(moved(queries, origin), tiles, width)
+    return block.take(np.unique(found[found >= 0]))

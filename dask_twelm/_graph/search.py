@@ -1,4 +1,4 @@
-"""Nearest neighbours among the distinct points of one cell, in memory.
+"""Nearest neighbours among the distinct points of one leaf, in memory.
 
 The compiled loops keep a *shortlist* for each row: a pair of (n_rows, width) arrays, `scores`
 ascending along each row, and `ids`. Free places have an infinite score and the id -1.
@@ -13,27 +13,23 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 from scipy.spatial import KDTree
+from sklearn.utils.extmath import row_norms
 
-from .._core.block import spans
+from .._core.block import dense, spans
 from .._jit import compiled, import_compiled
 from .._types import Matrix
-from .points import inner_products, moved, origin_of, squared_norms
-
-# Up to this many features a k-d tree beats comparing all pairs.
-_KD_TREE_FEATURES = 5
-
-# Candidates kept beyond the k wanted, so that float32 rounding cannot push a true one out.
-_SPARE = 2
-# Two builds at once abort the process under numba's workqueue threading layer.
-_ONE_DESCENT = threading.Lock()
 
 Shortlist = tuple[np.ndarray, np.ndarray]
 TILE = 512
+# Up to this many features a k-d tree beats comparing all pairs.
+_KD_TREE_FEATURES = 5
 # Most candidates lose, so they are screened this many at a time by a loop that vectorises.
 _SCREEN = 32
+# Two builds at once abort the process under numba's workqueue threading layer.
+_descending = threading.Lock()
 
 
-def search_cell(points: Matrix, k: int, *, max_rows: int, seed: int) -> Shortlist:
+def search_leaf(points: Matrix, k: int, *, max_rows: int, seed: int) -> Shortlist:
     """The distances (float32) and positions of each point's k nearest others, both (n, k).
 
     No more than `max_rows` points are searched together. Where there are too few points, lists
@@ -55,7 +51,7 @@ def search_cell(points: Matrix, k: int, *, max_rows: int, seed: int) -> Shortlis
 
 
 def search_cost(n_rows: np.ndarray | float, n_features: int) -> np.ndarray | float:
-    """Microseconds a row, roughly, to search cells of `n_rows` on one core."""
+    """Microseconds a row, roughly, to search leaves of `n_rows` on one core."""
     if n_features <= _KD_TREE_FEATURES:
         return 0.25 * np.log2(n_rows + 2)
     return np.minimum(_all_pairs_cost(n_rows, n_features), _descent_cost(n_features))
@@ -95,12 +91,14 @@ def _candidates(points: Matrix, k: int, seed: int) -> Shortlist:
         found = _descent(centred, k, seed)
         return listed_distances(points, points, found), found
 
-    halves, found = _all_pairs(centred, k + _SPARE)
+    # With spare candidates, float32 rounding cannot push a true neighbour out.
+    width = k + 2
+    halves, found = _all_pairs(centred, width)
     distances = listed_distances(points, points, found)
     # Inner products cannot rank neighbours that are tiny steps away from a far-off row.
     blurred = np.flatnonzero(halves[:, -1] <= 3e-5 * squared_norms(centred) + 1e-30)
     if len(blurred):
-        distances[blurred], found[blurred] = _kd_tree(points, points[blurred], k + _SPARE - 1)
+        distances[blurred], found[blurred] = _kd_tree(points, points[blurred], width - 1)
     return distances, found
 
 
@@ -121,23 +119,57 @@ def _all_pairs(points: Matrix, width: int) -> Shortlist:
     n_rows = points.shape[0]
     half_norms = squared_norms(points) / 2
     halves, found = empty_shortlist(n_rows, width, points.dtype)
-    starts, buffer = range(0, n_rows, TILE), np.empty(min(n_rows, TILE) ** 2, points.dtype)
-    tiles = [points[start : start + TILE] for start in starts]
-    for i, top in enumerate(starts):
-        for j, left in enumerate(starts[i:], i):
-            products = inner_products(tiles[i], tiles[j], buffer)
-            offer_pairs(halves, found, products, half_norms, top, left)
+    tiles, buffer = list(spans(n_rows, TILE // 2)), np.empty(TILE**2 // 4, points.dtype)
+    # Of an array and its own transpose, NumPy takes a product that is three times as slow.
+    columns = [points[tile].T.copy() for tile in tiles]
+    for i, top in enumerate(tiles):
+        for left, transposed in zip(tiles[i:], columns[i:], strict=True):
+            products = _product(points[top], transposed, buffer)
+            _offer_pairs(halves, found, products, half_norms, top.start, left.start)
     return halves, found
 
 
 def _descent(points: np.ndarray, k: int, seed: int) -> np.ndarray:
-    with _ONE_DESCENT:
+    with _descending:
         # Imported late: it takes seconds, and a minute the first time on a machine.
         NNDescent = import_compiled("pynndescent").NNDescent
 
         # NN-descent finds far more of the true neighbours when it keeps longer lists.
         index = NNDescent(points, n_neighbors=max(20, k + k // 2 + 1), random_state=seed, n_jobs=1)
         return index.neighbor_graph[0].astype(np.int64)
+
+
+def squared_norms(points: Matrix) -> np.ndarray:
+    if sparse.issparse(points):
+        return row_norms(points, squared=True)
+    return np.einsum("ij,ij->i", points, points)
+
+
+def origin_of(points: Matrix) -> np.ndarray | None:
+    """A point among `points` to measure from, so that a large offset costs no precision.
+
+    Sparse points have none: moving them would fill in their zeros.
+    """
+    if sparse.issparse(points):
+        return None
+    return np.sort(spaced := points[:: max(1, len(points) // 16)], axis=0)[len(spaced) // 2]
+
+
+def moved(points: Matrix, origin: np.ndarray | None) -> Matrix:
+    return points if origin is None else points - origin
+
+
+def _product(left: Matrix, right: Matrix, buffer: np.ndarray) -> np.ndarray:
+    """left·right, in the flat `buffer`.
+
+    Dask's workers hand freed memory straight back to the system, so a fresh array for each tile
+    costs more in page faults than a product over few features does in arithmetic.
+    """
+    products = buffer[: left.shape[0] * right.shape[1]].reshape(left.shape[0], right.shape[1])
+    if sparse.issparse(left) or sparse.issparse(right):
+        products[...] = dense(left @ right)
+        return products
+    return np.matmul(left, right, out=products)
 
 
 def empty_shortlist(n_rows: int, width: int, dtype: DTypeLike) -> Shortlist:
@@ -167,14 +199,13 @@ def offer(
     The score is half the squared distance, less a constant for each row.
     """
     for columns in spans(candidates.shape[0], TILE):
-        tile, first = candidates[columns], first_id + columns.start
-        half_norms = squared_norms(tile) / 2
-        if sparse.issparse(queries) and not sparse.issparse(tile):
-            # A sparse product would otherwise transpose the tile anew for each span.
-            tile = np.asfortranarray(tile)
+        half_norms, transposed = (
+            squared_norms(candidates[columns]) / 2,
+            candidates[columns].T.copy(),
+        )
         for span in spans(len(rows), TILE):
-            products = inner_products(queries[rows[span]], tile, buffer)
-            _offer(*shortlist, rows[span], products, half_norms, first)
+            products = _product(queries[rows[span]], transposed, buffer)
+            _offer(*shortlist, rows[span], products, half_norms, first_id + columns.start)
 
 
 @compiled(inline="always")
@@ -207,7 +238,7 @@ def _offer(
 
 
 @compiled()
-def offer_pairs(
+def _offer_pairs(
     scores: np.ndarray,
     ids: np.ndarray,
     products: np.ndarray,
@@ -274,23 +305,13 @@ def merge_into(
 
     Ties go to the lower id, so the result does not depend on the order of merging.
     """
-    width = scores.shape[1]
     for i in range(len(rows)):
-        row = rows[i]
+        listed, known = scores[rows[i]], ids[rows[i]]
         for j in range(new_ids.shape[1]):
-            score, candidate = new_scores[i, j], new_ids[i, j]
-            if candidate < 0 or score > scores[row, -1]:
+            entry, place = (new_scores[i, j], new_ids[i, j]), len(listed) - 1
+            if entry[1] < 0 or entry >= (listed[place], known[place]) or entry[1] in known:
                 continue
-            ahead, known = 0, False
-            for place in range(width):
-                known |= ids[row, place] == candidate
-                ahead += scores[row, place] < score or (
-                    scores[row, place] == score and ids[row, place] < candidate
-                )
-            if known or ahead == width:
-                continue
-            for place in range(width - 1, ahead, -1):
-                scores[row, place] = scores[row, place - 1]
-                ids[row, place] = ids[row, place - 1]
-            scores[row, ahead] = score
-            ids[row, ahead] = candidate
+            while place > 0 and (listed[place - 1], known[place - 1]) > entry:
+                listed[place], known[place] = listed[place - 1], known[place - 1]
+                place -= 1
+            listed[place], known[place] = entry

@@ -1,36 +1,37 @@
-"""Carry labels along a graph: one that fits in memory, or one that no task holds whole.
+"""Carry labels along a graph.
 
-Either way it ends in *rounds* of thresholding and diffusing (the scheme of Merriman, Bence and
-Osher), which move the borders between classes to where the graph is thin. Diffusion lets a large
-class swallow the others wherever there are no clear gaps, so each round also shifts the scores to
-keep the classes near their likely sizes. Scores have the shape (nodes, classes).
+Spreading ends in *rounds* of thresholding and diffusing (the scheme of Merriman, Bence and Osher),
+which move the borders between classes to where the graph is thin. Diffusion lets a large class
+swallow the others wherever there are no clear gaps, so each round also shifts the scores to keep
+the classes near their likely sizes. Scores have the shape (nodes, classes).
+
+A graph too large for one task is cut into *subgraphs* of neighbouring rows. Guesses at a sample of
+the rows seed them all, and a round carries a guess only a few edges far. So each subgraph runs its
+rounds by itself, in the task that searched it, and its edges never travel.
 """
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from math import ceil
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.special import softmax
 
-from .._passes.runner import Graph
-from .propagation import Nodes, Propagation
+from .._core.block import Block, stack
+from .._core.hashing import draw
+from .._passes.flow import Records
+from .attached import AttachedGraph, Journals, Weighting, adjacency_among, find
+from .layout import Cover, Layout
+from .neighbors import LeafSearch, joined, to_buckets
+from .points import TASK_BYTES, TASK_EDGES, GraphSpace
 
-ROUNDS, _SWEEPS = 4, 10
+ROUNDS = 4
 # The temperature of the softmax that stands in for choosing a node's best class.
-_SOFTNESS, _MATCHING_STEPS = 0.1, 15
-
-
-class Reach(NamedTuple):
-    """How much of a score survives each edge, and enough sweeps for that."""
-
-    alpha: float
-    n_sweeps: int
-
-
-NEAR, FAR = Reach(0.98, 25), Reach(0.9999, 100)
+_SOFTNESS = 0.1
 
 
 class RandomWalk:
@@ -39,19 +40,21 @@ class RandomWalk:
     def __init__(self, adjacency: sparse.csr_array) -> None:
         degrees = adjacency.sum(axis=1)
         self._adjacency, self._degrees = adjacency, np.where(degrees > 0, degrees, 1)[:, None]
-        self._step = sparse.csr_array(adjacency / self._degrees, dtype=np.float32)
+        self._step = sparse.csr_array(adjacency, dtype=np.float32, copy=True)
+        self._step.data /= self._degrees.repeat(np.diff(adjacency.indptr))
 
-    def poisson(self, seeds: np.ndarray, reach: Reach) -> np.ndarray:
+    def poisson(self, seeds: np.ndarray, far: bool = False) -> np.ndarray:
         """Poisson learning: each label is a source of its own class, and a sink of the mean class.
 
         It solves u = α·D⁻¹W·u + source. With momentum, n sweeps carry a score n edges far, not √n.
         """
+        alpha, n_sweeps = (0.9999, 100) if far else (0.98, 25)
         sinks = np.outer(seeds.sum(axis=1), seeds.sum(axis=0) / seeds.sum())
         source = ((seeds - sinks) / self._degrees).astype(np.float32)
-        rate = 2 / (1 + (1 - reach.alpha**2) ** 0.5)
-        step, push = rate * reach.alpha * self._step, rate * source
+        rate = 2 / (1 + (1 - alpha**2) ** 0.5)
+        step, push = rate * alpha * self._step, rate * source
         scores, previous = source, np.zeros_like(source)
-        for _ in range(reach.n_sweeps):
+        for _ in range(n_sweeps):
             scores, previous = step @ scores + push + (1 - rate) * previous, scores
         return scores
 
@@ -60,12 +63,19 @@ class RandomWalk:
         known = seeds.any(axis=1, keepdims=True)
         sizes = likely_sizes(scores.argmax(axis=1)[scores.any(axis=1)], seeds.sum(axis=0))
         for _ in range(ROUNDS):
-            scores = _one_hot(np.where(known, seeds, scores))
-            for _ in range(_SWEEPS):
-                scores = self._step @ scores
-            reached = scores.any(axis=1)
-            scores[reached] += _matching_offsets(sizes, scores[reached])
+            scores = self.round(_one_hot(np.where(known, seeds, scores)), sizes, slice(None))
         return scores
+
+    def round(
+        self, scores: np.ndarray, sizes: np.ndarray, among: slice | np.ndarray, n_sweeps: int = 10
+    ) -> np.ndarray:
+        """Diffuse, and shift each node's shares so that the classes have `sizes` `among` some."""
+        for _ in range(n_sweeps):
+            scores = self._step @ scores
+        totals = scores.sum(axis=1, keepdims=True)
+        shares = scores / np.where(totals > 0, totals, 1)
+        offsets = _matching_offsets(sizes, shares[among][totals[among, 0] > 0])
+        return np.where(totals > 0, shares + offsets.astype(shares.dtype), 0)
 
     def cut(self, scores: np.ndarray) -> float:
         """The edge weight between classes, over what random classes of these sizes would cut."""
@@ -76,21 +86,6 @@ class RandomWalk:
         return float((between + 1e-4) / max(1 - sizes @ sizes, 1e-9))
 
 
-def refine(propagation: Propagation, sizes: np.ndarray, n_rounds: int = ROUNDS) -> Graph:
-    """The rounds on all rows, from seeds that are a sample of them, with labels that may be wrong.
-
-    `sizes` are the classes' likely sizes among the seeds.
-    """
-    scores = propagation.map(lambda nodes: nodes.seeds.toarray())
-    for done in range(n_rounds):
-        scores = propagation.map(lambda _, last: _one_hot(last), scores) if done else scores
-        scores = propagation.diffuse(scores, _SWEEPS)
-        at_seeds = propagation.map(_at_seeds, scores)
-        offsets = propagation.shared(partial(_matching_offsets, sizes), at_seeds)
-        scores = propagation.map(_shifted, scores, offsets)
-    return propagation.labels(scores)
-
-
 def likely_sizes(codes: np.ndarray, label_totals: np.ndarray) -> np.ndarray:
     """The classes' relative sizes: between those of noisy guesses and those of the labels.
 
@@ -99,17 +94,16 @@ def likely_sizes(codes: np.ndarray, label_totals: np.ndarray) -> np.ndarray:
     return np.sqrt((np.bincount(codes, minlength=len(label_totals)) + 1) * (label_totals + 1e-6))
 
 
-def _matching_offsets(wanted: np.ndarray, *pieces: np.ndarray) -> np.ndarray:
+def _matching_offsets(wanted: np.ndarray, shares: np.ndarray, n_steps: int = 15) -> np.ndarray:
     """What to add to the nodes' shares of each class, to bring the classes' sizes near `wanted`.
 
     A few of Sinkhorn's iterations move the nodes that are in doubt, and leave clear borders alone.
     """
-    shares = np.concatenate(pieces)
     wanted, factors = wanted / wanted.sum(), np.ones(len(wanted), shares.dtype)
     if not len(shares):
         return 0 * wanted
     soft = softmax(shares / _SOFTNESS, axis=1)
-    for _ in range(_MATCHING_STEPS):
+    for _ in range(n_steps):
         factors[:] = wanted / (soft.T @ (1 / (soft @ factors)))
         factors /= factors.max()
     offsets = _SOFTNESS * np.log(factors)
@@ -131,15 +125,134 @@ def _one_hot(scores: np.ndarray) -> np.ndarray:
     return hot
 
 
-def _shares(scores: np.ndarray) -> np.ndarray:
-    totals = scores.sum(axis=1, keepdims=True)
-    return scores / np.where(totals > 0, totals, 1)
+def looked_up(guesses: Records, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's guessed class, or -1, and that class's share of its scores."""
+    guesses = guesses.take(np.argsort(guesses["index"]))
+    at, found = find(guesses["index"], index)
+    at[~found] = -1
+    return np.append(guesses["code"], -1)[at], np.append(guesses["share"], 0.0)[at]
 
 
-def _at_seeds(nodes: Nodes, scores: np.ndarray) -> np.ndarray:
-    return _shares(scores[np.flatnonzero(np.diff(nodes.seeds.indptr))])
+def refine(
+    graph: AttachedGraph,
+    weighting: Weighting,
+    guesses: Records,
+    rounds: Rounds,
+    rate: float,
+    journals: Journals,
+) -> tuple[Records, float | None]:
+    """Better guesses, at a share `rate` of all rows; and the recall of the graph.
+
+    Guesses have the columns `index`, `code` and `share`. One of the `journals` keeps those of each
+    finished subgraph. The subgraphs follow from the rows and the seed, never from the workers.
+    """
+    survey, space = graph.survey, graph.space
+    # A row brings its edges, its scores and its point.
+    size = TASK_EDGES / max(graph.edges_per_row, len(rounds.growth) / 4)
+    size = min(size, TASK_BYTES / (4 * survey.width))
+    count = ceil(survey.n_distinct / size) or 1
+    # The search of a single subgraph is better shared between the workers.
+    if is_listed := graph.given is not None or count == 1:
+        parts, layout = graph.parts, Layout.of(Cover.compact(survey, 8 * (count - 1)), count)
+        route = partial(_send_edges, _Roles(guesses, rate, graph.seed), weighting, space, layout)
+        kernel = partial(_refine_listed, rounds)
+    else:
+        search = graph.search
+        parts, layout = None, search.layout(max(count, ceil(search.cover.loads.sum() / 2 / size)))
+        roles = _Roles(guesses, rate, graph.seed, search.truth.rows if search.truth else ())
+        route = partial(_send_points, roles, space, layout)
+        kernel = partial(_search_and_refine, rounds, search.within, weighting)
+    kernels = dict.fromkeys(range(layout.n_buckets), kernel)
+    journal = journals(f"spread-{layout.name}")
+    found = graph.rows.by_group("spread", route, kernels, TASK_BYTES, journal, parts)
+    refined = joined(*(Records(**columns) for columns in found.values()))
+    return refined.take(refined["code"] >= 0), graph.recall if is_listed else search.recall(refined)
 
 
-def _shifted(nodes: Nodes, scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    shifted = softmax((_shares(scores) + offsets) / _SOFTNESS, axis=1)
-    return shifted * scores.any(axis=1, keepdims=True)
+@dataclass(frozen=True)
+class Rounds:
+    """`count` rounds on a subgraph. Among its seeds, class k should grow by `growth[k]`."""
+
+    count: int
+    growth: np.ndarray
+
+    def __call__(self, adjacency: sparse.csr_array, nodes: np.ndarray, rows: Records) -> dict:
+        """The guesses at the `rows` that are asked for. Row i is the node `nodes[i]`."""
+        is_seed, asked = rows["code"] >= 0, rows["is_asked"]
+        classes, columns = np.unique(rows["code"][is_seed], return_inverse=True)
+        found = {"index": rows["index"][asked]}
+        if not len(classes):
+            return found | {"code": np.full(asked.sum(), -1), "share": np.zeros(asked.sum())}
+        # With neighbours side by side, a sweep finds their scores in the cache.
+        order = reverse_cuthill_mckee(adjacency, symmetric_mode=True)
+        walk, nodes = RandomWalk(adjacency[order][:, order]), np.argsort(order)[nodes]
+        start = np.zeros((len(order), len(classes)), np.float32)
+        np.add.at(start, (nodes[is_seed], columns), rows["share"][is_seed])
+        sizes = np.bincount(columns) * self.growth[classes]
+        for _ in range(self.count):
+            start = _one_hot(scores := walk.round(start, sizes, nodes[is_seed]))
+        scores = scores[nodes[asked]]
+        codes = np.where(scores.any(axis=1), classes[scores.argmax(axis=1)], -1)
+        return found | {"code": codes, "share": softmax(scores / _SOFTNESS, axis=1).max(axis=1)}
+
+
+@dataclass(frozen=True)
+class _Roles:
+    """Which rows are seeds, and which are asked for: a share `rate`, and the `checked` ones."""
+
+    guesses: Records
+    rate: float
+    seed: int
+    checked: np.ndarray | tuple = ()
+
+    def of(self, is_node: np.ndarray, rows: Records) -> Records:
+        """The `rows` with their roles, but for copies of a node that have none."""
+        codes, shares = looked_up(self.guesses, index := rows["index"])
+        asked = (draw(index, self.seed + 3) < self.rate) | np.isin(index, self.checked)
+        roles = {"code": codes.astype(np.int32), "share": shares.astype(np.float32)}
+        return Records(**rows.columns, **roles, is_asked=asked).take(is_node | asked | (codes >= 0))
+
+
+def _send_edges(
+    roles: _Roles,
+    weighting: Weighting,
+    space: GraphSpace,
+    layout: Layout,
+    block: Block,
+    part: Records,
+) -> tuple[Records, np.ndarray]:
+    # A graph that the user gave may mention rows that the fit leaves out.
+    part = part.take(np.searchsorted(part["index"], block.index))
+    to, first = layout.buckets[layout.leaves(space, block.X)[:, 0]], part["first"]
+    rows = Records(to=to, index=block.index, first=first, edges=weighting(part))
+    sent = roles.of(first == block.index, rows)
+    return sent, sent.columns.pop("to")
+
+
+def _refine_listed(rounds: Rounds, rows: Records) -> dict:
+    first, is_here = find(rows["index"], rows["first"])
+    nodes = np.where(is_here, first, np.arange(len(first)))
+    return rounds(adjacency_among(rows["index"], rows["edges"]), nodes, rows)
+
+
+def _send_points(
+    roles: _Roles, space: GraphSpace, layout: Layout, block: Block
+) -> tuple[Records, np.ndarray]:
+    """A subgraph also gets the rows across its border that share a leaf with its own."""
+    identities, is_first = space.identities(block.X), np.zeros(len(block), bool)
+    is_first[np.unique(identities, return_index=True)[1]] = True
+    points = stack([tile.astype(np.float32) for tile in space.tiles(block.X)])
+    rows = roles.of(is_first, Records(X=points, index=block.index, identity=identities))
+    sent = to_buckets(layout, GraphSpace(), rows)
+    sent.columns["is_asked"] &= sent["to"] == layout.buckets[sent["leaves"][:, 0]]
+    return sent, sent.columns.pop("to")
+
+
+def _search_and_refine(
+    rounds: Rounds, within: LeafSearch, weighting: Weighting, rows: Records
+) -> dict:
+    lists, size = within.lists(GraphSpace(), rows), len(rows["index"])
+    edges = weighting(Records(index=np.arange(size), **lists.columns))
+    edges = sparse.csr_array((edges.data, edges.indices, edges.indptr), (size, size), np.float32)
+    found = rounds(edges + edges.T, lists["first"], rows)
+    return found | {"distances": lists["distances"][rows["is_asked"]]}

@@ -1,8 +1,8 @@
 """The graph term of manifold regularisation, HᵀLH, across chunks.
 
-Every edge belongs to the cell of its source, and cells are packed into buckets. A bucket receives
-its edges, and the rows of X at both their ends, and makes H for one cell at a time. Cells are
-compact, so few rows go to more than one; nothing but the speed depends on that.
+Every edge belongs to the leaf of its source. A bucket receives its edges, and the rows of X at both
+their ends, and makes H for one leaf at a time. Leaves are compact, so few rows go to more than one;
+nothing but the speed depends on that.
 """
 
 from __future__ import annotations
@@ -18,13 +18,13 @@ from .._core.block import Block, dense, positions_by_value, spans
 from .._core.hashing import seed_from
 from .._layers.hidden import HiddenLayer
 from .._passes.flow import Flow, Records
-from .._passes.rows import Rows, add
+from .._passes.rows import Rows
 from .._tables.containers import as_table
 from .._types import Input, Matrix, Seed
-from .attached import TASK_EDGES, AttachedGraph, Edges, EdgesOf, attach_graph, find
-from .cells import Buckets, compact_buckets
+from .attached import AttachedGraph, Journals, Weighting, find
+from .layout import Cover, Layout
 from .neighbors import NeighborGraph, check_choice, check_search, require_finite, runner_of
-from .points import GraphSpace, owners
+from .points import TASK_BYTES, GraphSpace, owners
 from .search import TILE
 
 EDGE_WEIGHTS = ("heat", "binary")
@@ -32,10 +32,6 @@ LAPLACIANS = ("unnormalized", "normalized")
 
 Transform = Callable[[Matrix], Matrix]
 """Turns rows of X into rows of H."""
-
-_HIDDEN_BYTES = 128 * 2**20
-
-_CELL_ROWS = 6_000
 
 
 def graph_term(
@@ -102,18 +98,11 @@ def graph_term(
     else:
         table = as_table(X)
     with runner_of(table) as runner:
-        rows = Rows.open(runner, table.array).map(require_finite)
+        rows, seed = Rows.open(runner, table.array).map(require_finite), seed_from(random_state)
         n_hidden = rows.reduce("graph-width", _width, hidden, combine=max)
-        attached = attach_graph(
-            rows,
-            GraphSpace(metric),
-            graph,
-            n_neighbors=n_neighbors,
-            max_cell_rows=max_cell_rows,
-            seed=seed_from(random_state),
-        )
-        edges_of = attached.edges(n_neighbors, edge_weights)
-        return reduce_graph_term(attached, edges_of, hidden, n_hidden, laplacian == "normalized")
+        attached = AttachedGraph(rows, GraphSpace(metric), graph, n_neighbors, max_cell_rows, seed)
+        weighting = Weighting(n_neighbors, decay=edge_weights == "heat")
+        return sum_term(attached, weighting, hidden, n_hidden, laplacian == "normalized")
 
 
 def _floating(transform: Transform, X: Matrix) -> np.ndarray:
@@ -125,62 +114,68 @@ def _width(block: Block, hidden: Transform) -> int:
     return hidden(block.X[:1]).shape[1]
 
 
-def reduce_graph_term(
-    graph: AttachedGraph, edges_of: EdgesOf, hidden: Transform, n_hidden: int, normalized: bool
+def sum_term(
+    graph: AttachedGraph,
+    weighting: Weighting,
+    hidden: Transform,
+    n_hidden: int,
+    normalized: bool,
+    journals: Journals | None = None,
 ) -> np.ndarray:
-    """The (L, L) graph term."""
-    rows, survey, buckets = graph.rows, graph.survey, _buckets(graph, n_hidden)
-    flow = Flow(rows.runner)
-    arguments = edges_of, graph.space, buckets, survey.part_ends
-    addressed = rows.feed(
-        flow, "graph-edges", _address_edges, *arguments, per_part=flow.adopt(graph.parts)
-    )
-    edges = flow.exchange(flow.pick(addressed, 0), buckets.count)
+    """The (L, L) graph term. One of the `journals` keeps the share of each finished bucket."""
+    rows, flow = graph.rows, Flow(graph.rows.runner)
+    parts, layout = flow.adopt(graph.parts), _layout(graph, n_hidden)
+    arguments = weighting, graph.space, layout, graph.survey.part_ends
+    addressed = rows.feed(flow, "graph-edges", _address_edges, *arguments, per_part=parts)
+    edges = flow.exchange(flow.pick(addressed, 0), layout.n_buckets)
     requests = flow.exchange(flow.pick(addressed, 1), len(rows))
     answers = rows.feed(flow, "graph-rows", _send_rows, per_part=requests)
-    nodes = flow.exchange(answers, buckets.count)
-    products = flow.map("graph-term", partial(_product, hidden, n_hidden, normalized), edges, nodes)
-    upper = flow.reduce("graph-term", products, add)
+    product = partial(_product, hidden, n_hidden, normalized)
+    shares = flow.exchange(answers, layout.n_buckets, product, edges, name="graph-term")
+    if (journal := journals(f"graph-{layout.name}") if journals else None) is None:
+        upper = flow.reduce("graph-term", shares, np.add)
+    else:
+        left = sorted({*range(len(shares))} - {bucket for bucket, _ in journal})
+        flow.for_each(
+            "graph-term", [shares[i] for i in left], lambda i, M: journal.append((left[i], M))
+        )
+        upper = sum(share for _, share in journal)
     return np.triu(upper) + np.triu(upper, 1).T
 
 
-def _buckets(graph: AttachedGraph, n_hidden: int) -> Buckets:
-    """Cells whose H fits in a task even with their neighbours' rows."""
-    survey = graph.survey
-    n_cells = int(survey.n_distinct / min(_CELL_ROWS, _most_nodes(n_hidden) // 4))
-    n_buckets = max(
-        survey.n_buckets(survey.n_distinct, graph.rows.runner.threads),
-        int(survey.n_distinct * graph.edges_per_row / TASK_EDGES),
-    )
-    return compact_buckets(survey, n_cells, n_buckets)
+def _layout(graph: AttachedGraph, n_hidden: int, leaf_rows: int = 6_000) -> Layout:
+    """Leaves whose H fits in a task even with their neighbours' rows."""
+    survey, threads = graph.survey, graph.rows.runner.threads
+    n_leaves = int(survey.n_distinct / min(leaf_rows, _most_nodes(n_hidden) // 4))
+    n_buckets = survey.n_buckets(survey.n_distinct, graph.edges_per_row, threads)
+    return Layout.of(Cover.compact(survey, n_leaves), n_buckets)
 
 
 def _address_edges(
     block: Block,
     part: Records,
-    edges_of: EdgesOf,
+    weighting: Weighting,
     space: GraphSpace,
-    buckets: Buckets,
+    layout: Layout,
     part_ends: np.ndarray,
 ) -> tuple[Records, Records]:
     """A part's edges, addressed to their buckets, and requests for the rows at their ends.
 
     Each request carries the weight of its edges, so the row's owner learns its degree.
     """
-    sources, targets, weights = edges_of(part)
-    cells = np.append(buckets.cells(space, block), 0)[np.searchsorted(block.index, sources)]
-    to, n_buckets = buckets.of_cell[cells], buckets.count
+    edges, n_buckets = weighting(part), layout.n_buckets
+    homes = np.append(layout.leaves(space, block.X), 0)[np.searchsorted(block.index, part["index"])]
+    sources, leaves = (each.repeat(np.diff(edges.indptr)) for each in (part["index"], homes))
+    to, targets = layout.buckets[leaves], edges.indices.astype(np.int64)
 
     pairs = np.concatenate([sources * n_buckets + to, targets * n_buckets + to])
     pairs, inverse = np.unique(pairs, return_inverse=True)
     wanted, wanted_by = np.divmod(pairs, n_buckets)
-    requests = Records(
-        to=owners(part_ends, wanted),
-        row=wanted,
-        bucket=wanted_by.astype(np.int32),
-        degree=np.bincount(inverse, np.tile(weights / 2, 2), len(pairs)),
+    degrees = np.bincount(inverse, np.tile(edges.data / 2, 2), len(pairs))
+    return (
+        Records(to=to, leaf=leaves, source=sources, target=targets, weight=edges.data),
+        Records(to=owners(part_ends, wanted), row=wanted, bucket=wanted_by, degree=degrees),
     )
-    return Records(to=to, cell=cells, source=sources, target=targets, weight=weights), requests
 
 
 def _send_rows(block: Block, requests: Records) -> Records:
@@ -188,14 +183,12 @@ def _send_rows(block: Block, requests: Records) -> Records:
     rows, present = find(block.index, requests["row"])
     rows, buckets = rows[present], requests["bucket"][present]
     degrees = np.bincount(rows, requests["degree"][present], len(block))
-    to, rows = np.divmod(np.unique(buckets.astype(np.int64) * len(block) + rows), len(block) or 1)
-    return Records(
-        to=to.astype(np.int32), X=block.X[rows], index=block.index[rows], degree=degrees[rows]
-    )
+    to, rows = np.divmod(np.unique(buckets * len(block) + rows), len(block) or 1)
+    return Records(to=to, X=block.X[rows], index=block.index[rows], degree=degrees[rows])
 
 
 def _product(
-    hidden: Transform, n_hidden: int, normalized: bool, edges: Records, nodes: Records
+    hidden: Transform, n_hidden: int, normalized: bool, nodes: Records, edges: Records
 ) -> np.ndarray:
     """The share of one bucket; only its upper triangle is meaningful."""
     sources, has_source = find(nodes["index"], edges["source"])
@@ -203,20 +196,20 @@ def _product(
     scales = 1 / np.sqrt(nodes["degree"]) if normalized else None
     total = np.zeros((n_hidden, n_hidden))
     # A graph that the user gave may mention rows that the fit leaves out.
-    for cell, own in positions_by_value(np.where(has_source & has_target, edges["cell"] + 1, 0)):
-        if cell > 0:
-            cell_edges = sources[own], targets[own], edges["weight"][own]
-            _add_edge_products(total, hidden, nodes["X"], scales, cell_edges)
+    for leaf, own in positions_by_value(np.where(has_source & has_target, edges["leaf"] + 1, 0)):
+        if leaf > 0:
+            its_edges = sources[own], targets[own], edges["weight"][own]
+            _add_edge_products(total, hidden, nodes["X"], scales, its_edges)
     return total
 
 
 def _most_nodes(n_hidden: int) -> int:
     """How many rows of H one task may hold."""
-    return max(1_024, _HIDDEN_BYTES // (4 * n_hidden))
+    return max(1_024, 2 * TASK_BYTES // (4 * n_hidden))
 
 
 def _add_edge_products(
-    total: np.ndarray, hidden: Transform, X: Matrix, scales: np.ndarray | None, edges: Edges
+    total: np.ndarray, hidden: Transform, X: Matrix, scales: np.ndarray | None, edges: tuple
 ) -> None:
     """Add ½ Σ w (hᵢ − hⱼ)(hᵢ − hⱼ)ᵀ to the upper triangle of `total`.
 
@@ -228,9 +221,7 @@ def _add_edge_products(
     nodes, ends = np.unique(np.concatenate([sources, targets]), return_inverse=True)
     if len(nodes) > _most_nodes(len(total)):
         for half in spans(len(weights), (len(weights) + 1) // 2):
-            _add_edge_products(
-                total, hidden, X, scales, (sources[half], targets[half], weights[half])
-            )
+            _add_edge_products(total, hidden, X, scales, tuple(each[half] for each in edges))
         return
 
     H = hidden(X[nodes])

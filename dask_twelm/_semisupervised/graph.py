@@ -3,37 +3,32 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Literal, TypeAlias
+from functools import partial
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
-from .._core.block import Block
+from .._core.block import Block, stack
 from .._fit.reading import with_unlabeled
 from .._fit.spec import Weight
 from .._fit.targets import Surveyed
-from .._graph.attached import AttachedGraph, Edges, EdgesOf, attach_graph, find
-from .._graph.neighbors import NeighborGraph
-from .._graph.points import GraphSpace
-from .._graph.term import reduce_graph_term
+from .._graph.attached import AttachedGraph, GivenGraph, Journals, Weighting, adjacency_among
+from .._graph.neighbors import NeighborGraph, lists_of
+from .._graph.points import TASK_EDGES, GraphSpace
+from .._graph.term import sum_term
 from .._layers.anchors import compact_matrix
 from .._layers.hidden import HiddenLayer
 from .._layers.scaling import Scaling
-from .._passes.flow import Flow, Records
 from .._passes.rows import Rows
 from .._passes.runner import Runner
 from .._types import Label, Matrix
 
-GivenGraph: TypeAlias = "NeighborGraph | Matrix | None"
-
-# Up to this width, sparse rows are searched faster as dense ones.
-_WIDEST_DENSE = 1_000
-# The size of the sample, and of its scores for all classes.
-_MOST_ROWS, _MOST_SCORES = 20_000, 2**21
-# The other directions hold mostly noise, which makes false neighbours and slows the search.
+SAMPLE_ROWS = 20_000
+# The other principal directions hold mostly noise, which makes false neighbours.
 _DIRECTIONS = 80
 
 
@@ -54,61 +49,47 @@ class GraphSpec:
 
 @dataclass(frozen=True)
 class FitGraph:
-    """The graph that the user gave, or else one in `space`, built when first needed."""
+    """The graph that the user gave, or else one that is searched for when first needed."""
 
     settings: GraphSpec
-    data: Surveyed
-    space: GraphSpace
-    given: GivenGraph = None
+    attached: AttachedGraph
 
     @classmethod
     def of(
-        cls, settings: GraphSpec, data: Surveyed, layer: HiddenLayer, given: GivenGraph
+        cls,
+        settings: GraphSpec,
+        data: Surveyed,
+        layer: HiddenLayer,
+        given: GivenGraph,
+        denoised: bool = False,
     ) -> FitGraph:
-        """The graph of the papers: on the rows as the layer scales them."""
-        return cls(settings, data, _scaled_space(settings.metric, layer.scaling), given)
-
-    @classmethod
-    def denoised(
-        cls, settings: GraphSpec, data: Surveyed, layer: HiddenLayer, given: GivenGraph
-    ) -> FitGraph:
-        """The same, but dense and wide rows are compared in their leading principal directions."""
-        space = _scaled_space(settings.metric, layer.scaling.centered())
-        X = data.label_free_sample().X
-        assert space.scale is not None
-        points = space.scale(X[: min(50 * _DIRECTIONS, 2**24 // min(X.shape[1], 2**14))])
-        if not sparse.issparse(points) and min(points.shape) > _DIRECTIONS:
-            basis = randomized_svd(points, _DIRECTIONS, n_iter=4, random_state=data.seed)[2].T
-            space = replace(space, scale=partial(_projected, space, basis))
-        return cls(settings, data, space, given)
-
-    @cached_property
-    def attached(self) -> AttachedGraph:
-        as_given = self.data.survey.n_rows == self.data.rows.n_rows and not self.data.encoding
-        return attach_graph(
-            self.data.rows,
-            self.space,
-            self.given,
-            n_neighbors=self.settings.n_neighbors,
-            max_cell_rows=self.settings.max_cell_rows,
-            seed=self.data.seed,
-            whole=None if as_given else partial(_every_row, self.data.rows),
-            n_kept=min(self.data.survey.n_rows, self.data.rows.n_rows),
-        )
+        """On the rows as the layer scales them; if `denoised`, in their leading directions."""
+        scaling, rows = layer.scaling.centered() if denoised else layer.scaling, data.rows
+        if settings.metric == "cosine":
+            scaling = replace(scaling, offset=np.zeros_like(scaling.offset))
+        scale = partial(_scaled, scaling)
+        space = GraphSpace(settings.metric, _denoised(scale, data) if denoised else scale)
+        as_given = data.survey.n_rows == rows.n_rows and not data.encoding
+        search = settings.n_neighbors, settings.max_cell_rows, data.seed
+        kept = min(data.survey.n_rows, rows.n_rows), None if as_given else partial(_every_row, rows)
+        return cls(settings, AttachedGraph(rows, space, given, *search, *kept))
 
     @property
     def recall(self) -> float | None:
         return self.attached.recall
 
-    def term(self, layer: HiddenLayer, n_neighbors: int) -> np.ndarray:
+    def term(
+        self, layer: HiddenLayer, n_neighbors: int, journals: Journals | None = None
+    ) -> np.ndarray:
         """M = HᵀLH, on each row's first `n_neighbors`."""
-        edges_of = self.attached.edges(n_neighbors, self.settings.edge_weights)
+        weighting = Weighting(n_neighbors, decay=self.settings.edge_weights == "heat")
         hidden, normalized = partial(compact_matrix, layer), self.settings.laplacian == "normalized"
-        return reduce_graph_term(self.attached, edges_of, hidden, layer.n_hidden, normalized)
+        return sum_term(self.attached, weighting, hidden, layer.n_hidden, normalized, journals)
 
-    def spreading_edges(self) -> EdgesOf:
-        edges_of = self.attached.edges(self.settings.n_neighbors, self.settings.edge_weights)
-        return edges_of if sparse.issparse(self.given) else partial(_cubed, edges_of)
+    @property
+    def for_spreading(self) -> Weighting:
+        """A label should cross a long edge far less easily than the graph term does."""
+        return Weighting(self.attached.n_neighbors, 3 * (self.settings.edge_weights == "heat"))
 
 
 @dataclass(frozen=True)
@@ -125,20 +106,27 @@ class SampleGraph:
     is_whole: bool
 
     @classmethod
-    def of(cls, graph: FitGraph, labeled: Block, n_classes: int) -> SampleGraph:
+    def of(cls, graph: FitGraph, data: Surveyed, labeled: Block, n_classes: int) -> SampleGraph:
         """On the `labeled` rows and a sample of all. A given graph serves if it is that small."""
-        data, sample = graph.data, graph.data.label_free_sample()
-        size = int(np.clip(_MOST_SCORES // n_classes, _MOST_ROWS // 10, _MOST_ROWS))
+        sample, attached = data.label_free_sample(), graph.attached
+        size = int(np.clip(TASK_EDGES // n_classes, SAMPLE_ROWS // 10, SAMPLE_ROWS))
         is_whole = data.survey.sampler.fraction >= 1 and len(sample) <= size
         drawn = Block.join([Block(b.X, b.index) for b in (sample.take(slice(size)), labeled)])
         # Equal rows are one node. Neither chunks nor repeats can change the order of their hashes.
-        identities, order = graph.space.identities(drawn.X), np.argsort(drawn.index, kind="stable")
+        identities = attached.space.identities(drawn.X)
+        order = np.argsort(drawn.index, kind="stable")
         distinct, first = np.unique(identities[order], return_index=True)
         rows, nodes = drawn.take(order[first]), np.searchsorted(distinct, identities)
         names = rows.index
-        if graph.given is None or not is_whole:
-            graph, names = _graph_on(rows.X, graph), np.arange(len(rows))
-        return cls(rows, nodes[-len(labeled) :], graph, _adjacency(graph, names), is_whole)
+        if attached.given is None or not is_whole:
+            graph, names = (
+                replace(graph, attached=_graph_on(rows.X, attached)),
+                np.arange(len(rows)),
+            )
+        lists = lists_of(graph.attached.rows.runner, graph.attached.parts, names)
+        at = np.searchsorted(lists["index"], names)
+        adjacency = adjacency_among(lists["index"], graph.for_spreading(lists))[at][:, at]
+        return cls(rows, nodes[-len(labeled) :], graph, adjacency, is_whole)
 
 
 def check_given(settings: GraphSpec, data: Surveyed, given: GivenGraph) -> None:
@@ -161,46 +149,28 @@ def _every_row(rows: Rows) -> Rows:
     return opened[0] if len(opened) == 1 else with_unlabeled(opened[0], opened[1])
 
 
-def _scaled_space(metric: str, scaling: Scaling) -> GraphSpace:
-    if metric == "cosine":
-        scaling = replace(scaling, offset=np.zeros_like(scaling.offset))
-    return GraphSpace(metric, partial(_scaled, scaling))
+def _scaled(scaling: Scaling, X: Matrix, widest_dense: int = 1_000) -> Matrix:
+    """Narrow sparse rows are searched faster as dense ones."""
+    return scaling.split(X)[0] if sparse.issparse(X) and X.shape[1] > widest_dense else scaling(X)
 
 
-def _scaled(scaling: Scaling, X: Matrix) -> Matrix:
-    return scaling.split(X)[0] if sparse.issparse(X) and X.shape[1] > _WIDEST_DENSE else scaling(X)
+def _denoised(scale: Callable, data: Surveyed) -> Callable[[Matrix], Matrix]:
+    """`scale`, and for dense and wide rows a projection on their principal directions."""
+    X = data.label_free_sample().X
+    points = scale(X[: min(50 * _DIRECTIONS, 2**24 // min(X.shape[1], 2**14))])
+    if sparse.issparse(points) or min(points.shape) <= _DIRECTIONS:
+        return scale
+    basis = randomized_svd(points, _DIRECTIONS, n_iter=4, random_state=data.seed)[2].T
+    return partial(_projected, GraphSpace(scale=scale), basis)
 
 
-def _projected(space: GraphSpace, basis: np.ndarray, X: Matrix) -> np.ndarray:
-    tiles = GraphSpace(scale=space.scale).tiles(X)
-    return np.vstack([np.empty((0, basis.shape[1])), *(points @ basis for _, points in tiles)])
+def _projected(space: GraphSpace, basis: np.ndarray, X: Matrix) -> Matrix:
+    return stack([points @ basis for points in space.tiles(X)])
 
 
-def _cubed(edges_of: EdgesOf, part: Records) -> Edges:
-    """A label should cross a long edge far less easily than the graph term does."""
-    sources, targets, weights = edges_of(part)
-    return sources, targets, weights**3
-
-
-def _graph_on(X: Matrix, like: FitGraph) -> FitGraph:
+def _graph_on(X: Matrix, like: AttachedGraph) -> AttachedGraph:
     """With half as many neighbours again, since a label cannot reach a fragment that is cut off."""
-    k, cell_rows = like.settings.n_neighbors, like.settings.max_cell_rows or _MOST_ROWS
-    settings = replace(like.settings, n_neighbors=max(k, min(k + (k + 1) // 2, cell_rows // 2 - 1)))
-    rows = Rows.of(Runner(like.data.progress, local=True), Block(X, np.arange(X.shape[0])))
-    return FitGraph(settings, replace(like.data, rows=rows), like.space)
-
-
-def _adjacency(graph: FitGraph, names: np.ndarray) -> sparse.csr_array:
-    """W, for the nodes that the graph knows by these `names`."""
-    flow = Flow(graph.data.rows.runner)
-    edges = flow.map("spread-sample", graph.spreading_edges(), flow.adopt(graph.attached.parts))
-    sources, targets, weights = flow.reduce("spread-sample", edges, _joined)
-    order = np.argsort(names)
-    (i, has_i), (j, has_j) = find(names[order], sources), find(names[order], targets)
-    kept, shape = has_i & has_j, (len(names),) * 2
-    directed = sparse.csr_array((weights[kept], (order[i[kept]], order[j[kept]])), shape)
-    return directed + directed.T
-
-
-def _joined(a: Edges, b: Edges) -> Edges:
-    return np.r_[a[0], b[0]], np.r_[a[1], b[1]], np.r_[a[2], b[2]]
+    k, leaf_rows = like.n_neighbors, like.max_leaf_rows or SAMPLE_ROWS
+    k = max(k, min(k + (k + 1) // 2, leaf_rows // 2 - 1))
+    rows = Rows.of(Runner(like.rows.runner.progress, local=True), Block(X, np.arange(X.shape[0])))
+    return AttachedGraph(rows, like.space, None, k, like.max_leaf_rows, like.seed)

@@ -27,17 +27,16 @@ from .._fit.trials import (
     ridge_unit,
     row_losses,
 )
+from .._graph.attached import GivenGraph
 from .._graph.spreading import RandomWalk
 from .._layers.anchors import ANCHOR_KINDS, softened
 from .._layers.hidden import HiddenLayer
 from .._layers.registry import make_layer
 from .._solvers.objective import Penalty
-from .graph import FitGraph, GivenGraph, GraphSpec, SampleGraph
+from .graph import SAMPLE_ROWS, FitGraph, GraphSpec, SampleGraph
 
 # Labels reach about √strength anchors far. Thin, long classes need the second.
 _STRENGTHS = (30.0, 3_000.0)
-# Classes are well apart if the graph lets the border cut this share of the edges it cut before.
-_CLEANER_CUT = 0.5
 
 
 @dataclass(frozen=True)
@@ -64,8 +63,8 @@ def layer_for_term(
     source = learning_set(spec, data)
     scaling = likeliest_scaling(spec, source)
     sharp = make_layer(source, "anchor", scaling, min(spec.n_hidden, 4 * TRIAL_WIDTH))
-    graph = FitGraph.denoised(settings, data, sharp, given)
-    sample = SampleGraph.of(graph, trial.rows, targets.count)
+    graph = FitGraph.of(settings, data, sharp, given, denoised=True)
+    sample = SampleGraph.of(graph, data, trial.rows, targets.count)
     challengers = []
     for layer in (sharp, softened(sharp)):
         M = sample.graph.term(replace(layer, dtype="float32"), settings.n_neighbors)
@@ -76,17 +75,29 @@ def layer_for_term(
     if not _beats(trial, best, incumbent, len(challengers)):
         best, reason = incumbent, "anchors were not clearly better on held-out rows"
     if targets.classes is not None:
-        # A border that cuts far fewer edges is evidence that a few labels cannot give. It counts
-        # only if they do not object.
+        # A border that cuts under half the edges is evidence that a few labels cannot give. It
+        # counts only if they do not object.
         walk, allowed = RandomWalk(sample.adjacency), _errors(trial, best, alone)
         rivals = [best, *(each for each in challengers if _errors(trial, each, alone) <= allowed)]
         cuts = np.round([walk.cut(_scores(trial, each, sample.rows)) for each in rivals], 6)
-        if cuts.min() < _CLEANER_CUT * cuts[0]:
+        if 2 * cuts.min() < cuts[0]:
             best, reason = rivals[cuts.argmin()], "its borders follow the gaps in the graph"
     data.progress.say(f"hidden={best.layer.kind!r}: {reason}")
     if best is incumbent or spec.n_hidden <= 4 * TRIAL_WIDTH:
         return best.layer
     return make_layer(source, best.layer.kind, scaling, spec.n_hidden)
+
+
+def may_help(
+    spec: FitSpec, data: Surveyed, targets: Targets, layer: HiddenLayer, graph: FitGraph
+) -> bool:
+    """Whether to build the graph of all rows for C3="auto": not if that of a sample is no use."""
+    is_cheap = graph.attached.given is not None or data.survey.n_rows <= SAMPLE_ROWS
+    if is_cheap or layer.kind in ANCHOR_KINDS or data.checkpoint.has("graph"):
+        return True
+    sample = SampleGraph.of(graph, data, Trial.of(targets.for_choices()).rows, targets.count)
+    M = sample.graph.term(layer, graph.settings.n_neighbors)
+    return choose_penalty(spec, data, targets, layer, M, None).C3 > 0
 
 
 def choose_penalty(
@@ -100,7 +111,7 @@ def choose_penalty(
     """C1 and C3 for the graph term M of all rows, where they are not given."""
     C1, trial = spec.given_C1, Trial.of(targets.for_choices())
     if C3 is not None:
-        return Penalty(C1 or _ridge_beside(trial, layer, M, C3), C3, M)
+        return Penalty(C1 or _ridge_beside(_Ridges(trial, layer, M), C3), C3, M)
     # Anchors are of no use without the term, so they start from a strength that counts.
     strengths = _STRENGTHS if layer.kind in ANCHOR_KINDS else (0.0, 1.0, _STRENGTHS[0])
     with data.progress.phase("choice"):
@@ -121,18 +132,9 @@ def _at_strengths(
     C1: float | None,
 ) -> list[_Candidate]:
     """For each strength, the candidate with the given C1, or else with the best."""
-    H, roughness = _in_eigenbasis(trial, layer, M)
-    found = []
-    for ratio in np.array(strengths) / (roughness.mean() or 1.0):
-        # In these coordinates the penalty C1·(I + ratio·M) is a plain ridge.
-        whitened = H / np.sqrt(1 + ratio * roughness)
-        ridges = np.array([C1]) if C1 else SEARCHED_RIDGES * ridge_unit(whitened, trial.rows)
-        held_out = held_out_ridge(whitened, trial.rows, trial.targets, ridges)
-        tried = [
-            _judged(trial, layer, Penalty(ridge, ratio * ridge, M), scores)
-            for ridge, scores in zip(ridges, held_out, strict=True)
-        ]
-        best = min(tried, key=_loss)
+    ridges, found = _Ridges(trial, layer, M), []
+    for ratio in np.array(strengths) / (ridges.roughness.mean() or 1.0):
+        best = min(tried := ridges.tried(ratio, C1), key=_loss)
         if layer.kind in ANCHOR_KINDS:
             # Anchors hardly overlap, so their loss is flat in the ridge, and its minimum is noise.
             best = next(each for each in tried if not _beats(trial, best, each))
@@ -140,32 +142,36 @@ def _at_strengths(
     return found
 
 
-def _ridge_beside(trial: Trial, layer: HiddenLayer, M: np.ndarray, C3: float) -> float:
-    H, roughness = _in_eigenbasis(trial, layer, M)
-    tried = []
+def _ridge_beside(ridges: _Ridges, C3: float) -> float:
     # A weaker ridge would be lost in the rounding of C3·M.
-    least = 1e-6 * C3 * roughness.max()
-    for C1 in (SEARCHED_RIDGES[::2] * ridge_unit(H, trial.rows)).clip(least):
-        whitened = H / np.sqrt(1 + C3 / C1 * roughness)
-        [scores] = held_out_ridge(whitened, trial.rows, trial.targets, np.array([C1]))
-        tried.append(_judged(trial, layer, Penalty(C1), scores))
-    return _rounded(min(tried, key=_loss).penalty.C1)
+    least = 1e-6 * C3 * ridges.roughness.max()
+    options = (SEARCHED_RIDGES[::2] * ridge_unit(ridges.H, ridges.trial.rows)).clip(least)
+    return _rounded(min((ridges.tried(C3 / C1, C1)[0] for C1 in options), key=_loss).penalty.C1)
 
 
-def _in_eigenbasis(
-    trial: Trial, layer: HiddenLayer, M: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The trial's H along the eigenvectors of M, and their eigenvalues."""
-    H = replace(layer, dtype="float64").matrix(trial.rows.X)
-    if M is None:
-        return H, np.zeros(H.shape[1])
-    values, vectors = np.linalg.eigh(M)
-    return H @ vectors, values.clip(0)
+class _Ridges:
+    """The trial's `H` along the eigenvectors of M, whose eigenvalues are the `roughness`."""
 
+    def __init__(self, trial: Trial, layer: HiddenLayer, M: np.ndarray | None) -> None:
+        self.trial, self._layer, self._M = trial, layer, M
+        self.H = replace(layer, dtype="float64").matrix(trial.rows.X)
+        self.roughness = np.zeros(self.H.shape[1])
+        if M is not None:
+            values, vectors = np.linalg.eigh(M)
+            self.H, self.roughness = self.H @ vectors, values.clip(0)
 
-def _judged(trial: Trial, layer: HiddenLayer, penalty: Penalty, scores: np.ndarray) -> _Candidate:
-    fair = _fair(trial, layer)
-    return _Candidate(layer, penalty, scores, mean_loss(scores[fair], trial.rows.take(fair)))
+    def tried(self, ratio: float, C1: float | None) -> list[_Candidate]:
+        """The candidates with C3 = `ratio`·C1, for the given C1 or else for several."""
+        rows, fair = self.trial.rows, _fair(self.trial, self._layer)
+        # In these coordinates the penalty C1·(I + ratio·M) is a plain ridge.
+        whitened = self.H / np.sqrt(1 + ratio * self.roughness)
+        ridges = np.array([C1]) if C1 else SEARCHED_RIDGES * ridge_unit(whitened, rows)
+        held_out = held_out_ridge(whitened, rows, self.trial.targets, ridges)
+        penalties = (Penalty(ridge, ratio * ridge, self._M) for ridge in ridges)
+        return [
+            _Candidate(self._layer, penalty, scores, mean_loss(scores[fair], rows.take(fair)))
+            for penalty, scores in zip(penalties, held_out, strict=True)
+        ]
 
 
 def _beats(trial: Trial, one: _Candidate, other: _Candidate, comparisons: int = 1) -> bool:

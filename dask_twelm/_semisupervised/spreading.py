@@ -22,39 +22,29 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import log_softmax, softmax
 
 from .._core.block import Block, positions_by_value
-from .._core.hashing import draw
 from .._core.labels import UNLABELED, encode
 from .._core.sample import N_FOLDS
 from .._fit.choose import choose_layer, learning_set, likeliest_scaling
 from .._fit.spec import FitSpec
-from .._fit.targets import Surveyed, Targets, set_apart
+from .._fit.targets import Surveyed, Targets, can_hold, set_apart
 from .._fit.trials import TRIAL_ROWS, TRIAL_WIDTH, Trial, inverse_temperature, is_better, ridge_unit
-from .._graph.attached import find
-from .._graph.propagation import Propagation
-from .._graph.spreading import FAR, NEAR, ROUNDS, RandomWalk, likely_sizes, refine
+from .._graph.attached import GivenGraph
+from .._graph.points import TASK_EDGES
+from .._graph.spreading import ROUNDS, RandomWalk, Rounds, likely_sizes, looked_up, refine
 from .._layers.hidden import HiddenLayer
 from .._layers.layer import LearningSet
 from .._layers.registry import make_layer
 from .._passes.flow import Records
-from .._passes.runner import Graph
 from .._threads import map_threads
 from .._types import Matrix
-from .graph import FitGraph, GivenGraph, GraphSpec, SampleGraph
+from .graph import FitGraph, GraphSpec, SampleGraph
 
 # The weight of each guess before any label is heard, and how firmly that is believed.
 _PRIOR, _PRIOR_PRECISION = 0.6, 4.0
 # A border that cuts less than this share of the edges follows real gaps, and earns more weight.
 _CLEAN_CUT, _CLEAN_WEIGHT = 0.01, 2.0
-# Thresholding starts from labels that were carried far only if it then cuts this share or less.
-_CLEANER_CUT = 0.8
-# As a column's standard deviation over its robust spread, which is 1 for a normal one.
-_HEAVY_TAIL = 1.3
-# In rounds × rows × classes: a few seconds' work.
-_AFFORDABLE_SCORES = 10_000_000
 # More pseudo-labelled rows than this for each unit teach the planes nothing.
 _ROWS_PER_UNIT = 60
-# How much of its weight a row on an island gives to its likeliest class, beyond an even share.
-_ISLAND_LEAN = 0.2
 
 
 @dataclass(frozen=True)
@@ -82,8 +72,8 @@ def blend_guesses(
     """No setting of the layer but its scaling has a say, so naming the others changes nothing."""
     trial = Trial.of(targets)
     layer, folds = _supervised_layer(spec, data, trial), _folds(data, trial.rows)
-    graph = FitGraph.denoised(settings, data, layer, given)
-    sample = SampleGraph.of(graph, trial.rows, targets.count)
+    graph = FitGraph.of(settings, data, layer, given, denoised=True)
+    sample = SampleGraph.of(graph, data, trial.rows, targets.count)
     supervised = _supervised_guess(layer, trial, sample.rows.X)
     by_graph, cut = _graph_guesses(sample, trial, folds)
     scores, held_out = (np.stack(kinds) for kinds in zip(supervised, *by_graph, strict=True))
@@ -124,10 +114,12 @@ def labels_alone_are_better(
     return is_better(errors[0], errors[1], rows, comparisons=4)
 
 
-def pseudo_targets(spec: FitSpec, targets: Targets, blend: Guesses) -> tuple[Targets, float | None]:
+def pseudo_targets(
+    spec: FitSpec, data: Surveyed, targets: Targets, blend: Guesses
+) -> tuple[Targets, float | None]:
     """The labelled rows and the pseudo-labelled ones; and the recall of the graph that was used."""
     assert targets.classes is not None
-    data, graph, sample, real = blend.graph.data, blend.graph, blend.sample, targets.labeled
+    sample, real = blend.sample, targets.labeled
     guesses = Records(
         index=sample.rows.index,
         code=blend.probabilities.argmax(axis=1),
@@ -137,26 +129,23 @@ def pseudo_targets(spec: FitSpec, targets: Targets, blend: Guesses) -> tuple[Tar
     is_reached = np.isin(components, components[sample.nodes])
     most_rows = _ROWS_PER_UNIT * spec.n_hidden
     islands = guesses.take(np.flatnonzero(~is_reached)[: most_rows // targets.count])
-    relabel = partial(_relabel, targets.classes, real.sample.weight.mean(), islands)
-    guesses, count = guesses.take(is_reached), len(islands["index"]) * targets.count
-
+    guesses, recall = guesses.take(is_reached), sample.graph.recall
     # Only thresholding can go on over all rows. The graph must have beaten the labels alone for
     # that, unless it is the user's, and would otherwise go unused.
-    if sample.is_whole or not (blend.trusts_graph or graph.given is not None):
-        rows, graph = data.rows.map(partial(relabel, guesses=guesses)), sample.graph
-        count += len(sample.rows)
-    else:
-        rate = most_rows / max(data.n_unlabeled, most_rows)
-        refined = _refined(graph, targets, guesses, blend.trusts_graph)
-        rows = data.rows.map(partial(_some, relabel, rate, data.seed), refined)
-        count += int(rate * data.n_unlabeled)
-    relabelled = data.with_rows(replace(rows, n_rows=real.n_rows + count), spec.unit_length)
+    if not sample.is_whole and (blend.trusts_graph or blend.graph.attached.given is not None):
+        guesses, recall = _refined(data, targets, blend, guesses, most_rows)
+
+    relabel = partial(_relabel, targets.classes, real.sample.weight.mean(), islands, guesses)
+    count = real.n_rows + len(guesses["index"]) + len(islands["index"]) * targets.count
+    rows, share = replace(data.rows.map(relabel), n_rows=count), count / data.rows.n_rows
+    rows = rows.hold("pseudo-labels", share) if can_hold(rows, count) else rows
+    relabelled = data.with_rows(rows, spec.unit_length)
     found = spec.task.targets(replace(relabelled, markers=[]))
-    labeled = set_apart(found.labeled, data.survey.n_rows)
+    labeled = set_apart(found.labeled, relabelled.survey.n_rows)
     # Leaving out one copy of an island's row would only reward a ridge that ignores the data.
     if (on_island := np.isin(labeled.sample.index, islands["index"])).any():
         labeled = replace(labeled, sample=labeled.sample.take(~on_island), complete=False)
-    return replace(found, labeled=labeled, reference=_reference(blend, data.seed)), graph.recall
+    return replace(found, labeled=labeled, reference=_reference(blend, data.seed)), recall
 
 
 def _folds(data: Surveyed, rows: Block) -> np.ndarray:
@@ -180,15 +169,16 @@ def _supervised_layer(spec: FitSpec, data: Surveyed, trial: Trial) -> HiddenLaye
     return make_layer(source, *options[np.argmin(losses)], min(spec.n_hidden, 4 * TRIAL_WIDTH))
 
 
-def _scalings(spec: FitSpec, source: LearningSet) -> list[str | None]:
+def _scalings(spec: FitSpec, source: LearningSet, heavy: float = 1.3) -> list[str | None]:
     """The graph hangs on the scaling, so a few labels get a say only where X leaves it in doubt."""
     given = spec.given_layer
     likeliest = given.scaling.method if given else likeliest_scaling(spec, source)
     if given or spec.scaling != "auto" or likeliest != "robust":
         return [likeliest]
     robust = source.robust_scaling
+    # A column's standard deviation over its robust spread, which is 1 for a normal one.
     tails = (np.sqrt(source.moments.variance) * robust.scale)[robust.curved]
-    return ["robust", "standard"] if (tails > _HEAVY_TAIL).any() else ["standard"]
+    return ["robust", "standard"] if (tails > heavy).any() else ["standard"]
 
 
 def _supervised_guess(layer: HiddenLayer, trial: Trial, X: Matrix) -> tuple[np.ndarray, np.ndarray]:
@@ -201,9 +191,12 @@ def _supervised_guess(layer: HiddenLayer, trial: Trial, X: Matrix) -> tuple[np.n
 
 
 def _graph_guesses(
-    sample: SampleGraph, trial: Trial, folds: np.ndarray
+    sample: SampleGraph, trial: Trial, folds: np.ndarray, cleaner: float = 0.8
 ) -> tuple[list[tuple[np.ndarray, np.ndarray]], float]:
-    """The scores and held-out scores of the graph's two guesses, and the cut of the second."""
+    """The scores and held-out scores of the graph's two guesses, and the cut of the second.
+
+    Thresholding starts from labels that were carried far only if its cut is then so much `cleaner`.
+    """
     walk, rows = RandomWalk(sample.adjacency), trial.rows
 
     def seeds_of(kept: np.ndarray) -> np.ndarray:
@@ -212,16 +205,16 @@ def _graph_guesses(
         return seeds
 
     seeds = seeds_of(np.ones(len(rows)))
-    poisson = walk.poisson(seeds, NEAR)
-    near, far = (walk.thresholded(seeds, start) for start in (poisson, walk.poisson(seeds, FAR)))
-    goes_far = walk.cut(far) < _CLEANER_CUT * walk.cut(near)
+    poisson = walk.poisson(seeds)
+    near, far = (walk.thresholded(seeds, start) for start in (poisson, walk.poisson(seeds, True)))
+    goes_far = walk.cut(far) < cleaner * walk.cut(near)
     thresholded = far if goes_far else near
     guesses = [_of_unit_size(scores, scores[sample.nodes]) for scores in (poisson, thresholded)]
 
     def hold_out(fold: int) -> None:
         seeds, at = seeds_of(folds != fold), folds == fold
-        poisson = walk.poisson(seeds, NEAR)
-        thresholded = walk.thresholded(seeds, walk.poisson(seeds, FAR) if goes_far else poisson)
+        poisson = walk.poisson(seeds)
+        thresholded = walk.thresholded(seeds, walk.poisson(seeds, True) if goes_far else poisson)
         for (_, held_out), scores in zip(guesses, (poisson, thresholded), strict=True):
             held_out[at] = _of_unit_size(scores, scores[sample.nodes[at]])[1]
 
@@ -253,51 +246,49 @@ def _stacked(held_out: np.ndarray, judges: Block, prior: np.ndarray) -> np.ndarr
     return best.round(3)
 
 
-def _refined(graph: FitGraph, targets: Targets, guesses: Records, is_trusted: bool) -> Graph:
-    """Guesses for all rows, from rounds of thresholding that start at those of the sample."""
-    seeds = partial(_looked_up, guesses)
-    propagation = Propagation(graph.attached, graph.spreading_edges(), seeds, targets.count)
+def _refined(
+    data: Surveyed, targets: Targets, blend: Guesses, guesses: Records, most_rows: int
+) -> tuple[Records, float | None]:
+    """Guesses at some of all rows, from rounds of thresholding that start at the sample."""
     sizes = likely_sizes(guesses["code"], targets.labeled.class_totals)
+    counts = np.bincount(guesses["code"], minlength=targets.count).clip(1)
+    # Labels tell little of the sizes, so they must not more than double a class that is rare.
+    growth = (sizes / sizes.sum() / (counts / counts.sum())).clip(max=2)
     # A round moves a border by a few edges, so it takes many to win back a cluster's far end.
-    affordable = _AFFORDABLE_SCORES // (graph.data.survey.n_rows * targets.count)
-    n_rounds = int(np.clip(affordable * is_trusted, ROUNDS, 4 * ROUNDS))
-    return refine(propagation, sizes, n_rounds)
-
-
-def _some(relabel: partial, rate: float, seed: int, block: Block, guesses: Records) -> Block:
-    drawn = (draw(guesses["index"], seed + 3) < rate) & (guesses["code"] != UNLABELED)
-    return relabel(block, guesses.take(drawn))
+    affordable = 5 * TASK_EDGES // (data.survey.n_rows * targets.count)
+    rounds = Rounds(int(np.clip(affordable * blend.trusts_graph, ROUNDS, 4 * ROUNDS)), growth)
+    graph, rate = blend.graph, most_rows / max(data.n_unlabeled, most_rows)
+    journals = data.checkpoint.journal
+    return refine(graph.attached, graph.for_spreading, guesses, rounds, rate, journals)
 
 
 def _relabel(
-    classes: np.ndarray, weight: float, islands: Records, block: Block, guesses: Records
+    classes: np.ndarray,
+    weight: float,
+    islands: Records,
+    guesses: Records,
+    block: Block,
+    lean: float = 0.2,
 ) -> Block:
     """The rows that have a label or a guess. A guess counts `weight` times its share.
 
     `islands` are sampled rows that no path joins to a label. Such a row is fitted as a member of
-    every class, so that the planes stay close together there and the model is unsure.
+    every class, with a `lean` to its likeliest, so that the planes stay close together there and
+    the model is unsure.
     """
     real = encode(block.y, {label: k for k, label in enumerate(classes.tolist())})
-    guessed, shares = _looked_up(guesses, block)
+    guessed, shares = looked_up(guesses, block.index)
     codes, count = np.where(real == UNLABELED, guessed, real), len(classes)
     weights = np.where(real == UNLABELED, weight * shares, block.weight)
     known = replace(block, y=classes[codes], weight=weights, groups=None)
 
-    leaning = _looked_up(islands, block)[0]
+    leaning = looked_up(islands, block.index)[0]
     at = np.flatnonzero((codes == UNLABELED) & (leaning != UNLABELED)).repeat(count)
     each = np.arange(len(at)) % count
-    parts = (1 - _ISLAND_LEAN) / count + _ISLAND_LEAN * (each == leaning[at])
+    parts = (1 - lean) / count + lean * (each == leaning[at])
     copies = replace(known.take(at), y=classes[each], weight=weight * parts)
     known = known.take(codes != UNLABELED)
     return Block.join([known, copies]) if len(at) else known
-
-
-def _looked_up(guesses: Records, block: Block) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's guessed class, or -1, and that class's share of its scores."""
-    guesses = guesses.take(np.argsort(guesses["index"]))
-    at, found = find(guesses["index"], block.index)
-    at[~found] = -1
-    return np.append(guesses["code"], UNLABELED)[at], np.append(guesses["share"], 0.0)[at]
 
 
 def _reference(blend: Guesses, seed: int) -> Block:

@@ -170,13 +170,13 @@ def test_minus_one_is_a_class_beside_plus_one_alone_and_ambiguity_is_warned_of()
 @pytest.mark.parametrize("cap", [0, 700])
 def test_max_unlabeled_keeps_exactly_so_many_from_all_chunks(cap, monkeypatch):
     X, y, _ = partly_labeled(3_000)
-    used, attach = [], graph_step.attach_graph
+    used, attach = [], graph_step.AttachedGraph
 
     def spy(rows, *arguments, **settings):
         used.append(rows.reduce("index", lambda block: set(block.index), combine=set.union))
         return attach(rows, *arguments, **settings)
 
-    monkeypatch.setattr(graph_step, "attach_graph", spy)
+    monkeypatch.setattr(graph_step, "AttachedGraph", spy)
     for rows in (X, da.from_array(X, (100, 5))):
         model = lap(max_unlabeled=cap).fit(rows, y)
     kept = sorted(used[0])
@@ -250,7 +250,7 @@ def test_saved_and_resumed_models_are_equal_and_no_graph_is_built_twice(tmp_path
     model = lap(hidden="anchor", C3="auto", checkpoint=tmp_path / "phases").fit(X, y)
     model.save(tmp_path / "model.twelm")
     assert load(tmp_path / "model.twelm").score(X, y) == model.score(X, y)
-    monkeypatch.delattr(graph_step, "attach_graph")
+    monkeypatch.delattr(graph_step, "sum_term")
     assert_allclose(clone(model).fit(X, y).coef_, model.coef_, atol=1e-9)
     with pytest.raises(ValueError, match="checkpoint belongs to a fit with other data"):
         clone(model).fit(X, y, graph=sparse.eye_array(len(X)))
@@ -287,13 +287,13 @@ def test_a_marker_of_the_wrong_type_is_refused():
 
 def test_input_that_changes_while_the_graph_is_built_is_refused(monkeypatch):
     X, y, _ = partly_labeled()
-    shift, reduce_graph_term = np.zeros(1), graph_step.reduce_graph_term
+    shift, sum_term = np.zeros(1), graph_step.sum_term
 
     def shifted_first(*arguments, **settings):
         shift[:] = 1
-        return reduce_graph_term(*arguments, **settings)
+        return sum_term(*arguments, **settings)
 
-    monkeypatch.setattr(graph_step, "reduce_graph_term", shifted_first)
+    monkeypatch.setattr(graph_step, "sum_term", shifted_first)
     with pytest.raises(ValueError, match="changed between two passes"):
         lap().fit(da.from_array(X, chunks=100).map_blocks(lambda block: block + shift), y)
 

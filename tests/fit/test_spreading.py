@@ -1,5 +1,6 @@
 """Pseudo-labels help where the graph knows the classes, and never pass for real labels."""
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -8,9 +9,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import make_moons
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 
-from dask_twelm import LapLRTELMClassifier, LRTELMClassifier, graph_term, load, nearest_neighbors
+from dask_twelm import (
+    LapLRTELMClassifier,
+    LapLRTELMRegressor,
+    LRTELMClassifier,
+    graph_term,
+    load,
+    nearest_neighbors,
+)
 from dask_twelm._graph import attached
+from dask_twelm._graph import spreading as subgraphs
 from dask_twelm._semisupervised import graph as graph_step
 from dask_twelm._semisupervised import spreading
 
@@ -89,9 +100,8 @@ def test_a_rare_class_with_as_many_labels_does_not_swallow_the_common_one(seed):
 
 
 def test_auto_refines_a_samples_labels_over_all_rows_on_a_cluster(client, monkeypatch):
-    monkeypatch.setattr(graph_step, "_MOST_ROWS", 500)
-    monkeypatch.setattr("dask_twelm._graph.propagation.TASK_EDGES", 4_000)
-    monkeypatch.setattr(spreading, "_AFFORDABLE_SCORES", 0)
+    monkeypatch.setattr(graph_step, "SAMPLE_ROWS", 500)
+    monkeypatch.setattr(subgraphs, "TASK_EDGES", 4_000)
     refined, refine = [], spreading.refine
     monkeypatch.setattr(spreading, "refine", lambda *given: refined.append(1) or refine(*given))
     more, truth = make_moons(1_000, noise=0.05, random_state=1)
@@ -144,7 +154,7 @@ def test_one_label_a_class_is_enough():
 @pytest.mark.parametrize("spread", ["auto", False])
 def test_a_warm_round_keeps_graph_layer_and_penalty(spread, monkeypatch):
     graph = nearest_neighbors(X, 7)
-    monkeypatch.setattr(attached, "build_lists", None)
+    monkeypatch.setattr(attached, "NeighborSearch", None)
     model = lap(spread, warm_start=True).fit(X, first_labels(6), graph=graph)
     first = model.hidden_layer_.transform(X), model.C1_, model.C3_, model.spread_labels_
     for count in (12, 40):
@@ -154,11 +164,50 @@ def test_a_warm_round_keeps_graph_layer_and_penalty(spread, monkeypatch):
     assert model.score(X, TRUTH) > 0.97
 
 
-def test_local_threads_refuse_a_graph_that_they_cannot_hold(monkeypatch):
-    monkeypatch.setattr(graph_step, "_MOST_ROWS", 300)
-    monkeypatch.setattr("dask_twelm._graph.propagation._BYTES_AN_EDGE", 1e12)
-    with pytest.raises(ValueError, match="set max_unlabeled"):
-        lap(True).fit(X, first_labels(6))
+def test_a_fit_that_dies_among_the_subgraphs_resumes_from_those_that_finished(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(graph_step, "SAMPLE_ROWS", 500)
+    monkeypatch.setattr(subgraphs, "TASK_EDGES", 3_000)
+    monkeypatch.setattr("dask_twelm._passes.rows._BUNDLE_BYTES", subgraphs.TASK_BYTES)
+    more, calls, search = (
+        make_moons(1_500, noise=0.05, random_state=1)[0],
+        [],
+        subgraphs.Rounds.__call__,
+    )
+
+    def fitted(allowed=np.inf, **settings):
+        def counted(*given):
+            if len(calls) >= allowed:
+                raise KeyboardInterrupt
+            return calls.append(1) or search(*given)
+
+        calls.clear()
+        monkeypatch.setattr(subgraphs.Rounds, "__call__", counted)
+        with dask.config.set(num_workers=1):
+            model = lap(max_cell_rows=300, **settings)
+            return model.fit(X[:8], TRUTH[:8], X_unlabeled=more).coef_, len(calls)
+
+    expected, n_subgraphs = fitted()
+    with pytest.raises(KeyboardInterrupt):
+        fitted(n_subgraphs - 1, checkpoint=tmp_path)
+    resumed, n_again = fitted(checkpoint=tmp_path)
+    assert_array_equal(resumed, expected)
+    assert n_again < n_subgraphs
+
+
+def test_no_graph_of_all_rows_is_built_for_a_term_that_does_not_help_a_sample(monkeypatch):
+    monkeypatch.setattr("dask_twelm._semisupervised.penalty.SAMPLE_ROWS", 500)
+    rows = np.random.default_rng(0).normal(size=(1_000, 20))
+    model = lap(False, hidden="gaussian").fit(rows, first_labels(200, 1 * (rows[:, 0] > 0)))
+    assert (model.C3_, model.graph_recall_) == (0, None)
+
+
+@pytest.mark.parametrize("model", [lap(), LapLRTELMRegressor(40)], ids=["classes", "numbers"])
+def test_unlabelled_rows_that_a_pipeline_left_unscaled_are_refused(model):
+    pipeline, rows = Pipeline([("scale", StandardScaler()), ("lap", model)]), 100 * X + 1_000
+    with pytest.raises(ValueError, match="Pipeline does not transform X_unlabeled"):
+        pipeline.fit(rows[:12], TRUTH[:12], lap__X_unlabeled=rows[12:])
 
 
 def with_gaps(rows):

@@ -78,7 +78,7 @@ def test_low_recall_is_measured_and_the_advice_raises_it():
     assert nearest_neighbors(X, 7, max_cell_rows=1_600, random_state=0).recall > 0.8
 
 
-def test_neighbours_that_are_missed_within_a_cell_are_not_blamed_on_the_cells(monkeypatch):
+def test_neighbours_that_are_missed_within_a_leaf_are_not_blamed_on_the_leaves(monkeypatch):
     def guess(points, k, seed):
         return np.random.default_rng(seed).integers(len(points), size=(len(points), k))
 
@@ -145,7 +145,7 @@ def test_without_room_in_memory_rows_wait_on_disk_and_leave_nothing(monkeypatch,
         waiting.extend(tmp_path.iterdir())
         return search_bucket(*arguments)
 
-    monkeypatch.setattr(Runner, "has_room_for", lambda *_: False)
+    monkeypatch.setattr(Runner, "room", lambda _: 0)
     monkeypatch.setattr(neighbors, "_search_bucket", spy)
     with dask.config.set(temporary_directory=str(tmp_path), num_workers=2):
         found = nearest_neighbors(X, 5, max_cell_rows=300, random_state=0).indices

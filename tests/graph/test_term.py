@@ -9,9 +9,12 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from dask_twelm import LRTELMClassifier
-from dask_twelm._graph import term
+from dask_twelm._graph import points, term
+from dask_twelm._graph.attached import AttachedGraph, Weighting
 from dask_twelm._graph.neighbors import NeighborGraph, nearest_neighbors
 from dask_twelm._graph.term import graph_term
+from dask_twelm._passes.rows import Rows
+from dask_twelm._passes.runner import Runner
 
 from .oracles import adjacency, curved_rows, dense_term, true_neighbors
 
@@ -27,11 +30,11 @@ def assert_same_term(found, expected, tolerance=1e-10):
 
 
 @pytest.fixture
-def small_cells(monkeypatch):
-    monkeypatch.setattr(term, "_CELL_ROWS", 150)
+def small_leaves(monkeypatch):
+    monkeypatch.setattr(term, "_layout", partial(term._layout, leaf_rows=150))
 
 
-@pytest.mark.usefixtures("client", "small_cells")
+@pytest.mark.usefixtures("client", "small_leaves")
 @pytest.mark.parametrize(
     ("edge_weights", "kind"), [("heat", "unnormalized"), ("binary", "normalized")]
 )
@@ -53,18 +56,33 @@ def test_term_on_a_graph_built_on_the_way(edge_weights, kind):
     assert_same_term(found, dense_term(layer(X), W, kind), 1e-6)
 
 
-@pytest.mark.usefixtures("small_cells")
+@pytest.mark.usefixtures("small_leaves")
 @pytest.mark.parametrize("kind", ["unnormalized", "normalized"])
 def test_an_adjacency_is_used_as_given_even_if_it_ignores_distance(kind, monkeypatch):
-    # Such edges overflow the cells.
+    # Such edges overflow the leaves.
     monkeypatch.setattr(term, "_most_nodes", lambda _: 200)
-    monkeypatch.setattr(term, "TASK_EDGES", 2_000)
+    monkeypatch.setattr(points, "TASK_EDGES", 2_000)
     X = curved_rows(3_000)
     W = sparse.random_array((3_000, 3_000), density=0.002, rng=0)
     W = W + W.T + sparse.eye_array(3_000)
     with dask.config.set(num_workers=3):
         found = graph_term(X, layer, W, laplacian=kind)
     assert_same_term(found, dense_term(layer(X), W.toarray(), kind))
+
+
+@pytest.mark.usefixtures("small_leaves")
+def test_the_shares_of_finished_buckets_are_not_made_again(monkeypatch):
+    monkeypatch.setattr(points, "TASK_EDGES", 2_000)
+    X, journal = curved_rows(1_000), []
+    graph = AttachedGraph(Rows.open(Runner(), X), points.GraphSpace(), None, 5, None, seed=0)
+    summed = partial(term.sum_term, graph, Weighting(5, 1), layer, 30, False, lambda _: journal)
+    expected = dense_term(layer(X), adjacency(*true_neighbors(X, 5)))
+    assert_same_term(summed(), expected, 1e-6)
+
+    calls, product, _ = [], term._product, journal.pop(1)
+    monkeypatch.setattr(term, "_product", lambda *given: calls.append(1) or product(*given))
+    assert_same_term(summed(), expected, 1e-6)
+    assert len(calls) == 1 < len(journal)
 
 
 def test_float32_units_with_a_large_mean_keep_their_precision():
