@@ -22,7 +22,7 @@ _ADDING, _REPACKING = 3, 12
 _STRIP = 64
 _BAND_ROWS = 48
 # For each entry BLAS is twice as fast, and four times once a strip outgrows that cache.
-_MOST_UNUSUAL, _MOST_CACHED_COLUMNS = 0.3, 128
+_MOST_UNUSUAL = 0.25
 # Rows far from a larger usual value would lose digits to it.
 _LARGEST_USUAL = 4.0
 
@@ -121,8 +121,7 @@ class SparseProduct:
         median = np.partition(some_rows, middle, axis=0)[middle]
         is_usual = ((some_rows == median).sum(axis=0) > middle) & (abs(median) <= _LARGEST_USUAL)
         usual = np.where(is_usual, median, 0)
-        slowness = 1 if len(weights) <= _MOST_CACHED_COLUMNS else 2
-        if slowness * (some_rows != usual).mean() > _MOST_UNUSUAL:
+        if (some_rows != usual).mean() > _MOST_UNUSUAL:
             return None
         whole = np.vstack([weights, usual @ weights])
         # The last strip overlaps the one before, so that all are full.

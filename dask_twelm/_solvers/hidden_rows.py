@@ -60,7 +60,8 @@ class Tiles:
     intercept: bool = False
 
     def __call__(self, block: Block) -> Iterator[tuple[slice, np.ndarray]]:
-        kept = ((s, block.X[s]) for s in spans(len(block), tile_rows(len(self.center))))
+        # A kept H is only read, so its tiles can be longer, which spreads Python's cost.
+        kept = ((s, block.X[s]) for s in spans(len(block), tile_rows(len(self.center) // 4 + 1)))
         walk = kept if self.layer is None else self.layer.tiles(block.X)
         if self.intercept:
             return self._with_ones(walk)

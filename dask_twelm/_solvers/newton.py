@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -80,7 +81,7 @@ def sketch_share(hidden: HiddenRows, planes: Sequence[Plane], tol: float) -> flo
 
 
 def _steps_between(hidden: HiddenRows, n_planes: int) -> int:
-    """How many steps L-BFGS takes after each of Newton's."""
+    """How many steps L-BFGS takes after one of Newton's, while so many planes move."""
     width, n_rows = hidden.width, hidden.rows.n_rows
     # In operations at the speed of a factorisation: a pass, the planes' solves, and Python's part.
     step = width * n_rows * (15 + 2 * n_planes) + 20 * n_planes * width**2 + 3e7
@@ -169,7 +170,7 @@ class _Newton:
         first, share = planes[0], min(2 / len({plane.label for plane in planes}), 1)
         shared = packed.Cholesky(first.penalty.added_to(share * first.loss_hessian()) / share)
         coef = -shared.solve(gradient)
-        return descend(hidden, planes, coef, [shared] * len(planes), 0, _SHARED_STEPS)
+        return descend(hidden, planes, coef, [shared] * len(planes), 0, lambda _: _SHARED_STEPS)
 
     def _advance(self, descents: list[_Descent], trial: np.ndarray) -> None:
         """Make a pass at `trial`, then move each plane there if that is an improvement."""
@@ -247,10 +248,17 @@ class _Newton:
         for descent, step in zip(descents, steps, strict=True):
             descent.cautious = step < _SHORT_STEP or hidden.is_kept
         coef += steps[:, None] * direction
-        if more := _steps_between(hidden, len(self.planes)):
+        if _steps_between(hidden, len(planes)):
             # It aims low, as a certificate overstates a gap.
             factors = [descent.hessian for descent in descents if descent.hessian]
-            return descend(hidden, planes, coef, factors, 0.01 * self.monitor.tol, more)
+            return descend(
+                hidden,
+                planes,
+                coef,
+                factors,
+                0.01 * self.monitor.tol,
+                partial(_steps_between, hidden),
+            )
         return coef
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 import numpy as np
 from scipy.linalg import eigh
@@ -30,20 +31,24 @@ def descend(
     coef: np.ndarray,
     factors: Sequence[Cholesky],
     tol: float,
-    most_steps: int,
+    most_steps: Callable[[int], int],
 ) -> np.ndarray:
-    """Go on from `coef` until the gaps seem within `tol`. The planes stay as they are."""
+    """Go on from `coef` until the gaps seem within `tol`. The planes stay as they are.
+
+    `most_steps` may depend on how many planes still move.
+    """
     copies = [replace(plane, coef=start) for plane, start in zip(planes, coef, strict=True)]
     searches = [_Search(*each) for each in zip(copies, factors, strict=True)]
     moving = searches
-    for _ in range(most_steps):
+    for taken in count(1):
         at = [search.plane for search in moving]
         sums = hidden.reduce("gradient", _gradients, Losses.of(at), coef)
         objective, size, gradient = penalized(at, coef, *sums)
         slopes = _solved(Cholesky.whiten, moving, gradient)
         for k, search in enumerate(moving):
             search.learn(coef[k], objective[k], size[k], slopes[k], 1.0, hidden.rounding)
-        if not (moving := [search for search in moving if search.plane.gap > tol]):
+        moving = [search for search in moving if search.plane.gap > tol]
+        if not moving or taken >= most_steps(len(moving)):
             break
         steps = _solved(Cholesky.unwhiten, moving, np.array([search.step for search in moving]))
         coef = coefs([search.plane for search in moving]) + steps
