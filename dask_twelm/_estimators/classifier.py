@@ -16,9 +16,10 @@ from sklearn.utils.metaestimators import available_if
 from .._fit.model import Scorer, class_scores
 from .._fit.spec import FitSpec, TrainingSet
 from .._fit.targets import Classification
+from .._graph.attached import GivenGraph
 from .._metrics import Examiner, by_threshold
 from .._semisupervised.fit import fit as fit_with_graph
-from .._semisupervised.graph import GivenGraph, GraphSpec
+from .._semisupervised.graph import GraphSpec
 from .._types import Column, Input, Label, Matrix, Place, StorageOptions
 from .base import Model, maps_cubes
 from .parameters import Classes, Probabilities, SemiSupervised, with_parameters

@@ -9,8 +9,9 @@ import numpy as np
 from .._fit.plan import TwinPlanes
 from .._fit.spec import FitSpec, TrainingSet
 from .._fit.targets import Regression
+from .._graph.attached import GivenGraph
 from .._semisupervised.fit import fit as fit_with_graph
-from .._semisupervised.graph import GivenGraph, GraphSpec
+from .._semisupervised.graph import GraphSpec
 from .._types import Input
 from .classifier import GraphClassifier
 from .parameters import Lagrangian, Probabilities, Resumable, SemiSupervised, Tube, with_parameters

@@ -11,12 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._fit.plan import PiecewiseQuadratic
 from .._fit.spec import FitSpec, TrainingSet, Weight
+from .._graph.attached import GivenGraph
 from .._search.fit import OF_A_SEARCH, SearchSpec
 from .._search.fit import fit as fit_by_search
 from .._search.folds import Splitter
 from .._search.scoring import Scoring
 from .._semisupervised.fit import GraphForSearch
-from .._semisupervised.graph import GivenGraph, GraphSpec
+from .._semisupervised.graph import GraphSpec
 from .._solvers.losses import TwinHinge
 from .classifier import Classifier, GraphClassifier
 from .lrtelm import LRTELMClassifier

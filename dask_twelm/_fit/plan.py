@@ -109,7 +109,8 @@ class PiecewiseQuadratic:
         if self._takes_newton():
             solver, max_iter = solve_classes, newton.MAX_ITER
         else:
-            _require_room(problem, fixed_point.STATE_BYTES, 'set solver="newton"')
+            if not self.accelerate:
+                _require_room(problem, fixed_point.STATE_BYTES, "leave accelerate unset")
             solver = partial(fixed_point.fixed_point, accelerate=self.accelerate)
             max_iter = fixed_point.MAX_ITER
         few = planes_at_once(len(problem.labels), plan.layer.n_hidden) == len(problem.labels)

@@ -133,8 +133,8 @@ def _regions(novelty: Novelty, rows: Block, near: Block, seed: int) -> tuple[Nov
     ]
     # As far as single held-out rows reach, they are the better guide: they had the real model.
     usual = np.quantile(novelty.distances(near.X), 0.98)
-    close, distant = np.quantile(np.concatenate(apart), [0.15, 0.9])
-    far = max(close, 1.5 * usual, 1e-3)
+    # Nothing shows that what the model knows of its own rows carries any further.
+    far, distant = max(1.5 * usual, 1e-3), np.quantile(np.concatenate(apart), 0.9)
     knots = np.array([float(f"{knot:.3g}") for knot in (usual, far, max(distant, 1.5 * far))])
     novelty, splits = replace(novelty, knots=knots), []
     for out, distances in zip(inside, apart, strict=True):

@@ -367,7 +367,7 @@ def set_apart(labeled: Labeled, n_rows: int) -> Labeled:
         return Labeled.of(labeled.sample, len(labeled.class_totals))
     if labeled.n_rows == n_rows or not can_hold(rows, labeled.n_rows):
         return labeled
-    held = rows.hold("labelled")
+    held = rows.hold("labelled", labeled.n_rows / n_rows)
     return replace(labeled, rows=replace(held, source=Source(rows.source.arrays, False)))
 
 

@@ -216,9 +216,9 @@ def test_a_checkpoint_binds_the_settings_once_the_data_is_accepted(tmp_path):
 
 def test_a_state_that_local_threads_cannot_hold_is_refused(monkeypatch):
     monkeypatch.setattr("dask_twelm._solvers.fixed_point.STATE_BYTES", 10**12)
-    model().fit(X, y)
+    model(solver="fixed-point").fit(X, y)
     with pytest.raises(ValueError, match="spill to disk"):
-        model(solver="fixed-point").fit(X, y)
+        model(solver="fixed-point", accelerate=False).fit(X, y)
 
 
 @pytest.mark.filterwarnings("error")
