@@ -50,14 +50,18 @@ class Field:
     def where(self) -> str:
         return f"Column {self.label!r} of {self.name}"
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a number in this column is taken as it is."""
+        return HOLDS[self.kind] == "numbers" and not self.seen.levels and self.width is None
+
     def read(self, series: pd.Series) -> np.ndarray:
         """The column's numbers, with NaN for gaps. Lists and free text give a matrix."""
         if self.kind == "time" and series.dtype.kind == "M":
             times = pa.array(series).to_numpy(zero_copy_only=False).astype("M8[us]")
             self._check_zone(set() if np.isnat(times).all() else {_zone_of_type(series)})
             return (times - np.datetime64(0, "us")) / np.timedelta64(1, "s")
-        is_plain = HOLDS[self.kind] == "numbers" and not self.seen.levels and self.width is None
-        if is_plain and series.dtype.kind in "biuf":
+        if self.is_plain and series.dtype.kind in "biuf":
             return series.to_numpy(float, na_value=np.nan)
         values, positions = distinct_values(series)
         return self.read_objects(values)[positions]
@@ -73,6 +77,8 @@ class Field:
                 return keys
             words, _ = pack_words([text or "" for text in texts], self.seen.word_columns)
             return np.column_stack([keys, words])
+        if self.is_plain and {float, int, bool, type(None)}.issuperset(map(type, values)):
+            return values.astype(float)
         parsed = list(map(self._parsed, values))
         if self.kind == "time":
             self._check_zone({_zone_of(value) for value in parsed if value is not None})

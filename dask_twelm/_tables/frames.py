@@ -78,9 +78,7 @@ def read_frame(
         unknown = {at: labels[at] for at, field in enumerate(found) if field is None}
         for at, field in _first_answers(whole, unknown, partial(describe, name)).items():
             found[at] = field
-    fields = [
-        replace(f, label=it) if f else Field(it, name) for f, it in zip(found, labels, strict=True)
-    ]
+    fields = [field or Field(label, name) for field, label in zip(found, labels, strict=True)]
     if by_dtype:
         fields = [field for field in fields if "__index_level_" not in str(field.label)]
     else:

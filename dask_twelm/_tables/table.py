@@ -292,10 +292,9 @@ class _RowFunction:
 def _of_chunk(
     apply: _RowFunction, chunk: Input, span: slice | None = None, first: int | None = None
 ) -> np.ndarray:
+    X = plain(chunk)
     with one_core():
-        return (
-            apply(plain(chunk)[span], _after(first, span)) if span else apply(plain(chunk), first)
-        )
+        return apply(X[span], _after(first, span)) if span else apply(X, first)
 
 
 def _after(first: int | None, span: slice) -> int | None:
