@@ -203,7 +203,7 @@ def small_sets(figures: Figures) -> str:
         "Mean rank": _show(_mean_ranks(accuracy)),
         "Median CPU seconds": _show(seconds.median(skipna=False), None),
     }
-    models = ["`LRTELMClassifier`", "`SVC`", "`HistGradientBoostingClassifier`"]
+    models = ["`LRTELMClassifier`", "`SVC`", "`RandomForestClassifier`"]
     return _markdown("Defaults of", pd.DataFrame(columns).set_axis(models))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, train_test_split
@@ -166,9 +166,7 @@ SUITES = {
             "svc": partial(
                 cross_validated, lambda: make_pipeline(SimpleImputer(), StandardScaler(), SVC())
             ),
-            "trees": partial(
-                cross_validated, partial(HistGradientBoostingClassifier, random_state=0)
-            ),
+            "forest": partial(cross_validated, partial(RandomForestClassifier, random_state=0)),
         },
     ),
     "few-labels": Suite(
