@@ -59,7 +59,7 @@ class Novelty:
 
     def __call__(self, X: Matrix, only_caution: bool = False) -> Situation:
         """With `only_caution`, the shares of near, far and farthest need not be right."""
-        distances = self.distances(X, self.knots[-1] if only_caution else None)
+        distances = self.distances(X, self.knots[-1 if only_caution else 0])
         overshoot = np.zeros(X.shape[0])
         if self.time is not None:
             overshoot = np.fmax(dense(X[:, [self.time]])[:, 0].astype(float) - self.end, 0)
@@ -70,11 +70,9 @@ class Novelty:
         caution = np.sqrt(np.maximum(beyond, 1) * doubt)
         return Situation(shares, caution, np.minimum(overshoot, LONGEST_TREND * self.horizon))
 
-    def distances(self, X: Matrix, near_enough: float | None = None) -> np.ndarray:
+    def distances(self, X: Matrix, near_enough: float = 0) -> np.ndarray:
         """To the nearest centre, or to any that is `near_enough`, which a few centres can show."""
         points = self.space.points(X)
-        if near_enough is None:
-            return _distances(points, *self._centers)
         distances = _distances(points, *(array[::16].copy() for array in self._centers))
         unsure = distances > near_enough
         distances[unsure] = _distances(points[unsure], *self._centers)

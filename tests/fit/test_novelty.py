@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.spatial.distance import cdist
 from sklearn.metrics import r2_score
 
 from dask_twelm import (
@@ -224,14 +225,17 @@ def test_planes_that_follow_noise_are_drawn_towards_the_mean():
     assert model.score(X[1500:], y[1500:]) > -0.03 > -0.1 > r2_score(y[1500:], planes)
 
 
-def test_the_shortcut_to_caution_changes_no_probability():
+def test_searching_a_few_centres_first_changes_no_share_and_no_caution():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1500, 3))
     model = LRTELMClassifier(20, hidden="gaussian", random_state=0).fit(X, X[:, 0] > 0)
     asked = rng.normal(size=(500, 3)) * rng.uniform(0.5, 4, (500, 1))
-    exact, quick = model.novelty_(asked), model.novelty_(asked, only_caution=True)
-    assert 0.1 < np.mean(exact.caution > 1) < 0.9
-    assert_allclose(quick.caution, exact.caution, rtol=1e-6)
+    novelty = model.novelty_
+    exact = cdist(novelty.space.points(asked), novelty.centers.astype(float)).min(axis=1)
+    assert 0.1 < np.mean(exact > novelty.knots[-1]) < 0.9
+    assert_allclose(novelty(asked).shares[:, :3], novelty.shares(exact), atol=1e-4)
+    caution = np.sqrt(np.maximum(exact / novelty.knots[-1], 1))
+    assert_allclose(novelty(asked, only_caution=True).caution, caution, rtol=1e-4)
 
 
 def test_each_fifth_of_the_predictions_is_covered_where_targets_pile_up_at_both_ends():
