@@ -1,18 +1,12 @@
-"""Weigh a model's parts on held-out rows, so that scores give probabilities, and errors intervals.
-
-A global model has one part, its planes, whose weight is the inverse temperature of a softmax.
-"""
+"""From held-out rows to the attributes that give probabilities, intervals and importances."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from .._core.block import Block, dense, spans
 from .._core.hashing import value_hashes
@@ -22,13 +16,14 @@ from .._solvers.losses import SingleHinge
 from .._solvers.objective import Monitor
 from .._solvers.refits import held_out_margins
 from .._solvers.solve import Labeled, Problem, Solution, solve, solve_classes
+from .blending import HeldOut, by_situation, near_weights, prior_scores
 from .intervals import fit_intervals
 from .model import Part, Scorer, class_scores, mean_planes, plane_scales
-from .novelty import LATER, N_SITUATIONS, Blend, Novelty, Situation
+from .novelty import N_SITUATIONS, Blend, Novelty, Situation
 from .plan import Solved
 from .rehearsal import Rehearsal, planes_stand_in, rehearse, space_of
 from .targets import NumberTargets, Surveyed, Targets, unread
-from .trials import inverse_temperature, is_better, plain_losses
+from .trials import inverse_temperature
 
 HELD_OUT_ROWS = 2_500
 _MOST_WORK = 8e10  # planes × rows × n_hidden²
@@ -37,24 +32,7 @@ _MOST_MARGINS = 2**22
 _ROWS_PER_UNIT = 20
 # As a share of the mean weight of a class.
 _RARE = 0.03
-# The errors of rows that were held out together are alike, so all of them count as only so many.
-_REHEARSED_WORTH = 200
-_FEWEST_TO_SHRINK = 500
 _PROBED_ROWS, _VALUES_AT_ONCE = 128, 2**19
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """Some `rows`, weighted to stand for all, and each part's `scores` of them, made without them.
-
-    `far` holds each part's scores of a rehearsal's rows, if there was one. `heir` is the position
-    of a part that can take over from the others on new rows.
-    """
-
-    rows: Block
-    scores: Sequence[np.ndarray]
-    far: Sequence[np.ndarray] = ()
-    heir: int | None = None
 
 
 def calibrate(data: Surveyed, targets: Targets, solved: Solved) -> dict[str, object]:
@@ -94,7 +72,7 @@ def calibrated(
     )
     novelty, near = None, np.tensordot(weights, held.scores, 1) + offsets
     if rehearsal:
-        blend, novelty = _by_situation(blend, held, offsets, rehearsal), rehearsal.novelty
+        blend, novelty = by_situation(blend, held, offsets, rehearsal), rehearsal.novelty
     found: dict[str, object] = {}
     if isinstance(targets, NumberTargets):
         bias = weights[0] * _bias(targets, solved, held.rows)
@@ -115,7 +93,7 @@ def calibrated(
         noise = np.average(np.square(near - held.rows.y).sum(axis=1), weights=held.rows.weight)
     else:
         factor, noise = float(weights.sum()) or 1.0, 8 / np.pi
-        center = (_prior_scores(held.rows, targets.count) - offsets) / factor
+        center = (prior_scores(held.rows, targets.count) - offsets) / factor
         blend = Blend(
             blend.weights / factor, blend.offsets / factor, 0 * offsets, center if novelty else None
         )
@@ -206,164 +184,6 @@ def cross_fitted_margins(
 
 def _scores(margins: np.ndarray, targets: Targets) -> np.ndarray:
     return mean_planes(margins) if targets.classes is None else class_scores(margins)
-
-
-def near_weights(
-    scores: Sequence[np.ndarray], rows: Block, may_adjust: bool = True
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each part's weight for rows like the training rows, and each class's offset.
-
-    Offsets are kept only where they are clearly better, as for a rare class, whose plane ranks
-    rows well but seldom comes out on top. On few rows they would be mostly noise.
-    """
-    parts, by_class = np.array(scores, float), rows.y.ndim == 1
-    # A row that recurs counts each time.
-    worth, count = float((1 / held_out_share(rows)).sum()), parts.shape[2]
-    weights, zeros, precisions = np.ones(1), np.zeros(count), np.full(len(parts), 0.1)
-    if by_class:
-        # The weak prior keeps the weights finite where the classes are separable.
-        sizes = parts.std(axis=2).mean(axis=1)
-        precisions *= np.where(sizes > 0, sizes, 1)
-    if len(parts) > 1:
-        weights = fit_weights(0 * parts[0], parts, rows, worth, precisions)[0]
-    elif by_class:
-        weights = np.array([inverse_temperature(parts[0], rows)[0]])
-    elif may_adjust and worth >= _FEWEST_TO_SHRINK:
-        weights = np.array([_shrinkage(parts[0], rows)])
-    if not (by_class and may_adjust):
-        return weights, zeros
-    plain = np.tensordot(weights, parts, 1)
-    changes, offsets = fit_weights(plain, parts, rows, worth, precisions, (-weights, np.inf), 10.0)
-    moved = plain + np.tensordot(changes, parts, 1) + offsets
-    # As in Akaike's criterion, each offset costs one nat over all the rows.
-    losses = plain_losses(moved, rows) + (count - 1) / worth
-    if is_better(losses, plain_losses(plain, rows), rows, count):
-        return weights + changes, offsets
-    return weights, zeros
-
-
-def _shrinkage(outputs: np.ndarray, rows: Block) -> float:
-    """The factor, in tenths, on outputs that follow noise: James and Stein's, about one."""
-    moments = rows.weight[:, None] * outputs
-    if not (size := (moments * outputs).sum()):
-        return 1.0
-    excess = (moments * (outputs - rows.y)).sum(axis=1) / size
-    doubt = np.square(excess) @ held_out_share(rows)
-    if excess.sum() <= np.sqrt(doubt):
-        return 1.0
-    return round(max(1 - excess.sum() + doubt / excess.sum(), 0.1), 1)
-
-
-def _by_situation(blend: Blend, held: HeldOut, offsets: np.ndarray, rehearsal: Rehearsal) -> Blend:
-    """The blend with lower weights for far and for later rows, and a trend, where those are better.
-
-    Stand-ins are too weak to say that a part deserves more weight. They can show that what it knows
-    does not carry.
-    """
-    weights, moves, slope = blend.weights.copy(), blend.offsets.copy(), blend.slope
-    # A part whose weight falls is drawn to its mean. With no weight left, the prior must remain.
-    means = np.average(held.scores, axis=1, weights=held.rows.weight)
-    sizes, losses = np.std(held.scores, axis=1).mean(axis=1), _weights_to_lose(held, weights[0])
-    excess = weights[0] @ means + offsets - _prior_scores(held.rows, len(offsets))
-    means -= np.outer(sizes / (weights[0] @ sizes or 1), excess)
-    base = np.tensordot(weights[0], held.far, 1) + offsets
-    if slope_share := _shares_that_help(base, [rehearsal.trend], rehearsal, [LATER]).item():
-        base, slope = base + slope_share * rehearsal.trend, slope_share * rehearsal.slope
-    falls = np.tensordot(losses, means[:, None] - held.far, 1)
-    for situations in ([1, 2], [LATER]):
-        features = [rehearsal.shares[:, [s]] * fall for s in situations for fall in falls]
-        lost = _shares_that_help(base, features, rehearsal, situations)
-        lost = np.minimum(lost.reshape(len(situations), -1) @ losses, weights[0])
-        weights[situations] -= lost
-        moves[situations] += lost @ means
-    return Blend(weights, moves, slope)
-
-
-def _weights_to_lose(held: HeldOut, weights: np.ndarray) -> np.ndarray:
-    """Row k is the weight that each part loses when part k is given up.
-
-    The parts mostly agree, so what they share would be lost too, unless the heir takes it over.
-    """
-    losses = np.diag(weights)
-    if held.heir is not None:
-        scores = np.array(held.scores) - np.mean(held.scores, axis=1, keepdims=True)
-        products = np.tensordot(scores, scores[held.heir], 2)
-        shared = (products / (products[held.heir] or 1)).clip(0).round(2)
-        losses[:, held.heir] = -weights * shared
-        losses[held.heir, held.heir] = weights @ shared
-    return losses
-
-
-def _shares_that_help(
-    base: np.ndarray, features: list[np.ndarray], rehearsal: Rehearsal, situations: list[int]
-) -> np.ndarray:
-    """How much of each feature, from none to all, the scores of these situations' rows want."""
-    at = rehearsal.shares[:, situations].sum(axis=1) > 0
-    rows, base, some = rehearsal.rows.take(at), base[at], np.array(features)[:, at]
-    if not some.any():
-        return np.zeros(len(some))
-    worth = min(len(rows), _REHEARSED_WORTH)
-    shares = fit_weights(base, some, rows, worth, np.full(len(some), 2.0), (0, 1))[0]
-    before, after = (plain_losses(s, rows) for s in (base, base + np.tensordot(shares, some, 1)))
-    # A stand-in has fewer rows than the model, so a little caution always seems to pay for it.
-    gain = np.average(before - after, weights=rows.weight)
-    nats = worth * gain / (2 * np.average(after, weights=rows.weight) if rows.y.ndim == 2 else 1)
-    # Three years or fewer cannot show how years differ, so their rows have to do.
-    judges = rows if len(np.unique(rows.groups)) > 3 else replace(rows, groups=None)
-    return shares * (nats > 2 and is_better(after, before, judges))
-
-
-def fit_weights(
-    base: np.ndarray,
-    features: np.ndarray,
-    rows: Block,
-    worth: float,
-    precisions: np.ndarray,
-    bounds: tuple[np.ndarray | float, float] = (0, np.inf),
-    offset_spreads: np.ndarray | float = 0.0,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The weights and the offsets that give base + weights·features + offsets the least loss.
-
-    The rows count as `worth` in all. Each weight has a normal prior about zero, with a standard
-    deviation of one over its entry in `precisions`; the offsets have `offset_spreads`.
-    """
-    by_class, count = rows.y.ndim == 1, base.shape[1]
-    weight = (rows.weight * worth / rows.weight.sum())[:, None]
-    truth = (rows.y[:, None] == np.arange(count)) if by_class else rows.y
-    if not by_class:
-        # Each output counts in units of its noise, which the best single feature shows.
-        tried = [base, *(base + features)]
-        noise = np.min([(weight * np.square(truth - t)).sum(axis=0) for t in tried], axis=0)
-        weight = weight * worth / np.maximum(noise, 1e-12 * noise.max() or 1)
-    F, free = features / precisions[:, None, None], offset_spreads * truth.any(axis=0)
-
-    def loss(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
-        scores = base + np.tensordot(unknowns[: len(F)], F, 1) + free * unknowns[len(F) :]
-        if by_class:
-            logs = log_softmax(scores, axis=1)
-            value, excess = -(weight * truth * logs).sum(), weight * (np.exp(logs) - truth)
-        else:
-            excess = weight * (scores - truth)
-            value = (excess * (scores - truth)).sum() / 2
-        slopes = np.r_[np.tensordot(F, excess, 2), free * excess.sum(axis=0)]
-        return value + unknowns @ unknowns / 2, slopes + unknowns
-
-    limits = [
-        *zip(bounds[0] * precisions, bounds[1] * precisions, strict=True),
-        *[(None, None)] * count,
-    ]
-    best = minimize(loss, np.zeros(len(limits)), jac=True, bounds=limits, options={"ftol": 1e-12}).x
-    # Rounded, so that rounding elsewhere does not reach the scores.
-    weights = np.array([float(f"{w:.3g}") for w in best[: len(F)] / precisions])
-    return weights.clip(*bounds), (free * best[len(F) :]).round(2)
-
-
-def _prior_scores(rows: Block, count: int) -> np.ndarray:
-    """The scores of a row that nothing is known of: the classes' log shares, or the mean target."""
-    if rows.y.ndim == 2:
-        return np.zeros(count)
-    totals = np.bincount(rows.y, rows.weight, count)
-    return np.log(np.maximum(totals, totals[totals > 0].min()) / totals.sum())
 
 
 def _bias(targets: NumberTargets, solved: Solved, rows: Block) -> np.ndarray:

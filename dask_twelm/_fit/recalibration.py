@@ -17,7 +17,7 @@ from .._core.block import Block, dense
 from .._core.sample import held_out_share
 from .._core.spatial import near_groups
 from .._layers.scaling import weighted_quantiles
-from .calibration import fit_weights
+from .blending import fit_weights
 from .intervals import fit_intervals
 from .model import mean_planes, plane_scales
 from .novelty import MOST_CENTERS, N_SITUATIONS, Blend, Novelty, Situation, centers_of, rounded_up

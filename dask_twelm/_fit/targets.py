@@ -294,7 +294,7 @@ class Regression:
         centered = partial(_centered, center)
         rows = data.rows.map(_labeled_rows)
         if not self.robust:
-            rows = rows.map(partial(_refuse_wild, *_wild_bounds(sample, n_rows)))
+            rows = rows.map(partial(refuse_wild, *_wild_bounds(sample, n_rows)))
         rows = rows.map(centered)
         return NumberTargets(
             Labeled(rows, n_rows, np.array([total]), centered(sample), complete),
@@ -394,11 +394,11 @@ def _wild_bounds(sample: Block, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     first = np.where(is_gap.any(axis=0), few - is_gap[::-1].argmax(axis=0), 0)
     tame = [column[k:] for column, k in zip(apart.T, first, strict=True)]
     reach = [max(10 * rest[0], np.sqrt(n_rows * np.mean(rest**2))) or np.inf for rest in tame]
-    _refuse_wild(median, np.array(reach), sample)
+    refuse_wild(median, np.array(reach), sample)
     return median, np.array(reach)
 
 
-def _refuse_wild(median: np.ndarray, reach: np.ndarray, block: Block) -> Block:
+def refuse_wild(median: np.ndarray, reach: np.ndarray, block: Block) -> Block:
     if (wild := abs(block.y - median) > reach).any():
         row, output = np.argwhere(wild)[0]
         raise ValueError(

@@ -40,9 +40,9 @@ from .targets import (
     NumberTargets,
     Surveyed,
     Targets,
-    _refuse_wild,
     distinct_sample,
     n_outputs,
+    refuse_wild,
     require_outputs,
     with_codes,
 )
@@ -212,7 +212,7 @@ def _targets(spec: FitSpec, data: Surveyed, fitted: Fitted, listed: np.ndarray |
     if not spec.task.robust:
         usual = np.quantile(abs(data.survey.sample.y - sums.center), 0.99, axis=0, method="lower")
         reach = 10 * np.maximum(sums.reach, usual * (data.survey.n_rows >= _FEW_ROWS))
-        check = partial(_refuse_wild, sums.center, np.where(reach > 0, reach, np.inf))
+        check = partial(refuse_wild, sums.center, np.where(reach > 0, reach, np.inf))
         data = replace(data, rows=data.rows.map(check))
     # What is wild was judged beside the earlier rows, and must not be by this batch alone.
     targets = replace(spec.task, robust=True).targets(data)

@@ -45,9 +45,9 @@ def _sharp(data: LearningSet, scaling: Scaling, n_hidden: int) -> AffineLayer:
     anchors = k_means(points, points[:count], _LLOYD_STEPS, np.float32)
     if data.min_support > 1:
         anchors = _supported(points, anchors, data.min_support)
-    sharpness = 1 / (_TEMPERATURE * _typical_lead(points[:2_000], anchors))
-    biases = -sharpness * np.square(anchors).sum(axis=1)
-    weights = 2 * sharpness * (anchors if basis is None else anchors @ basis.T)
+    inverse_temperature = 1 / (_TEMPERATURE * _typical_lead(points[:2_000], anchors))
+    biases = -inverse_temperature * np.square(anchors).sum(axis=1)
+    weights = 2 * inverse_temperature * (anchors if basis is None else anchors @ basis.T)
     return AffineLayer(weights.T.copy(), biases, "softmax")
 
 

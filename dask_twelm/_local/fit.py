@@ -18,7 +18,8 @@ from dask.utils import format_bytes, parse_bytes
 from .._core.block import Block
 from .._core.hashing import draw
 from .._core.sample import classes_of, n_points
-from .._fit.calibration import HELD_OUT_ROWS, HeldOut, calibrated, held_out_planes, near_weights
+from .._fit.blending import HeldOut, near_weights
+from .._fit.calibration import HELD_OUT_ROWS, calibrated, held_out_planes
 from .._fit.choose import choose, choose_layer
 from .._fit.fit import result_of
 from .._fit.model import FitResult

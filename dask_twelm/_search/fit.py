@@ -242,7 +242,9 @@ def _cross_validate(
         scaled[at] = scales[:, None] * coef[at]
         if not by_confusion:
             test = sample.take(sample.folds[:, fold] == TEST)
-            calibrate = partial(_sharpness, problems[candidate.index], fold, solution, scales)
+            calibrate = partial(
+                _fold_calibration, problems[candidate.index], fold, solution, scales
+            )
             scorer = Scorer(solution.layer, scaled[at]).scores
             scores[at] = scoring.score_sample(search.scoring, test, classes, scorer, calibrate)
 
@@ -259,7 +261,7 @@ def _cross_validate(
     return scores, coef
 
 
-def _sharpness(problem: Problem, fold: int, solution: Solution, scales: np.ndarray) -> float:
+def _fold_calibration(problem: Problem, fold: int, solution: Solution, scales: np.ndarray) -> float:
     """Calibrate a fold's planes on its own training rows."""
     problem = replace(problem, data=training_part(problem.data, fold), layer=solution.layer)
     rows, margins = cross_fitted_margins(problem, solution)

@@ -71,10 +71,10 @@ def score_sample(
     test: Block,
     classes: np.ndarray,
     scores: Scores,
-    sharpness: Callable[[], float],
+    inverse_temperature: Callable[[], float],
 ) -> float:
-    """`sharpness` is called only if the scorer asks for probabilities."""
-    score = partial(get_scorer(scoring), _Fitted(classes, scores, sharpness))
+    """`inverse_temperature` is called only if the scorer asks for probabilities."""
+    score = partial(get_scorer(scoring), _Fitted(classes, scores, inverse_temperature))
     copies = test.weight / test.weight.min()
     most = _MOST_COPIES * len(test)
     if not np.allclose(copies, copies.round()) or copies.sum() > most:
@@ -94,9 +94,9 @@ class _Fitted(ClassifierMixin, BaseEstimator):
     """As much of a fitted classifier as a scorer uses."""
 
     def __init__(
-        self, classes_: np.ndarray, scores: Scores, sharpness: Callable[[], float] = float
+        self, classes_: np.ndarray, scores: Scores, inverse_temperature: Callable[[], float] = float
     ) -> None:
-        self.classes_, self.scores, self.sharpness = classes_, scores, sharpness
+        self.classes_, self.scores, self.inverse_temperature = classes_, scores, inverse_temperature
 
     def predict(self, X: Matrix) -> np.ndarray:
         return self.classes_[self.scores(X).argmax(axis=1)]
@@ -106,4 +106,4 @@ class _Fitted(ClassifierMixin, BaseEstimator):
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict_proba(self, X: Matrix) -> np.ndarray:
-        return softmax(self.sharpness() * self.scores(X), axis=1)
+        return softmax(self.inverse_temperature() * self.scores(X), axis=1)

@@ -19,7 +19,7 @@ from dask_twelm import (
     load,
 )
 from dask_twelm._core.block import Block
-from dask_twelm._fit.calibration import HeldOut, _by_situation
+from dask_twelm._fit.blending import HeldOut, by_situation
 from dask_twelm._fit.novelty import LATER, Blend
 from dask_twelm._fit.rehearsal import Rehearsal
 from tests.onnx.runtime import assert_agrees
@@ -255,5 +255,5 @@ def test_trees_take_over_what_planes_know_only_near_their_rows():
     later, far = np.eye(4)[np.full(600, LATER)], replace(far, groups=np.arange(600) % 8)
     rehearsal = Rehearsal(None, [], far, later, np.zeros((600, 1)), np.zeros(1))
     even = Blend(np.full((4, 2), 0.5), np.zeros((4, 1)), np.zeros(1))
-    weights = _by_situation(even, held, np.zeros(1), rehearsal).weights
+    weights = by_situation(even, held, np.zeros(1), rehearsal).weights
     assert_allclose(weights[[0, LATER]], [[0.5, 0.5], [0, 1 / 1.04]], atol=0.06)
