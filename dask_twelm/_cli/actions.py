@@ -23,7 +23,6 @@ from .._core.labels import factorize
 from .._evaluation.evaluation import evaluate_beside_constant
 from .._evaluation.explanation import Explainer
 from .._evaluation.labelling import find_suspects
-from .._onnx.graph import signature
 from .._storage.drafts import replacing
 from .._storage.locations import Location
 from .._storage.store import Store
@@ -323,6 +322,8 @@ def _to_review(
 
 
 def export(model: str, output: str, quantiles: Sequence[float], overwrite: bool) -> Result:
+    from .._onnx.graph import signature  # It imports onnx, which no other command needs.
+
     if (target := Location.of(output)) == Location.of(model):
         raise ValueError(f"{target} is the model itself; give the ONNX file another name.")
     with replacing(target, overwrite) as draft, open(draft, "wb") as file:

@@ -17,7 +17,7 @@ import dask_twelm
 # Such as "lap-lrtelm-cv" for LapLRTELMClassifierCV.
 ESTIMATORS = {
     "-".join(re.findall("Lap|Local|SS|[A-Z]*ELM|Regressor|CV", name)).lower(): name
-    for name in dask_twelm.__all__
+    for name in dir(dask_twelm)
     if "ELM" in name
 }
 

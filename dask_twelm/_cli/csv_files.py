@@ -93,7 +93,8 @@ class CsvFile:
     def stage(self, names: Sequence[str], scratch: Draft) -> tuple[list[FilePiece], Counter[str]]:
         """Write these columns to `scratch`. Gives the pieces, and the rows left out, by kind."""
         names = [name for name in names if name not in self.keys]
-        positions, left_out, pieces = find_columns(names, self.names), Counter[str](), []
+        positions, left_out = find_columns(names, self.names), Counter[str]()
+        pieces: list[FilePiece] = []
         for cells, is_last in self._blocks():
             rows = pa.table(list(map(self._cleaned, cells.columns)), cells.column_names)
             if all(column.null_count for column in rows.columns):

@@ -298,11 +298,13 @@ def _matches(pattern: str, cells: pa.Array) -> pa.Array:
 
 def _misfits(cells: pa.Array, patterns: Mapping[str, str]) -> dict[str, str]:
     """For each pattern that some cell does not match, the first such cell."""
-    # One search of the joined cells stops at that cell, and is far quicker than one for each.
-    ended, found = pa.concat_arrays([cells, pa.array([""])]), {}
-    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(ended)], ended), "\0")
-    for name, pattern in patterns.items():
-        rest = pc.replace_substring_regex(joined, rf"^(?:(?:{pattern})\x00)*", "")
+    # Most patterns fail at once.
+    found = _misfits(cells[:32], patterns) if len(cells) > 32 else {}
+    for name in patterns.keys() - found.keys() if len(cells) else ():
+        # One search of the joined cells is several times as quick as one for each.
+        ended = pa.concat_arrays([cells, pa.array([""])])
+        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(ended)], ended), "\0")
+        rest = pc.replace_substring_regex(joined, rf"^(?:(?:{patterns[name]})\x00)*", "")
         if start := pc.utf8_slice_codeunits(rest, 0, 60)[0].as_py():
             found[name] = start.partition("\0")[0]
     return found
