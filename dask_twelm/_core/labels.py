@@ -131,12 +131,12 @@ def _check_spellings(texts: Collection[str | bytes]) -> None:
                 f"y contains {text!r}, which stands for a missing label. Drop those rows, or make "
                 "it None for a model that learns from unlabelled rows. If it is a class, rename it."
             )
-        other = seen.setdefault(identity(text), text)
+        other = seen.setdefault(identity(text).rstrip(".,;"), text)
         # Where the classes are letters, "a" and "A" are two of them.
         if other != text and max(len(other), len(text)) > 1:
             raise ValueError(
-                f"y contains both {other!r} and {text!r}, which differ only in capitals, spaces or "
-                "form. Spell them alike or, if they are two classes, rename one."
+                f"y contains both {other!r} and {text!r}, which differ only in capitals, spaces, "
+                "form or a last stop. Spell them alike or, if they are two classes, rename one."
             )
 
 

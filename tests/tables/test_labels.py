@@ -28,7 +28,7 @@ def model():
     ("label", "cause"),
     [
         *((word, "missing label") for word in ["", " ", "NA", "n/a", "nan", "NULL", "NaT"]),
-        *((word, "both") for word in ["tea ", "Tea", "cafe\u0301"]),
+        *((word, "both") for word in ["tea ", "Tea", "tea.", "cafe\u0301"]),
         *((gap, "NaN or None") for gap in [pd.NA, pd.NaT, None]),
         ("Total", "totals"),
     ],
