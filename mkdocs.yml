@@ -69,6 +69,8 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             filters: ["!^_", "!_$"]
+            # The estimators' `__init__` is written at import, so their source does not show it.
+            force_inspection: true
             inherited_members: true
             members_order: alphabetical
             merge_init_into_class: true

@@ -38,3 +38,10 @@ def test_links_lead_somewhere(page):
 def test_every_public_name_is_in_the_reference(module):
     pages = "".join(path.read_text() for path in ROOT.glob("docs/reference/*.md"))
     assert [name for name in module.__all__ if f"::: {module.__name__}.{name}\n" not in pages] == []
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_source_files_that_a_page_names_exist(page):
+    named = re.findall(r"`(_[\w/]+\.pyi?)`", (ROOT / page).read_text())
+    assert named
+    assert [name for name in named if not (ROOT / "dask_twelm" / name).exists()] == []
