@@ -68,7 +68,8 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
-            filters: ["!^_", "!_$"]
+            # Only these methods are listed, or each parameter would appear again as an attribute.
+            filters: ["^(fit|partial_fit|predict.*|decision_function|score|save|load|from_estimator|plot)$"]
             # The estimators' `__init__` is written at import, so their source does not show it.
             force_inspection: true
             inherited_members: true
