@@ -1,12 +1,9 @@
 """Newton's method for any loss whose terms are piecewise quadratic.
 
 An iteration is one pass. It finds the gradient from the rows and corrects the Hessian by the rows
-that changed side. A row's old side follows from the old β, so the workers keep no state. What
-happens between two passes depends on what is cheap:
-
-- Where H is kept, passes are. Each step gets a line search, and if factorisations cost much more
-  than passes, L-BFGS goes on from there with the same factors.
-- Where H is made anew, a pass brings back a working set, on which the driver refines the step.
+that changed side. A row's old side follows from the old β, so the workers keep no state. Where H is
+kept, passes are cheap, and each step gets a line search. Where H is made anew, a pass brings back a
+working set instead, on which the driver refines the step.
 """
 
 from __future__ import annotations
@@ -14,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -26,7 +22,7 @@ from .hidden_rows import ROWS_PER_UNKNOWN, HiddenRows, Screening, Tiles, evaluat
 from .losses import Terms
 from .objective import Certificate, Losses, Monitor, Plane, PrecisionLost, coefs, relative_gap
 from .packed import GramSum
-from .quasi_newton import descend
+from .quasi_newton import start_for_newton
 
 MAX_ITER = 200
 _FRUITLESS_STEPS = 3
@@ -42,10 +38,6 @@ _MOST_STEPS = 15
 _LEAST_SHARE, _TIGHTEST_TOL = 0.15, 1e-5
 # The step lengths of a line search: eight rungs to an octave, with exactly 1 among them.
 _LADDER = np.r_[0.0, 2.0 ** (np.arange(-320, 17) / 8)]
-# From so many planes × rows × n_hidden² on, a start takes some steps on one factor for all planes.
-_WORTH_SHARING, _SHARED_STEPS = 2e10, 10
-# Between two iterations L-BFGS may cost as much as so many do, if that is enough to get it going.
-_ITERATIONS_WORTH, _FEWEST_STEPS = 3, 8
 
 
 def newton(
@@ -80,15 +72,6 @@ def sketch_share(hidden: HiddenRows, planes: Sequence[Plane], tol: float) -> flo
     return min(plane.gram_share for plane in planes)
 
 
-def _steps_between(hidden: HiddenRows, n_planes: int) -> int:
-    """How many steps L-BFGS takes after one of Newton's, while so many planes move."""
-    width, n_rows = hidden.width, hidden.rows.n_rows
-    # In operations at the speed of a factorisation: a pass, the planes' solves, and Python's part.
-    step = width * n_rows * (15 + 2 * n_planes) + 20 * n_planes * width**2 + 3e7
-    steps = int(_ITERATIONS_WORTH * n_planes * width**3 / 3 / step)
-    return steps if hidden.is_kept and steps >= _FEWEST_STEPS else 0
-
-
 def _worst_gap(planes: Sequence[Plane]) -> float:
     return max(plane.gap for plane in planes)
 
@@ -102,7 +85,6 @@ class _Descent:
     direction: np.ndarray
     size: float = 0.0
     certificate: Certificate | None = None
-    hessian: packed.Cholesky | None = None  # kept only for L-BFGS
     cautious: bool = False  # whether the next step needs a line search
     settled: bool = False  # whether it can do without a new working set
     fruitless: int = 0
@@ -140,7 +122,7 @@ class _Newton:
     def run(self, moving: Sequence[Plane], slow_steps: float = np.inf) -> None:
         """Take some of the planes to the end, or on until so many steps were slow."""
         descents = [_Descent(plane, *np.zeros((2, self.hidden.width))) for plane in moving]
-        trial = self._start(moving)
+        trial = start_for_newton(self.hidden, moving)
         while True:
             last_gap = _worst_gap(moving)
             self._advance(descents, trial)
@@ -153,24 +135,6 @@ class _Newton:
             if not descents or not slow_steps or self.monitor.exhausted:
                 return
             trial = self._next_trial(descents)
-
-    def _start(self, planes: Sequence[Plane]) -> np.ndarray:
-        """From zero, many classes go some way by L-BFGS, on one factor for all.
-
-        Newton's first steps would move most rows across most hinges, each for a row of a Gram.
-        """
-        hidden, coef = self.hidden, coefs(planes)
-        much_work = len(planes) * hidden.rows.n_rows * hidden.width**2 > _WORTH_SHARING
-        many_classes = len(planes) > 2 and not planes[0].loss.has_intercept
-        if coef.any() or not (hidden.is_kept and much_work and many_classes):
-            return coef
-        gradient = evaluate(hidden, planes, coef).gradient
-        # In the end a plane is curved by its own rows and about as many others. L-BFGS needs only
-        # the shape of that Hessian, so its scale is left to suit the first step.
-        first, share = planes[0], min(2 / len({plane.label for plane in planes}), 1)
-        shared = packed.Cholesky(first.penalty.added_to(share * first.loss_hessian()) / share)
-        coef = -shared.solve(gradient)
-        return descend(hidden, planes, coef, [shared] * len(planes), 0, lambda _: _SHARED_STEPS)
 
     def _advance(self, descents: list[_Descent], trial: np.ndarray) -> None:
         """Make a pass at `trial`, then move each plane there if that is an improvement."""
@@ -231,9 +195,7 @@ class _Newton:
             with suppress(np.linalg.LinAlgError):
                 descent.direction = self.working_set.step(plane, gradient, enough)
                 return
-        hessian = plane.hessian()
-        descent.direction = -hessian.solve(gradient)
-        descent.hessian = hessian if _steps_between(self.hidden, len(self.planes)) else None
+        descent.direction = -plane.hessian().solve(gradient)
 
     def _next_trial(self, descents: list[_Descent]) -> np.ndarray:
         """A full step, unless one has just failed or a line search is cheap."""
@@ -247,19 +209,7 @@ class _Newton:
         steps *= 0.9 ** np.array([descent.fruitless for descent in descents])
         for descent, step in zip(descents, steps, strict=True):
             descent.cautious = step < _SHORT_STEP or hidden.is_kept
-        coef += steps[:, None] * direction
-        if _steps_between(hidden, len(planes)):
-            # It aims low, as a certificate overstates a gap.
-            factors = [descent.hessian for descent in descents if descent.hessian]
-            return descend(
-                hidden,
-                planes,
-                coef,
-                factors,
-                0.01 * self.monitor.tol,
-                partial(_steps_between, hidden),
-            )
-        return coef
+        return coef + steps[:, None] * direction
 
 
 class WorkingSet:

@@ -1,15 +1,14 @@
-"""L-BFGS for all planes at once, a pass a step, which makes no Grams and factors nothing.
+"""L-BFGS for all planes at once, a pass a step.
 
-Each plane moves in coordinates where some rough Hessian is diagonal. That is either a factor that
-Newton's method has made, or one that follows from a single Gram for any number of classes.
+One Gram of all rows preconditions every class's plane. That brings a few classes near enough for
+Newton's method to be cheap, and solves for more than could have matrices of their own.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
 
 import numpy as np
 from scipy.linalg import eigh
@@ -17,50 +16,41 @@ from scipy.linalg import eigh
 from .._core.block import Block
 from .._jit import compiled
 from .._layers.products import add_weighted_rows, products
-from .._threads import map_threads
-from .hidden_rows import HiddenRows, Tiles, add_loss
+from .hidden_rows import HiddenRows, Tiles, add_loss, evaluate
 from .objective import Losses, Monitor, Plane, coefs, penalized, relative_gap
 from .packed import Cholesky, Gram, GramSum, unpack
 
 _MEMORY = 8
+# From so many planes × rows × n_hidden² on, a start is worth so many steps.
+_WORTH_A_START, _START_STEPS = 2e10, 25
 
 
-def descend(
-    hidden: HiddenRows,
-    planes: Sequence[Plane],
-    coef: np.ndarray,
-    factors: Sequence[Cholesky],
-    tol: float,
-    most_steps: Callable[[int], int],
-) -> np.ndarray:
-    """Go on from `coef` until the gaps seem within `tol`. The planes stay as they are.
+def start_for_newton(hidden: HiddenRows, planes: Sequence[Plane]) -> np.ndarray:
+    """The planes' coefficients, or better ones where several classes begin at zero.
 
-    `most_steps` may depend on how many planes still move.
+    Newton's first steps from there move most rows across most hinges, and each move costs a row of
+    a Gram. If H is kept, a gradient costs next to nothing.
     """
-    copies = [replace(plane, coef=start) for plane, start in zip(planes, coef, strict=True)]
-    searches = [_Search(*each) for each in zip(copies, factors, strict=True)]
-    moving = searches
-    for taken in count(1):
-        at = [search.plane for search in moving]
-        sums = hidden.reduce("gradient", _gradients, Losses.of(at), coef)
-        objective, size, gradient = penalized(at, coef, *sums)
-        slopes = _solved(Cholesky.whiten, moving, gradient)
-        for k, search in enumerate(moving):
-            search.learn(coef[k], objective[k], size[k], slopes[k], 1.0, hidden.rounding)
-        moving = [search for search in moving if search.plane.gap > tol]
-        if not moving or taken >= most_steps(len(moving)):
-            break
-        steps = _solved(Cholesky.unwhiten, moving, np.array([search.step for search in moving]))
-        coef = coefs([search.plane for search in moving]) + steps
+    coef, first = coefs(planes), planes[0]
+    much_work = len(planes) * hidden.rows.n_rows * hidden.width**2 > _WORTH_A_START
+    several_classes = len(planes) > 2 and not first.loss.has_intercept
+    alike = all(plane.penalty.graph_term is first.penalty.graph_term for plane in planes)
+    if coef.any() or not (hidden.is_kept and much_work and several_classes and alike):
+        return coef
+    gradient = evaluate(hidden, planes, coef).gradient
+    # In the end a plane is curved by its own rows and about as many others. L-BFGS needs only the
+    # shape of that Hessian, so its scale is left to suit the first step.
+    share = min(2 / len({plane.label for plane in planes}), 1)
+    factor = Cholesky(first.penalty.added_to(share * first.loss_hessian()) / share)
+    copies, coef = [replace(plane) for plane in planes], -factor.solve(gradient)
+    searches = [_Search(plane, hidden.rounding) for plane in copies]
+    for _ in range(_START_STEPS):
+        sums = hidden.reduce("gradient", _gradients, Losses.of(planes), coef)
+        objective, _size, gradient = penalized(planes, coef, *sums)
+        for k, slope in enumerate(factor.whiten(gradient)):
+            searches[k].learn(coef[k], objective[k], slope, 1.0)
+        coef = coefs(copies) + factor.unwhiten(np.array([search.step for search in searches]))
     return coefs(copies)
-
-
-def _solved(solve: Callable, searches: Sequence[_Search], vectors: np.ndarray) -> np.ndarray:
-    if all(search.factor is searches[0].factor for search in searches):
-        return solve(searches[0].factor, vectors)
-    return np.array(
-        map_threads(lambda k: solve(searches[k].factor, vectors[k]), range(len(vectors)))
-    )
 
 
 def descend_classes(
@@ -74,14 +64,15 @@ def descend_classes(
     """
     gram, penalty = hidden.reduce("grams", _gram), planes[0].penalty.times(np.eye(hidden.width))
     spectrum, basis = eigh(unpack(gram.matrix(hidden.center)), penalty)
-    moving, coef = [_Search(plane) for plane in planes], coefs(planes)
+    moving, coef = [_Search(plane, hidden.rounding) for plane in planes], coefs(planes)
     for _ in range(most_steps):
         at = [search.plane for search in moving]
         totals, gradient = hidden.reduce("gradient", _class_gradients, Losses.of(at), coef)
         objective, size, gradient = penalized(at, coef, totals[:2], gradient)
         for k, (search, slope) in enumerate(zip(moving, gradient @ basis, strict=True)):
             diagonal = 1 + totals[2, k] / gram.weight * spectrum.clip(0)
-            if search.learn(coef[k], objective[k], size[k], slope, diagonal, hidden.rounding):
+            if search.learn(coef[k], objective[k], slope, diagonal):
+                search.plane.gap = relative_gap(0.5 * slope @ slope, objective[k], size[k])
                 search.plane.rough_hessian = basis, diagonal
         monitor.record(planes)
         moving = [search for search in moving if search.plane.gap > monitor.tol]
@@ -95,29 +86,24 @@ def descend_classes(
 class _Search:
     """The `slope` at a plane's best point, the `step` to try from there, and what past ones showed.
 
-    The `pairs` are steps s, changes y of the slope, and sᵀy.
+    These are in coordinates where a rough Hessian is diagonal. The `pairs` are steps s, changes y
+    of the slope, and sᵀy.
     """
 
     plane: Plane
-    factor: Cholesky | None = None
+    rounding: float
     slope: np.ndarray | None = None
     step: np.ndarray = field(init=False)
     pairs: deque[tuple] = field(default_factory=lambda: deque(maxlen=_MEMORY))
 
     def learn(
-        self,
-        coef: np.ndarray,
-        objective: float,
-        size: float,
-        slope: np.ndarray,
-        diagonal: np.ndarray | float,
-        rounding: float,
+        self, coef: np.ndarray, objective: float, slope: np.ndarray, diagonal: np.ndarray | float
     ) -> bool:
         """Move the plane to `coef` if the step was a gain, and else shorten the step."""
         plane = self.plane
         if self.slope is not None:
             before, after = self.slope @ self.step, slope @ self.step
-            gain, noise = plane.objective - objective, rounding * plane.objective
+            gain, noise = plane.objective - objective, self.rounding * plane.objective
             # Near the end f is lost in rounding, but the slopes still tell a gain.
             if not (gain > noise or (gain >= -noise and after < -before)):
                 self.step = self.step * np.clip(-before / max(after - before, 1e-300), 0.1, 0.7)
@@ -126,7 +112,6 @@ class _Search:
                 self.pairs.append((self.step, slope - self.slope, after - before))
         # Copies, or a plane that is done would keep the arrays of all.
         plane.coef, plane.objective, self.slope = coef.copy(), float(objective), slope.copy()
-        plane.gap = relative_gap(0.5 * slope @ slope, objective, size)
         self.step = self._downhill(slope, diagonal)
         return True
 

@@ -123,21 +123,11 @@ def test_a_ridge_below_rounding_is_refused():
 def test_a_start_with_one_shared_factor_reaches_the_same_optimum(monkeypatch, C2):
     X, y = blobs(300, 4)
     cold = exact(C2=C2).fit(X, y)
-    monkeypatch.setattr("dask_twelm._solvers.newton._WORTH_SHARING", 0)
+    monkeypatch.setattr("dask_twelm._solvers.quasi_newton._WORTH_A_START", 0)
     warm = exact(C2=C2).fit(X, y)
     assert worst_gap(warm, X, y) < 1e-8
     at_zero, *_, least = (entry["objective"] for entry in cold.history_)
     assert warm.history_[0]["objective"] - least < 0.05 * (at_zero - least)
-
-
-@pytest.mark.parametrize(("loss", "dtype"), [("squared", "float32"), ("huber", "float64")])
-def test_steps_on_old_factors_save_iterations_and_reach_the_same_optimum(monkeypatch, loss, dtype):
-    (X, y), model = blobs(300, 3, spread=2), exact(loss=loss, dtype=dtype, tol=1e-4)
-    plain = clone(model).fit(X, y)
-    monkeypatch.setattr("dask_twelm._solvers.newton._steps_between", lambda *_: 20)
-    model.fit(X, y)
-    assert model.n_iter_ < plain.n_iter_
-    assert model.history_[-1]["objective"] == pytest.approx(plain.history_[-1]["objective"], 1e-4)
 
 
 def test_a_working_set_saves_passes_where_a_class_has_no_rows_of_its_own(monkeypatch):
