@@ -289,13 +289,13 @@ class NeighborSearch:
         truth = self.truth
         return parts, self.recall(lists_of(rows.runner, parts, truth.rows)) if truth else 1.0
 
-    def recall(self, lists: Records, warn_below: float = 0.8) -> float:
+    def recall(self, lists: Records, rounding: float = 0, warn_below: float = 0.8) -> float:
         """Of some lists, which must include those of the rows of `truth`."""
         if self.truth is None:
             return 1.0
         order = np.argsort(lists["index"])
         at = order[np.searchsorted(lists["index"], self.truth.rows, sorter=order)]
-        if (recall := self.truth.recall(lists["distances"][at])) < warn_below:
+        if (recall := self.truth.recall(lists["distances"][at], rounding)) < warn_below:
             k, larger = self.within.k, 4 * self.within.max_rows
             # Neighbours are lost between the leaves, or by NN-descent within them.
             remedy = (

@@ -158,11 +158,14 @@ class TrueNeighbors:
         order = np.arange(len(nearest))[:, None], np.argsort(distances, kind="stable")[:, 1:]
         return cls(survey.sample_rows[:count], queries, others, nearest[order], distances[order])
 
-    def recall(self, found: np.ndarray) -> float:
-        """The share of `found` distances within the true k-th, so that ties count either way."""
-        exists = self.nearest >= 0
-        reach = np.where(exists, self.distances, 0).max(axis=1, keepdims=True)
-        return float((found <= reach * (1 + 1e-4))[exists].mean()) if exists.any() else 1.0
+    def recall(self, found: np.ndarray, rounding: float) -> float:
+        """The share of `found` distances within the true k-th, so that ties count either way.
+
+        The search may have moved each point by the share `rounding` of its length.
+        """
+        exists, error = self.nearest >= 0, 2 * rounding * np.sqrt(squared_norms(self.points))
+        reach = (np.where(exists, self.distances, 0).max(axis=1) + error)[:, None]
+        return float((found <= reach * (1 + 1e-5))[exists].mean()) if exists.any() else 1.0
 
 
 def _near_rows(space: GraphSpace, queries: Matrix, width: int, *blocks: Block) -> Block:
