@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -63,7 +63,7 @@ class AttachedGraph:
 
     @property
     def edges_per_row(self) -> float:
-        given = self.given
+        given: Any = self.given
         return given.nnz / (2 * given.shape[0]) if sparse.issparse(given) else self.n_neighbors
 
     @cached_property

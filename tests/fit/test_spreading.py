@@ -251,6 +251,19 @@ def test_auto_spreads_whatever_form_the_input_takes(table, settings, arguments):
     assert model.score(table, names) > 0.95
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_subgraphs_take_wide_sparse_rows_and_parts_that_are_all_dropped(metric, monkeypatch):
+    monkeypatch.setattr(graph_step, "SAMPLE_ROWS", 300)
+    monkeypatch.setattr(subgraphs, "TASK_EDGES", 1_500)
+    monkeypatch.setattr("dask_twelm._passes.parts._PART_ROWS", 400)
+    rows = sparse.hstack([np.c_[X, np.full(400, 5)], sparse.csr_array((400, 1_200))])
+    model = lap(True, metric=metric, max_cell_rows=100, **EXPLICIT | {"C3": 0, "C1": 1e-6})
+    y, weights = np.tile(first_labels(30), 2), np.repeat([1, 0], 400)
+    model.fit(sparse.vstack([rows, rows]).tocsr(), y, weights)
+    assert model.graph_recall_ > 0.9
+    assert model.score(rows.tocsr(), TRUTH) > 0.8
+
+
 @pytest.mark.parametrize("rows", [np.ones((6, 2)), np.arange(6.0)[:, None]], ids=["equal", "few"])
 def test_a_degenerate_graph_still_gives_probabilities(rows):
     model = lap().fit(rows, [0, -1, -1, -1, -1, 1])
