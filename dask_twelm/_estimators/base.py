@@ -20,7 +20,7 @@ from .._compat import is_asked_by_a_feature_selector
 from .._fit.batches import fit_batch
 from .._fit.checkpoint import Checkpoint
 from .._fit.fit import fit
-from .._fit.model import FitResult, Part, Scorer
+from .._fit.model import FitResult, PartScorer, Scorer
 from .._fit.reading import matched, of_pixels, open_rows, runner_for
 from .._fit.spec import FitSpec, TrainingSet, WarmStart
 from .._fit.updating import first_batch, next_batch
@@ -218,7 +218,7 @@ class Model(BaseEstimator, Common):
         parts = self.hidden_layer_, vars(self).get("novelty_"), *self._others()
         return sum(part.__sizeof__() for part in parts)
 
-    def _others(self) -> tuple[Part, ...]:
+    def _others(self) -> tuple[PartScorer, ...]:
         """The parts that a local model has beside its planes."""
         return tuple(part for name in ("corrector_", "forest_") if (part := vars(self).get(name)))
 

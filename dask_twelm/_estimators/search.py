@@ -28,7 +28,7 @@ from .settings import SEARCH_RULES
 
 
 @with_parameters
-class _Search(Probabilities, Iterative):
+class _CrossValidated(Probabilities, Iterative):
     """What makes a classifier a search."""
 
     _rules = SEARCH_RULES
@@ -70,7 +70,7 @@ def _candidates(setting: Any) -> list[Any]:
 
 
 @with_parameters
-class LRTELMClassifierCV(_Search, Classifier, Supervised):
+class LRTELMClassifierCV(_CrossValidated, Classifier, Supervised):
     """`LRTELMClassifier` with `n_hidden`, C1 and C2 chosen by cross-validation, out of core.
 
     The encoding and the layer are those of the plain fit, and no row is scored by ones that read
@@ -120,7 +120,7 @@ class LRTELMClassifierCV(_Search, Classifier, Supervised):
 
 
 @with_parameters
-class LapLRTELMClassifierCV(_Search, GraphClassifier):
+class LapLRTELMClassifierCV(_CrossValidated, GraphClassifier):
     """`LapLRTELMClassifier` with its settings chosen by cross-validation on the labelled rows.
 
     One graph serves every candidate and fold. Held-out rows stay in it, without their labels, and

@@ -18,7 +18,7 @@ from .._solvers.refits import held_out_margins
 from .._solvers.solve import Labeled, Problem, Solution, solve, solve_classes
 from .blending import HeldOut, by_situation, near_weights, prior_scores
 from .intervals import fit_intervals
-from .model import Part, Scorer, class_scores, mean_planes, plane_scales
+from .model import PartScorer, Scorer, class_scores, mean_planes, plane_scales
 from .novelty import N_SITUATIONS, Blend, Novelty, Situation
 from .plan import Solved
 from .rehearsal import Rehearsal, planes_stand_in, rehearse, space_of
@@ -63,7 +63,7 @@ def calibrated(
     solved: Solved,
     held: HeldOut,
     rehearsal: Rehearsal | None,
-    others: tuple[Part, ...] = (),
+    others: tuple[PartScorer, ...] = (),
 ) -> dict[str, object]:
     """The fitted attributes of a model of the planes and some `others`, in the order of `held`."""
     weights, offsets = near_weights(held.scores, held.rows, _may_adjust(targets, solved))

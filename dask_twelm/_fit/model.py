@@ -68,7 +68,7 @@ class FitResult:
 _SCORES_AT_ONCE = 2**23
 
 
-Part: TypeAlias = Callable[[Matrix], np.ndarray]
+PartScorer: TypeAlias = Callable[[Matrix], np.ndarray]
 """Gives a score for each row and each class or output."""
 
 
@@ -84,7 +84,7 @@ class Scorer:
     planes: np.ndarray
     offsets: np.ndarray | float = 0.0
     nearest: bool = False
-    others: tuple[Part, ...] = ()
+    others: tuple[PartScorer, ...] = ()
     blend: Blend | None = None
     novelty: Novelty | None = None
     class_offsets: np.ndarray | float = 0.0

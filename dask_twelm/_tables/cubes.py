@@ -24,7 +24,7 @@ from .._passes.parts import PART_BYTES
 from .._passes.runner import active_client, watching
 from .._types import Array, Input
 from .lazy import chunks_of, from_calls
-from .table import Grid, Table, find_columns, string_names
+from .table import PixelGrid, Table, find_columns, string_names
 
 Cube: TypeAlias = Any
 """An xarray DataArray or Dataset. That package is optional, so nothing here imports it."""
@@ -245,7 +245,7 @@ def _pixels(cube: Cube, variables: Mapping, dims: tuple[Hashable, ...], known: N
         if math.prod(map(max, tiles)) > most:
             tiles = normalize_chunks("auto", shape, most // 2, np.uint8, tiles)
     coords = cube.coords.to_dataset().drop_dims(set(cube.dims) - set(dims), errors="ignore")
-    grid = Grid(dims, tiles, coords, bool(lazy))
+    grid = PixelGrid(dims, tiles, coords, bool(lazy))
     rows = _as_rows(grid, [_masked(variable) for variable in variables.values()])
     return Table(rows, np.array(names, object), grid=grid)
 
@@ -300,7 +300,7 @@ def _as_slice(positions: np.ndarray) -> slice | np.ndarray:
     return slice(first, last + step if last + step >= 0 else None, step)
 
 
-def _as_rows(grid: Grid, arrays: Sequence[Cube]) -> Array:
+def _as_rows(grid: PixelGrid, arrays: Sequence[Cube]) -> Array:
     """The arrays side by side. One that lacks a dimension of the grid is the same all along it."""
     sizes = dict(zip(grid.dims, map(sum, grid.tiles), strict=True))
     data: list[Any] = []
@@ -315,7 +315,7 @@ def _as_rows(grid: Grid, arrays: Sequence[Cube]) -> Array:
     return _tile_rows(grid, data) if grid.lazy else _join(len(sizes), *data)
 
 
-def _tile_rows(grid: Grid, arrays: Sequence[da.Array]) -> da.Array:
+def _tile_rows(grid: PixelGrid, arrays: Sequence[da.Array]) -> da.Array:
     n_dims = len(grid.dims)
     calls = [(_join, n_dims, *tiles) for tiles in zip(*map(chunks_of, arrays), strict=True)]
     width = sum(math.prod(array.shape[n_dims:]) for array in arrays)

@@ -84,7 +84,9 @@ def read_frame(
     else:
         fields = [f for f in fields if not _is_saved_index(f.label, f.kind)] or fields
         fields = _typed(whole, fields, categorical, text)
-    table = _Reader(tuple(fields)).table(whole, string_names(labels) is not None and labels != [""])
+    table = _FrameReader(tuple(fields)).table(
+        whole, string_names(labels) is not None and labels != [""]
+    )
     is_vector = frame.ndim == 1 and fields[0].width is None
     return replace(table, array=table.array[:, 0]) if is_vector else table
 
@@ -116,7 +118,7 @@ def read_like(
         members = [field for _, field in group]
         fields += members if label is None else [Field(label, "X", width=len(members))]
     find_columns([field.label for field in fields], labels)
-    return _Reader(tuple(fields)).table(frame, is_named)
+    return _FrameReader(tuple(fields)).table(frame, is_named)
 
 
 def list_of(feature: str) -> str | None:
@@ -214,7 +216,7 @@ def _first_answers(frame: Input, labels: Mapping[int, Hashable], ask: Callable) 
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _FrameReader:
     """Turns a frame in memory, or a partition of a lazy one, into a matrix."""
 
     fields: tuple[Field, ...]

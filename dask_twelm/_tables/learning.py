@@ -21,7 +21,7 @@ from . import levels, words
 from .containers import read_table
 from .encoding import GAP, Categories, Encoding, TableFolds, Timestamp
 from .frames import as_frame, list_of, read_frame
-from .levels import Counts, Examples, Targets, values_of
+from .levels import Counts, LevelRows, LevelTargets, values_of
 from .table import FEW_LEVELS, Seen, Table, named_columns
 from .words import Words
 
@@ -134,8 +134,10 @@ def _free_text(spec: EncodingSpec, table: Table) -> list[int]:
     return named
 
 
-def _targets(spec: EncodingSpec, found: Survey, seed: int) -> Targets:
-    return (Targets.of_classes if spec.targets == "classes" else Targets.of_values)(found, seed)
+def _targets(spec: EncodingSpec, found: Survey, seed: int) -> LevelTargets:
+    return (LevelTargets.of_classes if spec.targets == "classes" else LevelTargets.of_values)(
+        found, seed
+    )
 
 
 def _uniform_sample(found: Survey) -> Block:
@@ -256,7 +258,7 @@ def _may_be_code(values: np.ndarray, targets: np.ndarray) -> bool:
 class _Learner:
     """Learns the parts that need all rows. What its uniform `sample` can tell, takes no pass.
 
-    `different` has one of each of the sample's rows, unless rows recur. All are `Examples`.
+    `different` has one of each of the sample's rows, unless rows recur. All are `LevelRows`.
     """
 
     def __init__(self, spec: EncodingSpec, rows: Rows, found: Survey, folds: Folds) -> None:
@@ -264,7 +266,7 @@ class _Learner:
         targets = _targets(spec, found, folds.seed) if spec.targets else None
         plain = replace(sample, y=sample.y if targets else None, groups=None, folds=None)
         different = plain if folds.recur else distinct(plain, folds.seed)
-        self.examples = Examples(targets, folds, float(different.weight.mean()))
+        self.examples = LevelRows(targets, folds, float(different.weight.mean()))
         self.sample, self.different = self.examples(sample), self.examples(different)
         self.spec, self.rows, self.n_rows = spec, rows.map(self.examples), found.n_rows
 
@@ -371,7 +373,7 @@ def for_training(
     return _with_parts(encoding, [*anew, *by_words])
 
 
-def _with_means(encoding: Encoding, examples: Examples) -> list[Categories]:
+def _with_means(encoding: Encoding, examples: LevelRows) -> list[Categories]:
     parts = (part for part in encoding.parts if isinstance(part, Categories))
     return [part for part in parts if part.statistics.shape[1] == 1 + examples.n_targets]
 
@@ -386,7 +388,7 @@ def _with_parts(encoding: Encoding, parts: Sequence[Categories | Words]) -> Enco
 class Ledger:
     """What lets later rows join the means of levels: the `counts` behind them, of `n_rows`."""
 
-    examples: Examples
+    examples: LevelRows
     n_rows: int
     counts: dict[int, np.ndarray]
 
@@ -395,7 +397,7 @@ class Ledger:
         if not (encoding and encoding.folds):
             return None
         targets, unit = _targets(spec, found, encoding.folds.seed), found.sample.weight.mean()
-        examples = Examples(targets, encoding.folds, float(unit))
+        examples = LevelRows(targets, encoding.folds, float(unit))
         counts = {part.column: levels.counts_of(part) for part in _with_means(encoding, examples)}
         return cls(examples, encoding.n_rows, counts) if counts else None
 

@@ -28,6 +28,7 @@ from .table import Table
 _MOST_COUNTED, _MOST_SUMS, _FEWEST_KEPT = 2**22, 2**23, 50_000
 # A level's mean is drawn towards the overall mean as if it had at most this many more rows.
 _PRIOR_ROWS = 10
+_SETTLED_ROWS = 50
 
 Counts = tuple[np.ndarray, np.ndarray]
 """Sorted keys, and the number of rows of each."""
@@ -35,7 +36,7 @@ Counts = tuple[np.ndarray, np.ndarray]
 
 @stored("level_targets")
 @dataclass(frozen=True, eq=False)
-class Targets:
+class LevelTargets:
     """Labels as a few centred numbers with a variance of one, whose means become features.
 
     A class stands for its row of `vectors`, and one that came later for zeros. Real targets are
@@ -47,7 +48,7 @@ class Targets:
     limits: np.ndarray | None = None  # the lowest, the centre and the highest
 
     @classmethod
-    def of_classes(cls, found: Survey, seed: int) -> Targets:
+    def of_classes(cls, found: Survey, seed: int) -> LevelTargets:
         # The survey lists labels in the order in which the parts showed them.
         labels = sorted(found.labels, key=_label_order)
         totals = np.array([found.labels[label][1] for label in labels])
@@ -57,7 +58,7 @@ class Targets:
         return cls(vectors / (spread or 1), {label: k for k, label in enumerate(labels)})
 
     @classmethod
-    def of_values(cls, found: Survey, seed: int, wild: float = 0.005) -> Targets:
+    def of_values(cls, found: Survey, seed: int, wild: float = 0.005) -> LevelTargets:
         y, weight = np.column_stack([found.sample.y]).astype(float), found.sample.weight
         low, high = np.quantile(y, [wild, 1 - wild], axis=0, weights=weight, method="inverted_cdf")
         # A target that is nearly always the same has all of its news in the tails.
@@ -88,14 +89,14 @@ def _few_columns(matrix: np.ndarray, seed: int, most: int = 8) -> np.ndarray:
 
 @stored("examples")
 @dataclass(frozen=True)
-class Examples:
+class LevelRows:
     """Gives rows their `targets`, if any, as y, and their one fold as `folds`.
 
     The weight `unit` counts as one row, so that neither the scale of the weights matters, nor
     whether a row is repeated or weighted.
     """
 
-    targets: Targets | None
+    targets: LevelTargets | None
     folds: Folds
     unit: float
 
@@ -232,8 +233,23 @@ def _statistics(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         counts = sums[..., :1].clip(0)
         return _rounded(np.log1p(counts), sums[..., 1:] / (counts + prior))
 
+    if n_folds == 1:
+        return of(total), None
     # Each fold's sums are scaled to all rows, so that training rows and new ones look alike.
-    return of(total), of((total - sums) * n_folds / (n_folds - 1)) if n_folds > 1 else None
+    whole, apart = of(total), of((total - sums) * n_folds / (n_folds - 1))
+    return whole, np.where(_are_settled(sums[..., 0], whole, apart)[:, None], whole, apart)
+
+
+def _are_settled(counts: np.ndarray, whole: np.ndarray, apart: np.ndarray) -> np.ndarray:
+    """Which levels' means are so sure that a row's own label hardly shows in them.
+
+    Such levels must not be cross-fitted. Trees would know each by its values in the folds, and take
+    its value in a prediction for another level's.
+    """
+    common = counts.all(axis=0) & (counts.sum(axis=0).round() >= _SETTLED_ROWS)
+    # The jackknife's variance, which allows for folds of whole groups.
+    doubt = np.square(apart - whole)[:, common, 1:].sum()
+    return common & (doubt < 0.01 * np.square(whole[common, 1:]).sum())
 
 
 def _rounded(log_counts: np.ndarray, means: np.ndarray) -> np.ndarray:

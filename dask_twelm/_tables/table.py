@@ -53,7 +53,7 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class Grid:
+class PixelGrid:
     """Where the pixels of a cube lie. `tiles` are the sizes of its chunks along each dimension."""
 
     dims: tuple[Hashable, ...]
@@ -84,7 +84,7 @@ class Table:
     find_text: Callable[[Mapping[int, np.ndarray]], dict] | None = field(default=None, repr=False)
     encode: Callable[[Matrix], Matrix] | None = field(default=None, repr=False)
     seen: Mapping[int, Seen] = field(default_factory=dict)
-    grid: Grid | None = None
+    grid: PixelGrid | None = None
 
     @property
     def lazy(self) -> bool:

@@ -190,7 +190,7 @@ def _count_terms(block: Block, spans: dict[int, tuple[int, int]]) -> dict[int, n
 
 
 def regress(part: Words, examples: Rows, ridge: float = 2.0, n_steps: int = 10) -> Words:
-    """The part with coefficients, from rows that are `levels.Examples`.
+    """The part with coefficients, from rows that are `levels.LevelRows`.
 
     Conjugate gradients solve for all folds at once, and take a pass a step.
     """

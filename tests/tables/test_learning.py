@@ -13,10 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 
-from dask_twelm import ELMClassifier, ELMRegressor, load, to_onnx
+from dask_twelm import ELMClassifier, ELMRegressor, LocalLRTELMRegressor, load, to_onnx
 from dask_twelm._core import sample
 from dask_twelm._tables import levels, words
 from dask_twelm._tables.learning import EncodingSpec
+from dask_twelm._tables.levels import categories
 from tests.onnx.runtime import assert_agrees
 from tests.tables.tables import encoded, quick, training_rows
 
@@ -249,3 +250,20 @@ def test_a_timestamp_keeps_no_row_s_time():
     (part,) = parts_of(linear().fit(pd.DataFrame({"at": times}), [1, 2, 3]))
     assert part.centre % part.spread == 0
     assert np.log2(part.spread).is_integer()
+
+
+def test_a_local_model_tells_apart_common_levels_with_like_means():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"item": np.arange(6000) % 60, "shop": np.arange(6000) // 60 % 2})
+    means, swings = np.sort(rng.normal(size=60)), rng.normal(size=60)
+    truth = 3 * means[X["item"]] + swings[X["item"]] * (2 * X["shop"] - 1)
+    X = X.assign(week=rng.random(6000)).astype({"item": "category"})
+    model = LocalLRTELMRegressor(8, cell_rows=4096, trees=True, random_state=0)
+    model.fit(X, truth + 0.1 * rng.normal(size=6000))
+    assert np.mean((model.predict(X) - truth) ** 2) < 0.1
+
+
+def test_common_levels_that_tell_nothing_stay_cross_fitted():
+    sums = np.stack([np.full((5, 40), 20.0), np.random.default_rng(0).normal(0, 20**0.5, (5, 40))])
+    part = categories(0, np.arange(40.0), sums.transpose(1, 2, 0), 16)
+    assert (part.cross_fitted[..., 1] != part.statistics[:, 1]).mean() > 0.99
