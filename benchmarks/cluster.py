@@ -15,6 +15,8 @@ import dask
 from distributed import Client, LocalCluster
 from distributed.comm.tcp import TCP
 
+from dask_twelm._passes.runner import watching
+
 from .harness import Record
 
 # Dask's watches on itself cost CPU time by the second, and so more on a busy machine.
@@ -64,12 +66,13 @@ def _alone(function: Callable[[], object]) -> None:
 def measure(client: Client, work: Callable[[], object]) -> Record:
     """Time, tasks, traffic and peak memory. The scheduler is a thread of the driver's process.
 
-    The scheduler hears heartbeats while it waits, whatever the rows. That much of its CPU time is
-    measured on the idle cluster, and left out.
+    The scheduler hears heartbeats and the driver's polls while it waits, whatever the rows. That
+    much of its CPU time is measured on the idle cluster, and left out.
     """
     processes = client.run(_start_meters)
     _start_meters()
-    idle = client.run_on_scheduler(_idle_share)
+    with watching(client):
+        idle = client.run_on_scheduler(_idle_share)
     before = _counters(client)
     work()
     record = {name: count - before[name] for name, count in _counters(client).items()}

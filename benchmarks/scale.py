@@ -84,8 +84,8 @@ def projection(runs: list[Record]) -> dict[str, float]:
         terms = nnls(sizes, [run[name] for run in runs])[0]
         return terms @ [1, PROJECTED_ROWS / 1e6, PROJECTED_WORKERS]
 
-    # Of two workers, each keeps half of what it regroups. Of a hundred, it sends nearly all.
-    sent = 2 * at_full_size("workers_sent_mb") / _LINK_MB_A_SECOND
+    # Dask's shuffle also sends a worker its own share, so few workers send as much as many.
+    sent = at_full_size("workers_sent_mb") / _LINK_MB_A_SECOND
     scheduler = at_full_size("scheduler_sent_mb") / _LINK_MB_A_SECOND
     terms = {
         "workers": at_full_size("workers_cpu") / PROJECTED_WORKERS,

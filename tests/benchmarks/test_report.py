@@ -66,10 +66,10 @@ def test_the_projection_extends_known_lines():
             "workers_sent_mb": 125 * millions,
             "scheduler_cpu": 1 + 0.1 * millions + 0.5 * workers,
             "scheduler_sent_mb": 1.25 * workers,
-            "driver_cpu": 28,
+            "driver_cpu": 38,
         }
 
-    terms = {"workers": 300, "traffic": 20, "scheduler": 151 + 1, "driver": 28}
+    terms = {"workers": 300, "traffic": 10, "scheduler": 151 + 1, "driver": 38}
     found = scale.projection([run(1, 2), run(4, 2), run(1, 16)])
-    assert found == pytest.approx(terms | {"total": 500, "serial": 36})
+    assert found == pytest.approx(terms | {"total": 500, "serial": 38})
     assert scale.projection([run(1, 2), run(1, 16)]) == {}
