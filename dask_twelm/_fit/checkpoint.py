@@ -40,9 +40,9 @@ class Checkpoint:
             self.write(name, stored := compute())
         return stored
 
-    def journal(self, name: str) -> Pieces | None:
+    def journal(self, name: str) -> _Files | None:
         """A phase that is kept piece by piece, as its tasks finish."""
-        return None if self._path is None else Pieces(self, name)
+        return None if self._path is None else _Files(self, name)
 
     @property
     def version(self) -> int:
@@ -113,7 +113,7 @@ class Checkpoint:
         return read_archive(f"{self._path}/{name}.npz", _FORMAT, NEWEST_FORMAT)
 
 
-class Pieces:
+class _Files:
     """A list with a file for each item, to which only one driver at a time appends."""
 
     def __init__(self, checkpoint: Checkpoint, name: str) -> None:
