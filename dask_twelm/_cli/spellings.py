@@ -37,6 +37,11 @@ _TYPES = {
     "local time": (pa.timestamp("us"), _ISO % ""),
     "time": (pa.timestamp("us", "UTC"), _ISO % f"{_ZONE}?"),
 }
+# As programs write numbers. A column of "1.10" beside "1.1", of "12e3" or of "+47…" may hold ids.
+_REGULAR = {
+    "shortest": r"-?\d+(?:\.(?:0|\d*[1-9]))?(?:[eE][-+]\d+)?|-?(?i:inf|infinity)",
+    "cents": r"-?\d+\.\d\d",
+}
 _GROUPED = r"[1-9]\d{0,2}(?:%s\d{3})+"
 _BY_DECIMAL = {
     ".": rf"{_PLAIN}|[-+]?(?:%s|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:\.\d*)?" % (_GROUPED % r"[,'’\pZ]"),
@@ -109,6 +114,7 @@ class Readings:
         misfits = _misfits(cells.filter(is_gap), {"no gap": "(?i:none)"})
         cells = numbers = cells.filter(pc.invert(is_gap)) if is_gap.true_count else cells
         misfits |= _misfits(cells, {name: pattern for name, (_, pattern) in _TYPES.items()})
+        misfits |= _misfits(cells, _REGULAR)
         counts, dates = Counter(cells=len(cells)), cells[:0]
         if "time" not in misfits:
             numbers = dates
@@ -215,7 +221,8 @@ def _mark(
 def _type(found: Readings, use: Use, options: CsvOptions, column: str) -> pa.DataType:
     types, n = found.fitting(*_TYPES), found.counts
     if use == "kept":
-        return _TYPES[types[0]][0] if types and n["cells"] else pa.string()
+        may_be_ids = found.fitting("integer", "number") and not found.fitting(*_REGULAR)
+        return _TYPES[types[0]][0] if types and n["cells"] and not may_be_ids else pa.string()
     if use == "number" and not found.fitting("digits", "boolean"):
         raise ValueError(
             f"{column} must hold numbers, but holds {found.misfits['digits']!r}. If that marks a "

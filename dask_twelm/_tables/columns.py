@@ -422,6 +422,8 @@ class Census:
             strays = self.shown(*forms - family)
             is_most = sum(self.rows[f] for f in family) > sum(self.rows[f] for f in forms - family)
             is_varied = what == "dates" or len(self.shown(*family)) > FEW_LEVELS
+            # A few levels such as "36 mo" are categories, but not beside plain decimals.
+            is_varied |= {"number", "styled"} <= forms
             if not (is_most and is_varied) or len(strays) > most_strays:
                 continue
             if "ambiguous" in family & forms:

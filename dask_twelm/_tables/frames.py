@@ -39,8 +39,9 @@ def as_frame(data: Input, name: str) -> Input:
     if is_lazy(data) or isinstance(data, pd.DataFrame | pd.Series):
         return data
     if isinstance(data, pa.Array | pa.ChunkedArray):
-        return pd.Series(pd.arrays.ArrowExtensionArray(data))
+        return pd.Series(pd.arrays.ArrowExtensionArray(data.cast(_signed(data.type))))
     if isinstance(data, pa.Table | pa.RecordBatch):
+        data = data.cast(pa.schema(it.with_type(_signed(it.type)) for it in data.schema))
         return data.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True, use_threads=False)
     polars = sys.modules.get("polars")
     if polars and isinstance(data, polars.LazyFrame):
@@ -281,3 +282,9 @@ def _texts_in(owners: list[Field], sought: dict[int, set], frame: pd.DataFrame) 
         texts = {owners[column].spelt(value) for value in values if value is not None}
         found[column] = {key: text for text in texts if (key := text_key(text)) in sought[column]}
     return found
+
+
+def _signed(kind: pa.DataType) -> pa.DataType:
+    """Polars numbers its categories without a sign, which an older Arrow cannot convert."""
+    is_unsigned = pa.types.is_dictionary(kind) and pa.types.is_unsigned_integer(kind.index_type)
+    return pa.dictionary(pa.int64(), kind.value_type, kind.ordered) if is_unsigned else kind

@@ -107,6 +107,12 @@ def test_a_kept_column_loses_nothing(cells, values):
     assert read(cells, "kept") == values
 
 
+@pytest.mark.parametrize("cells", [["1.10", "1.1"], ["12e3", "7"], ["+4791234567", "+4412"]])
+def test_kept_ids_that_look_like_numbers_stay_as_written(cells):
+    assert read(cells, "kept") == cells
+    assert read(["1.10", "-3.25"], "kept") == read(["1.1", "-3.25"], "kept") == [1.1, -3.25]
+
+
 def test_a_kept_time_without_a_zone_is_in_utc():
     times = read(["2024-01-01T12:00:00+05:00", "2024-01-01T12:00:00", "2024-01-01"], "kept")
     assert [time.hour for time in times] == [7, 12, 0]

@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from dask_twelm import ELMClassifier
+from dask_twelm import ELMClassifier, LRTELMRegressor
 from dask_twelm._cli import main
 from tests.oracles import blobs
 
@@ -29,6 +29,13 @@ def test_the_file_predicts_and_is_described(capsys):
     }
     (labels,) = onnxruntime.InferenceSession("out.onnx").run(["label"], {"X": X.astype("f4")})
     np.testing.assert_array_equal(labels, MODEL.predict(X))
+
+
+def test_quantiles_can_be_exported():
+    (model := LRTELMRegressor(10, hidden="gaussian").fit(X, X[:, 0] + y)).save("amounts")
+    main(["export", "amounts", "out.onnx", "--quantile", "0.2", "--quantile", "0.8"])
+    (found,) = onnxruntime.InferenceSession("out.onnx").run(["quantiles"], {"X": X.astype("f4")})
+    np.testing.assert_allclose(found, model.predict_quantiles(X, [0.2, 0.8]), atol=1e-3)
 
 
 def test_nothing_is_lost_unasked(tmp_path, capsys, monkeypatch):

@@ -180,3 +180,10 @@ def test_a_missing_embedding_gets_one_indicator():
     frame = pd.DataFrame({"e": [None, *([value, -value] for value in VALUE[1:])]})
     names = encoded(quick().fit(frame, Y), frame).columns
     assert names.tolist() == ["e[0]", "e[1]", "e[0]:missing"]
+
+
+@pytest.mark.parametrize("odd", ["\u221218.5", "(18.5)", "$18.5"])
+def test_an_odd_spelling_among_a_few_decimals_makes_no_levels(odd):
+    X = pd.DataFrame({"price": ["12.5", "7.25", odd] * 10})
+    with pytest.raises(ValueError, match="holds numbers such as"):
+        ELMRegressor(3).fit(X, np.arange(30.0))
