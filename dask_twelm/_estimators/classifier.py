@@ -83,6 +83,7 @@ class Classifier(ClassifierMixin, Model, Classes):
             return self._examiner().accuracy(rows)
 
     def save(self, path: Place, *, storage_options: StorageOptions = None) -> None:
+        """Write the model to one file at a path or an fsspec URL, for `dask_twelm.load`."""
         if self.__sklearn_is_fitted__():
             self._threshold()  # `load` would take a model that cannot predict for a damaged one.
         super().save(path, storage_options=storage_options)

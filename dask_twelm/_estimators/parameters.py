@@ -31,7 +31,9 @@ def with_parameters(cls: Class) -> Class:
         (name, annotation, field(default=getattr(cls, name), kw_only=name != "n_hidden"))
         for name, annotation in declared(cls).items()
     ]
-    cls.__init__ = make_dataclass(cls.__name__, fields).__init__  # type: ignore[misc]
+    init = make_dataclass(cls.__name__, fields).__init__  # type: ignore[misc]
+    init.__module__ = cls.__module__  # or the reference would look for it in `types`
+    cls.__init__ = init  # type: ignore[misc]
     return cls
 
 

@@ -148,9 +148,10 @@ def refine(
     """
     survey, space = graph.survey, graph.space
     # A row brings its edges, its scores and its point.
-    size = TASK_EDGES / max(graph.edges_per_row, len(rounds.growth) / 4)
+    size = TASK_EDGES / max(graph.n_neighbors, len(rounds.growth) / 4)
     size = min(size, TASK_BYTES / (4 * survey.width))
-    count = ceil(survey.n_distinct / size) or 1
+    # An adjacency need not follow X, so cuts could sever most edges. It fitted in one process.
+    count = 1 if sparse.issparse(graph.given) else ceil(survey.n_distinct / size) or 1
     # The search of a single subgraph is better shared between the workers.
     if is_listed := graph.given is not None or count == 1:
         parts, layout = graph.parts, Layout.of(Cover.compact(survey, 8 * (count - 1)), count)

@@ -165,7 +165,7 @@ def _check_units(sample: Block, n_own: int) -> None:
     if sparse.issparse(own) or len(own) < 10 or not len(extra):
         return
     low, high = own.min(axis=0).astype(float), own.max(axis=0).astype(float)
-    is_far = np.median(abs(extra - (low + high) / 2), axis=0) > 5 * (high - low)
+    is_far = np.median(abs(extra - (low + high) / 2), axis=0) > high - low
     if 2 * (is_far & (high > low)).sum() > (high > low).sum():
         raise ValueError(
             "X_unlabeled lies far from X in most columns, as if only one of them were scaled. A "

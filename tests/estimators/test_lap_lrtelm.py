@@ -6,8 +6,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.datasets import make_moons, make_swiss_roll
+from sklearn.datasets import load_digits, make_moons, make_swiss_roll
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from dask_twelm import (
     LapLRTELMClassifier,
@@ -348,3 +350,10 @@ def test_the_regressor_takes_the_graph_term_only_where_it_helps():
     model.fit(X[:100], y[:100], X_unlabeled=X[100:])
     assert model.C3_ == 0
     assert model.score(X[100:], y[100:]) > alone.score(X[100:], y[100:]) - 0.02
+
+
+def test_digits_that_a_pipeline_left_unscaled_are_refused():
+    rows, digits = load_digits(return_X_y=True)
+    model = make_pipeline(StandardScaler(), LapLRTELMClassifier(10))
+    with pytest.raises(ValueError, match="does not transform X_unlabeled"):
+        model.fit(rows[:30], digits[:30], laplrtelmclassifier__X_unlabeled=rows[30:300])

@@ -58,11 +58,9 @@ def test_a_round_is_a_power_of_the_random_walk_and_a_shift_of_each_class():
     assert_allclose(shifts, shifts[:1].repeat(300, axis=0), atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["searched", "lists", "adjacency"])
+@pytest.mark.parametrize("kind", ["searched", "lists"])
 def test_subgraphs_mend_wrong_seeds_as_the_whole_graph_does(kind, monkeypatch):
     given = None if kind == "searched" else nearest_neighbors(X, 7)
-    if kind == "adjacency":
-        given = sparse.csr_array(adjacency(given.indices, given.distances))
     whole, _ = refined(given=given)
     monkeypatch.setattr(spreading, "TASK_EDGES", 4_000)
     cut, recall = refined(given=given, journal=(journal := []))
@@ -71,7 +69,16 @@ def test_subgraphs_mend_wrong_seeds_as_the_whole_graph_does(kind, monkeypatch):
     assert len(cut["index"]) > 0.99 * len(X)
     assert np.mean(cut["code"] == TRUTH[cut["index"]]) > np.mean(TRUTH[SEEDED] == NOISY)
     assert np.mean(cut["code"] == whole["code"][cut["index"]]) > 0.9
-    assert recall is None if kind == "adjacency" else recall > 0.95
+    assert recall > 0.95
+
+
+def test_an_adjacency_that_does_not_follow_x_keeps_all_its_edges(monkeypatch):
+    given = sparse.csr_array(adjacency(*true_neighbors(X, 7)))
+    unrelated = np.random.default_rng(0).normal(size=X.shape)
+    whole, _ = refined(unrelated, given)
+    monkeypatch.setattr(spreading, "TASK_EDGES", 4_000)
+    assert_same(refined(unrelated, given)[0], whole)
+    assert np.mean(whole["code"] == TRUTH[whole["index"]]) > np.mean(TRUTH[SEEDED] == NOISY)
 
 
 def test_no_class_swallows_another_on_a_graph_without_gaps():
