@@ -121,9 +121,8 @@ def _update(
         (slack,) = add_loss(totals, gradient, terms, products(planes, tile), tile)
         moved = np.maximum(-slack, 0) if reset else next_z(z[:, span], slack)
         new[:, span] = terms.hinged[0] * moved
-        add_weighted_rows(
-            excess, (terms.hinged * terms.cost)[0] * (moved + slack.clip(max=0)), tile
-        )
+        cost = (terms.hinged * terms.sign * terms.cost)[0]
+        add_weighted_rows(excess, cost * (moved + slack.clip(max=0)), tile)
     return new, (totals, gradient, excess)
 
 
@@ -197,5 +196,6 @@ def _advance(
         terms = losses.terms(block, span)
         old, slack = map(terms.slack, np.split(products(both, H), 2))
         z, inside = np.maximum(-old, 0), terms.hinged & terms.is_quadratic(old + band)
-        add_weighted_rows(change, (inside * terms.cost * (next_z(z, slack) - z))[0], H)
+        cost = inside * terms.sign * terms.cost
+        add_weighted_rows(change, (cost * (next_z(z, slack) - z))[0], H)
     return change

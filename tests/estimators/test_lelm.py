@@ -24,6 +24,15 @@ def test_planes_minimise_the_weighted_squared_hinge(solver, n_rows, n_classes):
     np.testing.assert_allclose(model.coef_, expected, atol=1e-4)
 
 
+def test_the_plain_iteration_reaches_the_plane_of_a_hinge_with_two_sides():
+    X, y = blobs(90, 2)
+    model = LELMClassifier(30, C1=1.0, accelerate=False, **FIXED).fit(X, y)
+    H, (t,) = model.hidden_layer_.transform(X), signs(model, y).T
+    np.testing.assert_allclose(
+        model.coef_[0], squared_hinge_plane(H, t, 1, 1, np.ones(90)), atol=1e-4
+    )
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_workers_agree_with_liblinear(client, n_classes):
     X, y = blobs(4000, n_classes)
