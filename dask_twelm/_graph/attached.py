@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -60,6 +60,11 @@ class AttachedGraph:
     @property
     def recall(self) -> float | None:
         return self._built[1]
+
+    @property
+    def edges_per_row(self) -> float:
+        given: Any = self.given
+        return given.nnz / (2 * given.shape[0]) if sparse.issparse(given) else self.n_neighbors
 
     @cached_property
     def _built(self) -> tuple[Graph, float | None]:
