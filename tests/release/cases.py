@@ -154,6 +154,7 @@ class Case:
     make_hidden: object = None
     table: object = table
     n_queries: int = N_QUERIES
+    method: str = "fit"
 
     def on(self, **changes):
         return replace(self, **changes)
@@ -190,7 +191,8 @@ class Case:
 
     def fit(self, model=None, batch=FIRST_BATCH):
         X, y = self.data(batch)
-        return (self.model() if model is None else model).fit(X, y, **self.arguments(X))
+        model = self.model() if model is None else model
+        return getattr(model, self.method)(X, y, **self.arguments(X))
 
     def outputs(self, model):
         """What a fitted model says of a few unseen rows."""
@@ -470,4 +472,45 @@ FINAL_CHECKPOINTED = {
     "spread": default("LapLRTELMClassifier", **TIGHT).on(**_SPREADING),
     "cells": default("LocalLRTELMClassifier", **_FEW_CELLS, **_UNSEEDED),
     "cells-regressor": default("LocalLRTELMRegressor", **_FEW_CELLS, **_UNSEEDED),
+}
+
+
+def reviews(X):
+    """Free text that tells the class, beside the messy columns."""
+    step = np.floor(1.5 * X[:, 0] + X[:, 1]).astype(int) % 3
+    words = zip(NAMES[step], SPELLINGS[(7 * X[:, 2]).astype(int) % 4], strict=True)
+    return messy(X).assign(note=[f"Some {tree} wood from {town}, sawn" for tree, town in words])
+
+
+def in_time(batch):
+    """The last column counts days, and the unseen rows are later."""
+    X, y = long_table(batch)
+    X[:, 3] = np.arange(len(X)) + len(X) * batch
+    return X, y + X[:, 3] / 40
+
+
+_TREES = _FEW_CELLS | {"trees": True}
+_UPDATED = TIGHT | {"hidden": "gaussian", "scaling": "standard", "C1": 0.5, "decay": 0.9}
+
+ADDED["0.3.0"] = {
+    **{estimator: default(estimator) for estimator in _CLASSES},
+    "spread": FINAL["spread-regardless"],
+    "messy": FINAL["messy-learned"],
+    "words": default("LRTELMClassifier", text_features=["note"]).on(features=reviews, labels=text),
+    "threshold": default("LRTELMClassifier", threshold=0.7).on(labels=two_classes),
+    "trend": default("LRTELMRegressor", time_column=3).on(table=in_time, labels=np.asarray),
+    "trees": default("LocalLRTELMClassifier", trees=True, cell_rows=500),
+    "trees-messy": default("LocalLRTELMRegressor", **_TREES).on(features=messy, labels=two_targets),
+    "cells": default("LocalLRTELMClassifier", trees=False, **_FEW_CELLS),
+    "sums": default("LRTELMClassifier", decision="normalized", **_UPDATED).on(method="partial_fit"),
+    "sums-regressor": default("LRTELMRegressor", **_UPDATED).on(method="partial_fit"),
+}
+
+CHECKPOINTED_BY = {
+    "0.3.0": {
+        **{name: FINAL_CHECKPOINTED[name] for name in ("given-layer", "raw-table", "graph")},
+        "spread": default("LapLRTELMClassifier", spread_labels=True, **TIGHT).on(**_SPREADING),
+        "cells": default("LocalLRTELMClassifier", trees=False, **_FEW_CELLS, **_UNSEEDED),
+        "cells-and-trees": default("LocalLRTELMRegressor", **_TREES, **_UNSEEDED),
+    }
 }

@@ -5,7 +5,7 @@ Unpack the release's package somewhere, and from the root of this repository put
     mkdir ../release && git archive HEAD dask_twelm | tar -x -C ../release
     PYTHONPATH=../release:. python -P -m tests.release.generate
 
-A release stores the models of its `cases.ADDED`, checkpoints of `cases.FINAL_CHECKPOINTED`,
+A release stores the models of its `cases.ADDED`, checkpoints of `cases.CHECKPOINTED_BY`,
 a graph and a store. The first, commit 37b9d07, also recorded its fits in golden.json.
 
 A record is made once, by the release itself. If a test of it fails, mend the code.
@@ -49,7 +49,7 @@ def is_fitted_attribute(model, name):
 
 
 def checkpoints(folder):
-    for name, case in cases.FINAL_CHECKPOINTED.items():
+    for name, case in cases.CHECKPOINTED_BY[dask_twelm.__version__].items():
         path, early = folder / "checkpoints" / name, {} if "cells" in name else {"max_iter": 2}
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             stopped = case.fit(case.model(checkpoint=path, **early))

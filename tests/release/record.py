@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 RELEASE = Path(__file__).parent / "0.1.0"
 LAST_OF_0_2 = RELEASE.with_name("0.2.0") / "61b57ba"
+THIRD = RELEASE.with_name("0.3.0")
 
 
 def recorded(name, release=RELEASE):

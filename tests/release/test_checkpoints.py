@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.release.cases import CHECKPOINTED, FINAL_CHECKPOINTED, SECOND_BATCH
-from tests.release.record import LAST_OF_0_2, RELEASE, assert_same_fit, recorded
+from tests.release.cases import CHECKPOINTED, CHECKPOINTED_BY, FINAL_CHECKPOINTED, SECOND_BATCH
+from tests.release.record import LAST_OF_0_2, RELEASE, THIRD, assert_same_fit, recorded
 
 EXPECTED = recorded("checkpoints")
 # A checkpoint does not hold the automatic C1 and C3 of a graph model, and their rule may change.
@@ -103,3 +103,16 @@ def test_another_given_layer_is_still_refused(tmp_path):
     layer = case.fit(case.model(hidden="rbf", random_state=1)).hidden_layer_
     with pytest.raises(ValueError, match="hidden"):
         case.fit(stopped_after("planes", "given-layer", tmp_path, hidden=layer))
+
+
+@pytest.mark.parametrize("name", CHECKPOINTED_BY["0.3.0"])
+def test_a_fit_of_the_third_release_resumes(name, tmp_path):
+    case, expected = CHECKPOINTED_BY["0.3.0"][name], recorded("checkpoints", THIRD)[name]
+    shutil.copytree(THIRD / "checkpoints" / name, tmp_path, dirs_exist_ok=True)
+    model = case.fit(case.model(checkpoint=tmp_path))
+    outputs, planes = case.outputs(model), getattr(model, "global_model_", model)
+    assert_allclose(outputs["layer"], expected["outputs"]["layer"], atol=1e-4)
+    if name != "spread":
+        assert_allclose(planes.coef_, expected["coef"], atol=2e-3)
+    if name == "cells-and-trees":
+        assert_allclose(outputs["predict"], expected["outputs"]["predict"], atol=0.02)

@@ -8,7 +8,7 @@ import pytest
 
 from dask_twelm import NeighborGraph, graph_term, load, read_zarr
 from tests.release.cases import FIRST_BATCH, table, text
-from tests.release.record import LAST_OF_0_2, recorded
+from tests.release.record import LAST_OF_0_2, THIRD, recorded
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -31,10 +31,11 @@ def test_stores_and_graphs_of_every_format_version_still_open():
     np.testing.assert_allclose(stored, graph_term(rows, np.asarray, n_neighbors=2), rtol=1e-5)
 
 
-def test_the_store_and_the_graph_of_the_second_release_open():
-    (X, y), (rows, labels) = table(FIRST_BATCH), read_zarr(LAST_OF_0_2 / "store.zip")
+@pytest.mark.parametrize("release", [LAST_OF_0_2, THIRD], ids=["0.2", "0.3"])
+def test_the_store_and_the_graph_of_a_later_release_open(release):
+    (X, y), (rows, labels) = table(FIRST_BATCH), read_zarr(release / "store.zip")
     np.testing.assert_array_equal(rows, X)
     assert labels.compute().tolist() == text(y).tolist()
     assert rows.feature_names.tolist() == list("abcd")
-    term = graph_term(X, np.tanh, NeighborGraph.load(LAST_OF_0_2 / "graph.zip"))
-    np.testing.assert_allclose(term, recorded("graph", LAST_OF_0_2)["term"], atol=1e-4)
+    term = graph_term(X, np.tanh, NeighborGraph.load(release / "graph.zip"))
+    np.testing.assert_allclose(term, recorded("graph", release)["term"], atol=1e-4)

@@ -22,6 +22,7 @@ from tests.release.cases import (
 from tests.release.record import (
     LAST_OF_0_2,
     RELEASE,
+    THIRD,
     assert_same_fit,
     assert_same_outputs,
     recorded,
@@ -123,7 +124,7 @@ def test_a_search_gives_its_best_estimator(name, suffix):
     assert_predicts_as_released(search.best_estimator_, name)
 
 
-@pytest.mark.parametrize("release", [RELEASE, LAST_OF_0_2], ids=["0.1", "0.2"])
+@pytest.mark.parametrize("release", [RELEASE, LAST_OF_0_2, THIRD], ids=["0.1", "0.2", "0.3"])
 def test_a_pickled_graph_is_the_one_found_today_and_is_accepted_for_its_rows(release):
     graph, (X, _) = pickle.loads((release / "graph.pickle").read_bytes()), table(FIRST_BATCH)
     today = neighbors(X)["graph"]
