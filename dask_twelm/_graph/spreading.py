@@ -167,7 +167,7 @@ def refine(
     journal = journals(f"spread-{layout.name}")
     found = graph.rows.by_group("spread", route, kernels, TASK_BYTES, journal, parts)
     refined = joined(*(Records(**columns) for columns in found.values()))
-    recall = graph.recall if is_listed else search.recall(refined, np.finfo(np.float32).epsneg)
+    recall = graph.recall if is_listed else search.recall(refined, float(np.finfo("f4").epsneg))
     return refined.take(refined["code"] >= 0), recall
 
 
