@@ -29,9 +29,9 @@ from .._storage.store import Store
 from .._storage.zarr_writing import write_arrays
 from .._tables.containers import as_table, dataset_arrays
 from .._tables.learning import EncodingSpec
-from .commands import ESTIMATORS
 from .files import OTHER_FORMATS, has_table_name, is_table
 from .job import Job
+from .names import ESTIMATORS
 from .outputs import Predictions, Result, Rows, check_apart, write_rows, write_store, write_table
 from .spellings import CsvOptions, Use
 from .stores import CubeInput, Expected, Selection, StoreInput, holds_cube

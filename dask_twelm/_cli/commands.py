@@ -5,21 +5,13 @@ from __future__ import annotations
 import ast
 import codecs
 import json
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import click
 
-import dask_twelm
-
-# Such as "lap-lrtelm-cv" for LapLRTELMClassifierCV.
-ESTIMATORS = {
-    "-".join(re.findall("Lap|Local|SS|[A-Z]*ELM|Regressor|CV", name)).lower(): name
-    for name in dir(dask_twelm)
-    if "ELM" in name
-}
+from .names import ESTIMATORS
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 from dask_twelm import LRTELMClassifier, load, read_zarr, write_zarr
 from dask_twelm._cli import main
-from dask_twelm._cli.commands import ESTIMATORS
+from dask_twelm._cli.names import ESTIMATORS
 from dask_twelm._fit.model import Scorer
 from tests.cli.samples import FLAGS, FRAME, SETTINGS, SPECIES, X, Y
 
