@@ -99,10 +99,11 @@ def by_situation(blend: Blend, held: HeldOut, offsets: np.ndarray, rehearsal: Re
     if slope_share := _shares_that_help(base, [rehearsal.trend], rehearsal, [LATER]).item():
         base, slope = base + slope_share * rehearsal.trend, slope_share * rehearsal.slope
     falls = np.tensordot(losses, means[:, None] - held.far, 1)
+    # A few dozen regions are too few to tell the weights of far rows from those of the farthest.
     for situations in ([1, 2], [LATER]):
-        features = [rehearsal.shares[:, [s]] * fall for s in situations for fall in falls]
-        lost = _shares_that_help(base, features, rehearsal, situations)
-        lost = np.minimum(lost.reshape(len(situations), -1) @ losses, weights[0])
+        features = list(rehearsal.shares[:, situations].sum(axis=1, keepdims=True) * falls)
+        lost = _shares_that_help(base, features, rehearsal, situations) @ losses
+        lost = np.minimum(lost, weights[0])
         weights[situations] -= lost
         moves[situations] += lost @ means
     return Blend(weights, moves, slope)

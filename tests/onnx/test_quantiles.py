@@ -80,6 +80,6 @@ def test_quantiles_that_predict_quantiles_refuses():
 @pytest.mark.parametrize("name", ["two-targets", "time-column", "cells-two-targets"])
 def test_the_intervals_of_a_released_model(name):
     model, case = opened(name, "twelm", LAST_OF_0_2), FINAL[name]
-    X = case.features(case.table(UNSEEN)[0])
+    X = case.features(case.table(UNSEEN)[0][:11])  # the next lies beyond the dates of pandas 2
     found = run(model, X, quantiles=[0.05, 0.95])["quantiles"]
     assert_allclose(found, model.predict_interval(X), rtol=1e-4, atol=1e-3)
