@@ -13,8 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.block import dense, spans
+from .._core.block import dense
 from .._core.codec import stored
+from .._core.spatial import Tree
+from .._jit import compiled
 from .._layers.metric import Space
 from .._types import Matrix
 
@@ -22,7 +24,7 @@ N_SITUATIONS = 4
 LATER = 3
 LONGEST_TREND = 10
 """In horizons: about twice the time that the training rows span."""
-MOST_CENTERS, _TILE_ROWS = 8_000, 128
+MOST_CENTERS, _PAGE = 8_000, 128
 
 
 class Situation(NamedTuple):
@@ -71,37 +73,58 @@ class Novelty:
         return Situation(shares, caution, np.minimum(overshoot, LONGEST_TREND * self.horizon))
 
     def distances(self, X: Matrix, near_enough: float = 0) -> np.ndarray:
-        """To the nearest centre, or to any that is `near_enough`, which a few centres can show."""
-        points = self.space.points(X)
-        distances = _distances(points, *(array[::16].copy() for array in self._centers))
-        unsure = distances > near_enough
-        distances[unsure] = _distances(points[unsure], *self._centers)
-        return distances
+        """To the nearest centre, or to any that is `near_enough`."""
+        (tree, first_page, pages), points = self._pages, self.space.points(X)
+        found, room = np.empty(len(points)), np.empty(_PAGE, np.float32)
+        _nearest(points, first_page[tree.leaves(points)], pages, near_enough**2, room, found)
+        return np.sqrt(found)
 
     def shares(self, distances: np.ndarray) -> np.ndarray:
         """In the first three situations, by linear interpolation between the knots."""
         return np.column_stack([np.interp(distances, self.knots, one) for one in np.eye(3)])
 
     @cached_property
-    def _centers(self) -> tuple[np.ndarray, np.ndarray]:
+    def _pages(self) -> tuple[Tree, np.ndarray, np.ndarray]:
+        """Near centres together, of shape (pages, coordinates, `_PAGE`), and each leaf's page."""
         centers = self.centers.astype(np.float32)
-        return centers, np.square(centers).sum(axis=1) / 2
+        tree = Tree.grow(centers, _PAGE, 0)
+        leaves = [np.resize(at, (-(-len(at) // _PAGE), _PAGE)) for at in tree.members(centers)]
+        first_page = np.cumsum([0, *map(len, leaves)])
+        return tree, first_page, centers[np.vstack(leaves)].transpose(0, 2, 1).copy()
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_centers"}
+        return {name: value for name, value in vars(self).items() if name != "_pages"}
 
     def __sizeof__(self) -> int:
         return self.space.nbytes + self.centers.nbytes
 
 
-def _distances(points: np.ndarray, centers: np.ndarray, half_squares: np.ndarray) -> np.ndarray:
-    nearest = np.empty(len(points), np.intp)
-    for span in spans(len(points), _TILE_ROWS):
-        closeness = points[span] @ centers.T
-        closeness -= half_squares
-        nearest[span] = closeness.argmax(axis=1)
-    # The product's rounding would swamp a short distance.
-    return np.linalg.norm(points - centers[nearest].astype(float), axis=1)
+@compiled(fastmath={"contract", "nnan", "nsz"})
+def _nearest(
+    points: np.ndarray,
+    starts: np.ndarray,
+    pages: np.ndarray,
+    enough: float,
+    squares: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Squared distances. A point looks at its own page first, then at the next on either side."""
+    count = len(pages)
+    for i in range(len(points)):
+        best = np.float32(3e38)
+        for step in range(count):
+            page = (starts[i] + (step // 2 + 1 if step % 2 else count - step // 2)) % count
+            for k in range(_PAGE):
+                squares[k] = 0
+            for j in range(points.shape[1]):
+                value = points[i, j]
+                for k in range(_PAGE):
+                    squares[k] += (value - pages[page, j, k]) ** 2
+            for k in range(_PAGE):
+                best = min(best, squares[k])
+            if best <= enough:
+                break
+        out[i] = best
 
 
 def centers_of(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
