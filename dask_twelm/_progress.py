@@ -1,10 +1,12 @@
-"""Tell the user how a fit is going, and the log how long each phase took."""
+"""What a fit tells its user: progress, and warnings."""
 
 from __future__ import annotations
 
+import inspect
 import logging
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -57,3 +59,14 @@ class _Lines:
         left = spent * (self.total - self.done) / self.done
         line = f"{self.name}: {self.done}/{self.total} blocks in {spent:.1f} s"
         print(line + (f", {left:.0f} s left" if left else ""), file=sys.stderr, flush=True)
+
+
+# scikit-learn and contextlib wrap some of our methods, so their frames are not the caller's either.
+_NOT_THE_CALLER = ("dask_twelm", "sklearn", "contextlib")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_CALLER:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -23,9 +23,9 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from dask.utils import natural_sort_key
 
+from .._progress import warn
 from .._storage.locations import Location, with_retries
 from .._tables.table import match_columns
-from .._warnings import warn
 
 OTHER_FORMATS = (".arrow", ".feather", ".json", ".jsonl", ".npy", ".npz", ".ods", ".xls", ".xlsx")
 PIECE_ROWS, _PIECE_VALUES, _PIECE_BYTES = 2**18, 2**23, 2**26

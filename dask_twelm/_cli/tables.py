@@ -22,6 +22,7 @@ import pyarrow as pa
 
 from .._core.labels import Matcher
 from .._passes.runner import map_in_order
+from .._progress import warn
 from .._storage.locations import Location, with_retries
 from .._storage.store import Store
 from .._storage.zarr_writing import write_arrays
@@ -29,7 +30,6 @@ from .._tables.containers import as_vector
 from .._tables.frames import list_of
 from .._tables.table import Table, match_columns, named_columns
 from .._types import Column
-from .._warnings import warn
 from .csv_files import CsvFile
 from .files import FilePiece, cut_parquet, find_files, is_parquet
 from .job import Job

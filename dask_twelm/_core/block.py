@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from .._jit import compiled
+from .._progress import warn
 from .._types import Matrix
-from .._warnings import warn
 
 # Squares of values up to this, summed over any number of rows, are far inside float64.
 _LARGEST = 1e120

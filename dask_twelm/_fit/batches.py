@@ -11,6 +11,7 @@ import numpy as np
 from .._core.block import Block
 from .._core.labels import classes_among, factorize
 from .._core.sample import distinct
+from .._passes.runner import identity
 from .._passes.survey import survey
 from .._solvers import packed
 from .._solvers.hidden_rows import HiddenRows, Tiles
@@ -101,7 +102,7 @@ def _without_rows(
 
 def _encoder(spec: FitSpec, classes: np.ndarray | None) -> Callable[[Block], Block]:
     if classes is None or not isinstance(spec.task, Classification):
-        return replace
+        return identity
     return partial(_with_known_codes, classes, spec.task.weights(classes))
 
 

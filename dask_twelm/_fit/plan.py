@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._layers.hidden import HiddenLayer
 from .._passes.memory import require_room_for_state
+from .._progress import warn
 from .._solvers import fixed_point, hinge, newton
 from .._solvers.hidden_rows import HiddenRows
 from .._solvers.losses import EpsilonTwin, HuberEpsilonTwin, HuberTwinHinge, Loss, TwinHinge
@@ -29,7 +30,6 @@ from .._solvers.solve import (
     start_from_sample,
 )
 from .._types import Matrix
-from .._warnings import warn
 from .targets import NumberTargets, Surveyed, Targets
 
 # SOR holds H, and a whitened copy of most of it for each plane.

@@ -17,10 +17,10 @@ from .._layers.registry import LEARNERS, Hidden, own_layer
 from .._passes.memory import require_memory
 from .._passes.rows import Rows
 from .._passes.survey import Survey, survey
+from .._progress import warn
 from .._tables.encoding import Encoding, Timestamp, encoded_rows
 from .._tables.learning import for_training, learn_encoding
 from .._tables.table import Table
-from .._warnings import warn
 from .checkpoint import Checkpoint
 from .novelty import end_of_time
 from .profile import Profile

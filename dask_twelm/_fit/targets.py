@@ -18,12 +18,11 @@ from .._layers.scaling import weighted_quantiles
 from .._passes.parts import table_bytes
 from .._passes.rows import Rows, Source
 from .._passes.survey import Survey, survey
-from .._progress import Progress
+from .._progress import Progress, warn
 from .._solvers.solve import Labeled
 from .._tables.containers import as_targets, as_vector, check_amounts
 from .._tables.encoding import Categories, Encoding
 from .._types import Column, Input, Label
-from .._warnings import warn
 from .checkpoint import Checkpoint
 from .novelty import are_unknown
 from .profile import Profile

@@ -17,6 +17,7 @@ from .._layers.hidden import HiddenLayer
 from .._layers.scaling import coarse
 from .._passes.rows import Rows
 from .._passes.survey import survey
+from .._progress import warn
 from .._solvers import newton
 from .._solvers.hidden_rows import with_intercept
 from .._solvers.objective import Monitor, Penalty
@@ -25,7 +26,6 @@ from .._solvers.solve import Labeled, Problem
 from .._tables.encoding import encoded_rows
 from .._tables.learning import Ledger
 from .._types import Matrix
-from .._warnings import warn
 from .calibration import HELD_OUT_ROWS, calibrate
 from .checkpoint import Checkpoint
 from .choose import choose

@@ -15,9 +15,9 @@ from .._core.block import Block
 from .._passes.flow import Flow, Journal, Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph
+from .._progress import warn
 from .._tables.containers import as_table
 from .._types import Matrix
-from .._warnings import warn
 from .neighbors import NeighborGraph, NeighborSearch
 from .points import GraphSpace, GraphSurvey, owners
 

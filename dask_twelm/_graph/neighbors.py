@@ -28,7 +28,7 @@ from .._storage.zarr_writing import write_arrays
 from .._tables.containers import as_table
 from .._tables.table import Table
 from .._types import Column, Input, Place, Seed, StorageOptions
-from .._warnings import warn
+from .._progress import warn
 from .layout import CentreTree, Cover, Layout, choose_cover
 from .points import TASK_BYTES, GraphSpace, GraphSurvey, TrueNeighbors, owners
 from .search import empty_shortlist, merge_into, search_cost, search_leaf

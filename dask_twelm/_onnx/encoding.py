@@ -10,10 +10,10 @@ import numpy as np
 
 from .._core.labels import GAP_WORDS, NUMBER, identity
 from .._layers.hidden import HiddenLayer
+from .._progress import warn
 from .._tables.encoding import GAP, Categories, Encoding, Timestamp
 from .._tables.frames import list_of
 from .._tables.words import Words
-from .._warnings import warn
 from .graph import Graph, Tensor
 
 # Further from zero than so many spreads, a column loses more in float32 than a prediction may.

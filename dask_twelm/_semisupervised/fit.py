@@ -27,10 +27,10 @@ from .._fit.trials import TRIAL_ROWS
 from .._graph.attached import GivenGraph
 from .._layers.hidden import HiddenLayer
 from .._passes.rows import Rows
+from .._progress import warn
 from .._solvers.objective import Penalty
 from .._tables.lazy import check_fixed_order
 from .._types import Label
-from .._warnings import warn
 from .graph import FitGraph, GraphSpec, check_given
 from .penalty import choose_penalty, layer_for_term, may_help
 from .spreading import Guesses, blend_guesses, labels_alone_are_better, pseudo_targets

@@ -23,8 +23,8 @@ from zarr.storage import LocalStore, ZipStore
 from .._compat import zarr_sync
 from .._core.block import spans
 from .._passes.parts import read_by
+from .._progress import warn
 from .._types import Array, Label, Place, StorageOptions
-from .._warnings import warn
 from .locations import ROOT, Location, StoreError, with_retries
 from .migrations import is_unsealed_original
 

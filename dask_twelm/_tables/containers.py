@@ -19,11 +19,11 @@ from .._compat import is_loaded, meta_of
 from .._core.block import stack
 from .._core.labels import FEWEST_TOTALLED, none_for_gaps
 from .._passes.runner import active_client, watching
+from .._progress import warn
 from .._storage.locations import Location
 from .._storage.store import MAX_BLOCK_BYTES, check_lengths, lazy_array
 from .._storage.zarr_writing import write_arrays
 from .._types import Array, Column, Input, Matrix, Place, StorageOptions
-from .._warnings import warn
 from .cubes import refuse_cube
 from .frames import as_frame, read_frame, read_like
 from .lazy import array_of, check_fixed_order, is_lazy, paired

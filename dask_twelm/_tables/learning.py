@@ -15,8 +15,8 @@ from .._core.labels import factorize
 from .._core.sample import Folds, distinct
 from .._passes.rows import Rows
 from .._passes.survey import Survey
+from .._progress import warn
 from .._types import CategoricalFeatures, Input, Matrix, TextFeatures
-from .._warnings import warn
 from . import levels, words
 from .containers import read_table
 from .encoding import GAP, Categories, Encoding, TableFolds, Timestamp

@@ -1,0 +1,19 @@
+"""What all pictures share."""
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def some_rows(n_rows: int, most_dots: int = 2_000) -> slice:
+    return slice(None, None, n_rows // most_dots + 1)
+
+
+def with_rows(ax: Axes | None, labels: list[str]) -> Axes:
+    ax = axes_or_new(ax)
+    ax.set_yticks(range(len(labels)), labels, parse_math=False)
+    ax.set(ylim=(len(labels) - 0.5, -0.5))
+    return ax
