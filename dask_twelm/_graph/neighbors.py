@@ -23,12 +23,12 @@ from .._core.hashing import seed_from
 from .._passes.flow import Flow, Records
 from .._passes.rows import Rows
 from .._passes.runner import Graph, Runner, task_name
+from .._progress import warn
 from .._storage.store import Store
 from .._storage.zarr_writing import write_arrays
 from .._tables.containers import as_table
 from .._tables.table import Table
 from .._types import Column, Input, Place, Seed, StorageOptions
-from .._progress import warn
 from .layout import CentreTree, Cover, Layout, choose_cover
 from .points import TASK_BYTES, GraphSpace, GraphSurvey, TrueNeighbors, owners
 from .search import empty_shortlist, merge_into, search_cost, search_leaf
@@ -225,14 +225,14 @@ class LeafSearch:
         # makes a leaf the same array whatever the chunks.
         _, distinct, inverse = np.unique(bucket["identity"], return_index=True, return_inverse=True)
         distances, neighbors = empty_shortlist(size, self.k, np.float32)
+        search = partial(search_leaf, max_rows=self.max_rows, seed=self.seed)
         for leaf, places in positions_by_value(bucket["leaves"][distinct].ravel() + 1):
             if leaf > 0:
                 rows = distinct[np.unique(places // copies)]
-                points = space.points(bucket["X"][rows])
-                lengths, found = search_leaf(points, self.k, max_rows=self.max_rows, seed=self.seed)
-                merge_into(
-                    distances, neighbors, rows, lengths, np.where(found < 0, -1, rows[found])
-                )
+                points, reach = space.points(bucket["X"][rows]), distances[rows, -1].astype(float)
+                lengths, found = search(points, self.k, reach=reach)
+                found = np.where(found < 0, -1, rows[found])
+                merge_into(distances, neighbors, rows, lengths, found)
         first = distinct[inverse]
         return Records(first=first, neighbors=neighbors[first], distances=distances[first])
 

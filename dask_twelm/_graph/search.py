@@ -29,13 +29,16 @@ _SCREEN = 32
 _descending = threading.Lock()
 
 
-def search_leaf(points: Matrix, k: int, *, max_rows: int, seed: int) -> Shortlist:
+def search_leaf(
+    points: Matrix, k: int, *, max_rows: int, seed: int, reach: np.ndarray | float = np.inf
+) -> Shortlist:
     """The distances (float32) and positions of each point's k nearest others, both (n, k).
 
     No more than `max_rows` points are searched together. Where there are too few points, lists
-    end in infinite distances at position -1.
+    end in infinite distances at position -1. Others beyond a point's `reach` may be left out.
     """
     n_rows = points.shape[0]
+    reach = np.broadcast_to(reach, n_rows)
     distances, positions = empty_shortlist(n_rows, k, np.float32)
     pending = [np.arange(n_rows)] if n_rows > 1 else []
     while pending:
@@ -44,7 +47,7 @@ def search_leaf(points: Matrix, k: int, *, max_rows: int, seed: int) -> Shortlis
         if len(rows) > max_rows:
             pending += [rows[half] for half in _overlapping_halves(subset)]
             continue
-        lengths, found = _candidates(subset, k, seed)
+        lengths, found = _candidates(subset, k, seed, reach[rows])
         found = np.where((found < 0) | (found == np.arange(len(rows))[:, None]), -1, rows[found])
         merge_into(distances, positions, rows, lengths.astype(np.float32), found)
     return distances, positions
@@ -78,35 +81,36 @@ def _overlapping_halves(points: Matrix) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(order[:size]), np.sort(order[-size:])
 
 
-def _candidates(points: Matrix, k: int, seed: int) -> Shortlist:
+def _candidates(points: Matrix, k: int, seed: int, reach: np.ndarray) -> Shortlist:
     """Unordered lists, by the fastest method, that may hold the row itself and extra rows."""
     if sparse.issparse(points):
-        halves, found = _all_pairs(points, k)
+        halves, found = _all_pairs(points, k, np.inf)
         return np.sqrt(2 * np.maximum(halves, 0)), found
     if points.shape[1] <= _KD_TREE_FEATURES:
         return _kd_tree(points, points, k)
 
-    centred = _centred_float32(points)
+    centred, unit = _centred_float32(points)
     if _descent_cost(points.shape[1]) < _all_pairs_cost(*points.shape):
         found = _descent(centred, k, seed)
         return listed_distances(points, points, found), found
 
     # With spare candidates, float32 rounding cannot push a true neighbour out.
-    width = k + 2
-    halves, found = _all_pairs(centred, width)
+    width, blur = k + 2, 3e-5 * squared_norms(centred) + 1e-30
+    bounds = np.square((reach / unit).clip(max=1e15)) * 0.501 + 2 * blur
+    halves, found = _all_pairs(centred, width, bounds[:, None])
     distances = listed_distances(points, points, found)
     # Inner products cannot rank neighbours that are tiny steps away from a far-off row.
-    blurred = np.flatnonzero(halves[:, -1] <= 3e-5 * squared_norms(centred) + 1e-30)
+    blurred = np.flatnonzero(halves[:, -1] <= blur)
     if len(blurred):
         distances[blurred], found[blurred] = _kd_tree(points, points[blurred], width - 1)
     return distances, found
 
 
-def _centred_float32(points: np.ndarray) -> np.ndarray:
-    """Centre first and round second, and shrink so that no square can overflow."""
+def _centred_float32(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """Centre first and round second, and take such a unit that no square can overflow."""
     centred = points - origin_of(points)
-    centred /= max(centred.max(), -centred.min()) or 1.0
-    return np.ascontiguousarray(centred, dtype=np.float32)
+    centred /= (unit := max(centred.max(), -centred.min()) or 1.0)
+    return np.ascontiguousarray(centred, dtype=np.float32), unit
 
 
 def _kd_tree(points: np.ndarray, queries: np.ndarray, k: int) -> Shortlist:
@@ -114,11 +118,15 @@ def _kd_tree(points: np.ndarray, queries: np.ndarray, k: int) -> Shortlist:
     return distances, np.where(found < len(points), found, -1)
 
 
-def _all_pairs(points: Matrix, width: int) -> Shortlist:
-    """Half squared distances and positions of the nearest others, from tiles of inner products."""
+def _all_pairs(points: Matrix, width: int, bounds: np.ndarray | float) -> Shortlist:
+    """Half squared distances and positions of the nearest others, from tiles of inner products.
+
+    Only those below the `bounds` are listed. Filling the lists costs more than the products do.
+    """
     n_rows = points.shape[0]
     half_norms = squared_norms(points) / 2
     halves, found = empty_shortlist(n_rows, width, points.dtype)
+    halves[:] = bounds
     tiles, buffer = list(spans(n_rows, TILE // 2)), np.empty(TILE**2 // 4, points.dtype)
     # Of an array and its own transpose, NumPy takes a product that is three times as slow.
     columns = [points[tile].T.copy() for tile in tiles]

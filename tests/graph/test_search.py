@@ -30,6 +30,15 @@ def test_an_oversized_leaf_is_searched_in_overlapping_halves():
     assert recall(found, true_neighbors(X, 5)[0]) > 0.97
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
+def test_a_known_reach_loses_no_neighbour_within_it(unit):
+    X = unit * (np.random.default_rng(0).normal(size=(700, 12)) + 100)
+    expected, distances = true_neighbors(X, 5)
+    _, found = search.search_leaf(X, 5, max_rows=700, seed=0, reach=distances[:, 2])
+    assert_array_equal(found[:, :3], expected[:, :3])
+    assert (found[:, 4] < 0).mean() > 0.5
+
+
 def test_merging_drops_repeats_and_padding_and_breaks_ties_by_row():
     distances, ids = empty_shortlist(1, 3, np.float32)
     offered = np.array([[1, 2, np.inf], [1, 2, 5]], np.float32)
