@@ -20,6 +20,7 @@ from dask.task_spec import Task
 from distributed import Client, Scheduler
 from distributed.shuffle import _core as p2p
 from distributed.shuffle import _rechunk as p2p_rechunk
+from distributed.shuffle._limiter import ResourceLimiter
 from zarr.core.sync import sync
 
 if TYPE_CHECKING:
@@ -217,6 +218,9 @@ class _PileSpec(p2p_rechunk.ArrayRechunkSpec):
     def create_run_on_worker(self, *args: Any, **kwargs: Any) -> Any:
         run = super().create_run_on_worker(*args, **kwargs)
         run.__class__ = _PileRun
+        # By default senders may run a gigabyte ahead, so a worker's memory would follow the rows.
+        for buffer in (run._comm_buffer, run._disk_buffer):
+            buffer.memory_limiter = ResourceLimiter(2**24)
         return run
 
     def create_new_run(self, worker_for: dict, span_id: str | None) -> Any:

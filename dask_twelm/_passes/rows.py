@@ -394,7 +394,8 @@ def _addressed(block: Block, *args: Any) -> Records:
     *held, route, targets = args
     records, groups = route(block, *held)
     to = targets.take(groups, mode="clip")
-    return Records(to=to, group=groups.astype(np.int32), **records.columns).take(to >= 0)
+    records = Records(to=to, group=groups.astype(np.int32), **records.columns)
+    return records.take(to >= 0) if (to < 0).any() else records
 
 
 def _each_group(kernels: dict, received: tuple[int, Records]) -> tuple[int, dict]:

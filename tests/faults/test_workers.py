@@ -64,6 +64,7 @@ class Crash(WorkerPlugin):
         ("grams", 1, {}),
         ("newton", 2, {}),
         ("fixed-point", 3, {"solver": "fixed-point"}),
+        ("fixed-point", 3, {"solver": "fixed-point", "accelerate": False, "tol": 1e-5}),
         ("graph-search", 2, {"graph": True, "max_cell_rows": 1500}),
         ("graph-term", 1, {"graph": True, "max_cell_rows": 1500}),  # So do finished neighbours.
     ],
@@ -238,6 +239,20 @@ def test_a_worker_may_retire_during_a_regrouping(forking, tmp_path):
 
         sums_by_group(Disturbing(retire), tmp_path / "gate")
         assert len(client.nthreads()) == 1
+
+
+def test_a_worker_may_retire_with_its_parts_of_the_graph(forking, stored):
+    with loopback_cluster(silence_logs=logging.CRITICAL) as cluster, Client(cluster) as client:
+
+        def retire(record):
+            if getattr(record, "phase", None) == "graph-search":
+                holders = [worker for worker, keys in client.has_what().items() if keys]
+                client.retire_workers([max(holders)], close_workers=False)
+
+        with listening(retire):
+            model = machine(graph=True, max_cell_rows=1500).fit(stored[0], FEW_LABELS)
+        assert len(client.nthreads()) == 1
+    assert_undisturbed(model, FEW_LABELS)
 
 
 def test_a_local_fit_on_a_cluster_that_adapts_is_the_same(forking, monkeypatch):
