@@ -66,7 +66,7 @@ def sketch_share(hidden: HiddenRows, planes: Sequence[Plane], tol: float) -> flo
     rows, first = hidden.rows, planes[0]
     may_sketch = first.active_gram is None and first.loss.has_squares and tol >= _TIGHTEST_TOL
     if may_sketch and Screening.if_worthwhile(hidden, planes):
-        share = max(2 * ROWS_PER_UNKNOWN * hidden.width / rows.n_rows, _LEAST_SHARE)
+        share = max(ROWS_PER_UNKNOWN * hidden.width / rows.n_rows, _LEAST_SHARE)
         if (1 - share) * hidden.width > 1.8 * (rows.n_features + 80):
             return share
     return min(plane.gram_share for plane in planes)
