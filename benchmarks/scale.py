@@ -73,8 +73,9 @@ def projection(runs: list[Record]) -> dict[str, float]:
     """Seconds for a billion rows on 100 workers, as if no term overlapped another.
 
     Each count is fitted as a + b·rows + c·workers, with no negative term. The driver works on a
-    sample of bounded size, so its term is the largest that was measured. Runs at one number of rows
-    give nothing.
+    sample of bounded size, so its term is the largest that was measured. In a long run the
+    scheduler's work is lost among its heartbeats, so each task costs it the median of the runs.
+    Runs at one number of rows give nothing.
     """
     if len({run["rows"] for run in runs}) < 2:
         return {}
@@ -87,10 +88,11 @@ def projection(runs: list[Record]) -> dict[str, float]:
     # Dask's shuffle also sends a worker its own share, so few workers send as much as many.
     sent = at_full_size("workers_sent_mb") / _LINK_MB_A_SECOND
     scheduler = at_full_size("scheduler_sent_mb") / _LINK_MB_A_SECOND
+    a_task = np.median([run["scheduler_cpu"] / run["tasks"] for run in runs])
     terms = {
         "workers": at_full_size("workers_cpu") / PROJECTED_WORKERS,
         "traffic": sent / PROJECTED_WORKERS,
-        "scheduler": at_full_size("scheduler_cpu") + scheduler,
+        "scheduler": a_task * at_full_size("tasks") + scheduler,
         "driver": max(run["driver_cpu"] for run in runs),
     }
     total = sum(terms.values())
@@ -100,14 +102,14 @@ def projection(runs: list[Record]) -> dict[str, float]:
 SUITES = {
     "scale-local": Suite(
         "the default local model on `field`; a case is any ROWS@WORKERS",
-        ["1000000@2", "1000000@16", "4000000@2"],
+        ["1000000@2", "1000000@16", "4000000@2", "5000000@2", "50000000@2"],
         _size,
         {"local": partial(in_fresh_process, local)},
         any_size=True,
     ),
     "scale-lap": Suite(
         "the default Lap model on `spirals`, with 30 labels; a case is any ROWS@WORKERS",
-        ["1000000@2", "1000000@16", "4000000@2"],
+        ["1000000@2", "1000000@16", "10000000@2"],
         _size,
         {"lap": partial(in_fresh_process, lap)},
         any_size=True,

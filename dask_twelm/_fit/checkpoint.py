@@ -62,11 +62,13 @@ class Checkpoint:
             return
         self._settings = digests = _digests(parameters) | {"the estimator": estimator}
         stored = _digests(old_settings(self.version)) | (self.read("settings") or digests)
+        if stored["the estimator"] != estimator:
+            raise _foreign(f"another estimator, {stored['the estimator']}")
         given = own_layer(parameters.get("hidden"))
         if given and self.version < NEWEST_FORMAT and self._could_begin_with(given):
             stored["hidden"] = digests["hidden"]
         if changed := sorted(name for name in digests if stored.get(name) != digests[name]):
-            raise _foreign(f"settings ({', '.join(changed)})")
+            raise _foreign(f"other settings ({', '.join(changed)})")
 
     def _could_begin_with(self, given: HiddenLayer) -> bool:
         """A layer's digest depends on the format, so an older one is compared with what it left."""
@@ -82,7 +84,7 @@ class Checkpoint:
 
     def require_data(self, fingerprints: list[Any], name: str = "data") -> None:
         if self.phase(name, lambda: fingerprints) != fingerprints:
-            raise _foreign("data")
+            raise _foreign("other data")
 
     def save_planes(self, planes: Sequence[Plane]) -> None:
         self.write("planes", [plane.state() for plane in planes])
@@ -91,6 +93,8 @@ class Checkpoint:
         for plane, state in zip(planes, self.read("planes") or (), strict=False):
             with reading("The phase 'planes' of the checkpoint"):
                 plane.restore(upgrade_plane(*state))
+            if self.has("spread-layer"):
+                plane.forget_grams()  # They hold pseudo-labels, which may have come out otherwise.
 
     def has(self, name: str) -> bool:
         return self._path is not None and archive_exists(f"{self._path}/{name}.npz")
@@ -130,7 +134,7 @@ class _Files:
 
 def _foreign(what: str) -> ValueError:
     return ValueError(
-        f"The checkpoint belongs to a fit with other {what}. Delete it, or give another path."
+        f"The checkpoint belongs to a fit with {what}. Delete it, or give another path."
     )
 
 

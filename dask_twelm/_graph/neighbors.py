@@ -31,7 +31,7 @@ from .._tables.table import Table
 from .._types import Column, Input, Place, Seed, StorageOptions
 from .layout import CentreTree, Cover, Layout, choose_cover
 from .points import TASK_BYTES, GraphSpace, GraphSurvey, TrueNeighbors, owners
-from .search import empty_shortlist, merge_into, search_cost, search_leaf
+from .search import empty_shortlist, merge_into, moved, origin_of, search_cost, search_leaf
 
 METRICS = ("euclidean", "cosine")
 _MARK, _FORMAT = "neighbor_graph", 1
@@ -256,6 +256,12 @@ class NeighborSearch:
             raise ValueError(
                 f"max_cell_rows={most} leaves no room for {k} neighbours. "
                 f"Raise it to {2 * (k + 1)} or more, or lower n_neighbors."
+            )
+        spread = abs(moved(survey.sample, origin_of(survey.sample))).max()
+        if spread and not 1e-35 < spread < 1e35:
+            raise ValueError(
+                f"The rows of X lie about {spread:.0e} apart, and distances are kept in float32. "
+                "Scale the columns first."
             )
         fitting = np.clip(3 * TASK_BYTES // (8 * survey.width), 1_000, 100_000)
         within = LeafSearch(k, most or max(int(fitting), 8 * (k + 1)), seed)

@@ -134,7 +134,9 @@ def pseudo_targets(
     # Only thresholding can go on over all rows. The graph must have beaten the labels alone for
     # that, unless it is the user's, and would otherwise go unused.
     if not sample.is_whole and (blend.trusts_graph or blend.graph.attached.given is not None):
-        guesses, recall = _refined(data, targets, blend, guesses, most_rows)
+        refined = partial(_refined, data, targets, blend, guesses, most_rows)
+        columns, recall = data.checkpoint.phase("pseudo-labels", refined)
+        guesses = Records(**columns)
 
     relabel = partial(_relabel, targets.classes, real.sample.weight.mean(), islands, guesses)
     count = real.n_rows + len(guesses["index"]) + len(islands["index"]) * targets.count
@@ -249,7 +251,7 @@ def _stacked(held_out: np.ndarray, judges: Block, prior: np.ndarray) -> np.ndarr
 
 def _refined(
     data: Surveyed, targets: Targets, blend: Guesses, guesses: Records, most_rows: int
-) -> tuple[Records, float | None]:
+) -> tuple[dict[str, np.ndarray], float | None]:
     """Guesses at some of all rows, from rounds of thresholding that start at the sample."""
     sizes = likely_sizes(guesses["code"], targets.labeled.class_totals)
     counts = np.bincount(guesses["code"], minlength=targets.count).clip(1)
@@ -260,7 +262,8 @@ def _refined(
     rounds = Rounds(int(np.clip(affordable * blend.trusts_graph, ROUNDS, 4 * ROUNDS)), growth)
     graph, rate = blend.graph, most_rows / max(data.n_unlabeled, most_rows)
     journals = data.checkpoint.journal
-    return refine(graph.attached, graph.for_spreading, guesses, rounds, rate, journals)
+    found, recall = refine(graph.attached, graph.for_spreading, guesses, rounds, rate, journals)
+    return found.columns, recall
 
 
 def _relabel(

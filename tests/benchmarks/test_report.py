@@ -64,7 +64,8 @@ def test_the_projection_extends_known_lines():
             "workers": workers,
             "workers_cpu": 30 * millions,
             "workers_sent_mb": 125 * millions,
-            "scheduler_cpu": 1 + 0.1 * millions + 0.5 * workers,
+            "tasks": (tasks := 100 + 10 * millions + 50 * workers),
+            "scheduler_cpu": 0.01 * tasks * (millions < 4),  # lost in the noise of a long run
             "scheduler_sent_mb": 1.25 * workers,
             "driver_cpu": 38,
         }

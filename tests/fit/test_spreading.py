@@ -194,6 +194,8 @@ def test_a_fit_that_dies_among_the_subgraphs_resumes_from_those_that_finished(
     resumed, n_again = fitted(checkpoint=tmp_path)
     assert_array_equal(resumed, expected)
     assert n_again < n_subgraphs
+    monkeypatch.delattr(spreading, "refine")  # Once all have finished, no graph is searched again.
+    assert_array_equal(fitted(checkpoint=tmp_path)[0], expected)
 
 
 def test_no_graph_of_all_rows_is_built_for_a_term_that_does_not_help_a_sample(monkeypatch):

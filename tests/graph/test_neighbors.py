@@ -185,3 +185,9 @@ def test_nan_is_refused_with_its_place(container):
     X[11, 2] = np.nan
     with pytest.raises(ValueError, match="row 11, column 2"):
         nearest_neighbors(container(X))
+
+
+@pytest.mark.parametrize("scale", [1e-50, 1e39])
+def test_distances_that_float32_cannot_hold_are_refused(scale):
+    with pytest.raises(ValueError, match="Scale the columns"):
+        nearest_neighbors(scale * np.random.default_rng(0).normal(size=(50, 8)))
