@@ -209,6 +209,13 @@ class _PileRun(p2p_rechunk.ArrayRechunkRun):
             shards.setdefault(self.worker_for[(to,)], []).append(((to,), (partition_id, piece)))
         return {worker: (partition_id, its) for worker, its in shards.items()}
 
+    async def send(self, address: str, shards: list) -> Any:
+        """Each of Dask's ten senders would keep its last message until it has the next."""
+        reply = await super().send(address, shards)
+        for _, pieces in shards:
+            pieces.clear()
+        return reply
+
     def _get_output_partition(self, partition_id: Any, key: Any, **_: Any) -> Any:
         pieces = dict(shard for batch in self._read_from_disk(partition_id) for shard in batch)
         return [pieces[sender] for sender in sorted(pieces)]
@@ -218,6 +225,7 @@ class _PileSpec(p2p_rechunk.ArrayRechunkSpec):
     def create_run_on_worker(self, *args: Any, **kwargs: Any) -> Any:
         run = super().create_run_on_worker(*args, **kwargs)
         run.__class__ = _PileRun
+        run._comm_buffer.send = run.send
         # By default senders may run a gigabyte ahead, so a worker's memory would follow the rows.
         for buffer in (run._comm_buffer, run._disk_buffer):
             buffer.memory_limiter = ResourceLimiter(2**24)

@@ -1,6 +1,7 @@
 """What the package assumes of its dependencies' private parts. If one fails, mend _compat.py."""
 
 import re
+import tracemalloc
 from operator import add
 from pathlib import Path
 
@@ -16,6 +17,9 @@ from scipy import sparse
 
 import dask_twelm
 from dask_twelm import _compat
+from dask_twelm._passes.flow import Records
+from dask_twelm._passes.rows import Rows
+from dask_twelm._passes.runner import Runner
 
 FRAME = dd.from_pandas(pd.DataFrame({"key": np.arange(40) % 7, "y": np.arange(40.0)}), 4)
 REORDERINGS = {
@@ -81,3 +85,23 @@ def test_no_other_module_uses_a_private_part():
     private = re.compile(r"(from|import) (?!dask_twelm)\w[\w.]*\._|\._(meta|in_memory)\b")
     sources = Path(dask_twelm.__file__).parent.rglob("*.py")
     assert [path.name for path in sources if private.search(path.read_text())] == ["_compat.py"]
+
+
+def test_a_shuffle_lets_go_of_what_it_has_sent(client):
+    def route(block):
+        return Records(X=np.ones((len(block), 1_000))), block.index % 50
+
+    def traced(_):
+        return tracemalloc.get_traced_memory()[0]
+
+    def held():
+        with Runner() as runner:
+            rows = Rows.open(runner, da.zeros((10_000, 1), chunks=1_000))
+            return rows.by_group("traced", route, dict.fromkeys(range(50), traced), 2**26)
+
+    held()  # The workers' imports are not to be traced.
+    client.run(tracemalloc.start)
+    try:
+        assert min(held().values()) < 0.2 * 8 * 10_000 * 1_000
+    finally:
+        client.run(tracemalloc.stop)

@@ -238,8 +238,10 @@ def _offer(
 ) -> None:
     for i in range(products.shape[0]):
         row, line = rows[i], products[i]
-        worst = scores[row, -1]
+        worst, hit = scores[row, -1], False
         for j in range(len(line)):
+            hit |= half_norms[j] - line[j] < worst
+        for j in range(len(line) if hit else 0):
             if half_norms[j] - line[j] < worst:
                 _insert(scores, ids, row, half_norms[j] - line[j], first_id + j)
                 worst = scores[row, -1]
