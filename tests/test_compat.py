@@ -87,21 +87,22 @@ def test_no_other_module_uses_a_private_part():
     assert [path.name for path in sources if private.search(path.read_text())] == ["_compat.py"]
 
 
-def test_a_shuffle_lets_go_of_what_it_has_sent(client):
-    def route(block):
-        return Records(X=np.ones((len(block), 1_000))), block.index % 50
+def test_a_shuffle_lets_go_of_what_it_has_sent(client, monkeypatch):
+    monkeypatch.setattr("dask_twelm._passes.parts._PART_ROWS", 100)
 
-    def traced(_):
-        return tracemalloc.get_traced_memory()[0]
+    def route(block):
+        before = np.full(len(block), tracemalloc.get_traced_memory()[0])
+        return Records(X=np.ones((len(block), 10_000)), before=before), block.index % 2
 
     def held():
         with Runner() as runner:
-            rows = Rows.open(runner, da.zeros((10_000, 1), chunks=1_000))
-            return rows.by_group("traced", route, dict.fromkeys(range(50), traced), 2**26)
+            rows = Rows.open(runner, da.zeros((2_000, 1), chunks=100))
+            kernels = dict.fromkeys(range(2), lambda records: np.median(records["before"]))
+            return rows.by_group("traced", route, kernels, 2**26)[0]
 
     held()  # The workers' imports are not to be traced.
     client.run(tracemalloc.start)
     try:
-        assert min(held().values()) < 0.2 * 8 * 10_000 * 1_000
+        assert held() < 36e6  # Of its ten parts of 8 MB, a worker has up to three on their way.
     finally:
         client.run(tracemalloc.stop)
