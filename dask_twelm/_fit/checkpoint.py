@@ -62,8 +62,8 @@ class Checkpoint:
             return
         self._settings = digests = _digests(parameters) | {"the estimator": estimator}
         stored = _digests(old_settings(self.version)) | (self.read("settings") or digests)
-        if stored["the estimator"] != estimator:
-            raise _foreign(f"another estimator, {stored['the estimator']}")
+        if (other := stored.get("the estimator")) != estimator:
+            raise _foreign(f"another estimator, {other}")
         given = own_layer(parameters.get("hidden"))
         if given and self.version < NEWEST_FORMAT and self._could_begin_with(given):
             stored["hidden"] = digests["hidden"]

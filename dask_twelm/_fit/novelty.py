@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.block import dense
-from .._core.codec import stored
+from .._core.codec import require, stored
 from .._core.spatial import Tree
 from .._jit import compiled
 from .._layers.metric import Space
@@ -59,6 +59,9 @@ class Novelty:
     levels: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.intp))
     unknown: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
+    def check(self) -> None:
+        require(np.isfinite(self.centers).all())
+
     def __call__(self, X: Matrix, only_caution: bool = False) -> Situation:
         """With `only_caution`, the shares of near, far and farthest need not be right."""
         distances = self.distances(X, self.knots[-1 if only_caution else 0])
@@ -72,7 +75,7 @@ class Novelty:
         caution = np.sqrt(np.maximum(beyond, 1) * doubt)
         return Situation(shares, caution, np.minimum(overshoot, LONGEST_TREND * self.horizon))
 
-    def distances(self, X: Matrix, near_enough: float = 0) -> np.ndarray:
+    def distances(self, X: Matrix, near_enough: float = 0.0) -> np.ndarray:
         """To the nearest centre, or to any that is `near_enough`."""
         (tree, first_page, pages), points = self._pages, self.space.points(X)
         found, room = np.empty(len(points)), np.empty(_PAGE, np.float32)

@@ -257,7 +257,8 @@ class NeighborSearch:
                 f"max_cell_rows={most} leaves no room for {k} neighbours. "
                 f"Raise it to {2 * (k + 1)} or more, or lower n_neighbors."
             )
-        spread = abs(moved(survey.sample, origin_of(survey.sample))).max()
+        # Of many copies of a few rows, none may have been drawn.
+        spread = survey.n_distinct and abs(moved(survey.sample, origin_of(survey.sample))).max()
         if spread and not 1e-35 < spread < 1e35:
             raise ValueError(
                 f"The rows of X lie about {spread:.0e} apart, and distances are kept in float32. "

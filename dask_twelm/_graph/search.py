@@ -96,6 +96,7 @@ def _candidates(points: Matrix, k: int, seed: int, reach: np.ndarray) -> Shortli
 
     # With spare candidates, float32 rounding cannot push a true neighbour out.
     width, blur = k + 2, 3e-5 * squared_norms(centred) + 1e-30
+    # Half the squared reach, with room for rounding.
     bounds = np.square((reach / unit).clip(max=1e15)) * 0.501 + 2 * blur
     halves, found = _all_pairs(centred, width, bounds[:, None])
     distances = listed_distances(points, points, found)

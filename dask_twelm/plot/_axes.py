@@ -3,13 +3,15 @@
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 
+_MOST_DOTS = 2_000
+
 
 def axes_or_new(ax: Axes | None) -> Axes:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
 
 
-def some_rows(n_rows: int, most_dots: int = 2_000) -> slice:
-    return slice(None, None, n_rows // most_dots + 1)
+def some_rows(n_rows: int) -> slice:
+    return slice(None, None, n_rows // _MOST_DOTS + 1)
 
 
 def with_rows(ax: Axes | None, labels: list[str]) -> Axes:

@@ -191,3 +191,8 @@ def test_nan_is_refused_with_its_place(container):
 def test_distances_that_float32_cannot_hold_are_refused(scale):
     with pytest.raises(ValueError, match="Scale the columns"):
         nearest_neighbors(scale * np.random.default_rng(0).normal(size=(50, 8)))
+
+
+def test_many_copies_of_two_rows_are_each_others_neighbours():
+    graph = nearest_neighbors(np.tile([[0.0], [1.0]], (250_000, 1)), 1, random_state=0)
+    assert_array_equal(graph.indices[:, 0], np.tile([1, 0], 250_000))
