@@ -39,9 +39,8 @@ from .._threads import map_threads
 from .._types import Matrix
 from .graph import FitGraph, GraphSpec, SampleGraph
 
-# The weight of each guess before any label is heard, and how firmly that is believed. The labels
-# alone count as much as the graph, whose two guesses share their errors.
-_PRIOR, _PRIOR_PRECISION = np.array([1.2, 0.6, 0.6]), 4.0
+# The weight of each guess before any label is heard, and how firmly that is believed.
+_PRIOR, _PRIOR_PRECISION = 0.6, 4.0
 # A border that cuts less than this share of the edges follows real gaps, and earns more weight.
 _CLEAN_CUT, _CLEAN_WEIGHT = 0.01, 2.0
 # More pseudo-labelled rows than this for each unit teach the planes nothing.
@@ -79,7 +78,7 @@ def blend_guesses(
     by_graph, cut = _graph_guesses(sample, trial, folds)
     scores, held_out = (np.stack(kinds) for kinds in zip(supervised, *by_graph, strict=True))
 
-    weights, judges = _PRIOR.copy(), folds >= 0
+    weights, judges = np.full(3, _PRIOR), folds >= 0
     # A clean border is evidence that a few labels cannot give. It counts only if they do not
     # object, since indicator columns leave clean gaps too.
     errors = (held_out.argmax(axis=2) != trial.rows.y) @ (trial.rows.weight * judges)
@@ -96,7 +95,7 @@ def blend_guesses(
     counted = judges | ~judges.any()
     factor = inverse_temperature(held_out[counted], trial.rows.take(counted))[0]
     probabilities, scaling = softmax(factor * scores, axis=1), layer.scaling.method
-    trusts = errors[2] < errors[0] or weights[0] <= weights[1:].sum()
+    trusts = errors[2] < errors[0] or weights[0] <= weights[1:].mean()
     return Guesses(scaling, graph, sample, probabilities, weights, trusts, trial, held_out, judges)
 
 

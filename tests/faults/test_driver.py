@@ -146,8 +146,8 @@ def test_a_killed_driver_resumes_from_its_checkpoint(client, forking, stored, tm
         clone(model).fit(stored[0][::-1], y)
     with pytest.raises(ValueError, match=r"other settings \(C2\)"):
         clone(model).set_params(C2=2.0).fit(stored[0], y)
-    with pytest.raises(ValueError, match="another estimator, LRTELMClassifier"):
-        machine(graph=True, checkpoint=tmp_path).fit(X, Y)
+    with pytest.raises(ValueError, match=f"another estimator, {type(model).__name__}"):
+        machine(not graph, checkpoint=model.checkpoint).fit(X, Y)
 
     phases = set()
     with listening(lambda record: phases.add(getattr(record, "phase", ""))):
