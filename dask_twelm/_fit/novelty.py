@@ -60,7 +60,7 @@ class Novelty:
     unknown: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     def check(self) -> None:
-        require(np.isfinite(self.centers).all())
+        require(np.isfinite(self.centers).all(), isinstance(self.time, int | None))
 
     def __call__(self, X: Matrix, only_caution: bool = False) -> Situation:
         """With `only_caution`, the shares of near, far and farthest need not be right."""

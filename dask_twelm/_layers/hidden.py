@@ -64,7 +64,9 @@ class HiddenLayer(TransformerMixin, BaseEstimator):
     def check(self) -> None:
         require(self.dtype in ("float32", "float64"))
         require(self.encoding is None or self.encoding.width == len(self.scaling.scale))
-        require(self.feature_names is None or self.feature_names.shape == (self.n_features_in_,))
+        if (names := self.feature_names) is not None:
+            require(names.shape == (self.n_features_in_,))
+            require(all(isinstance(name, str) for name in names))
 
     def blank_rows(self, count: int) -> Table:
         """Rows of zeros that the layer takes. A wide layer must not be made to go dense."""

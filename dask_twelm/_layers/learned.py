@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .._core.block import dense
-from .._core.codec import stored
+from .._core.codec import require_array, stored
 from .._threads import one_core
 from .._types import Matrix
 from .examples import examples, rounded, scaled_columns
@@ -32,6 +32,9 @@ class LearnedLayer(Layer):
     metric: Metric
     laplace: LaplaceUnits
     ramps: Ramps
+
+    def check(self) -> None:
+        require_array(self.columns, "i", None)  # SciPy would cast NaN to an index, unchecked.
 
     @property
     def n_hidden(self) -> int:

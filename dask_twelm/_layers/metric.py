@@ -17,7 +17,7 @@ from scipy.linalg import lapack
 from sklearn.utils.extmath import randomized_svd
 
 from .._core.block import spans
-from .._core.codec import stored
+from .._core.codec import require_indices, stored
 from .._core.spatial import Tree
 from .._types import Matrix
 from .activations import activate
@@ -60,6 +60,9 @@ class Space:
     scaling: Scaling
     columns: np.ndarray
     metric: Metric
+
+    def check(self) -> None:
+        require_indices(self.columns, len(self.scaling.scale))
 
     @property
     def width(self) -> int:

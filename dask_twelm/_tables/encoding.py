@@ -15,7 +15,7 @@ from .._core.labels import Matcher, as_text
 from .._core.sample import N_FOLDS, Folds
 from .._passes.rows import Rows
 from .._types import Matrix
-from .table import FEW_LEVELS, Kind, Seen, Table, text_key
+from .table import FEW_LEVELS, HOLDS, Kind, Seen, Table, text_key
 from .words import Words
 
 GAP = np.inf
@@ -56,6 +56,7 @@ class Encoding:
     n_rows: int = 0  # that it was learnt from
 
     def check(self) -> None:
+        require(HOLDS.keys() >= set(self.kinds))
         has_words = any(isinstance(part, Words) for part in self.parts)
         require(not has_words or (self.folds and self.folds.count == N_FOLDS))
 

@@ -146,6 +146,29 @@ def test_an_index_that_few_rows_would_reach_is_checked(name, change, tmp_path):
         load(write(tmp_path / "model", header, arrays))
 
 
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        (("hidden_layer_", "layer", "feature_names", "objects", 0), 0.5),
+        (("hidden_layer_", "layer", "encoding", "encoding", "kinds", "tuple", 0), "colour"),
+        (("novelty_", "novelty", "time"), 0.5),
+        (("hidden_layer_.units.columns",), np.nan),
+        (("novelty_.space.columns",), np.nan),
+    ],
+)
+def test_a_value_that_only_some_tables_would_reach_is_checked(place, value, tmp_path):
+    X = np.random.default_rng(0).normal(size=(600, 4))
+    model = LRTELMClassifier(20, hidden="learned", random_state=0).fit(raw(X), X[:, 0] > 0)
+    model.save(tmp_path / "model")
+    header, arrays = contents(tmp_path / "model")
+    if (key := place[-1]) in arrays:
+        arrays[key] = arrays[key] * value
+    else:
+        reduce(getitem, place[:-1], header["fitted"])[key] = value
+    with pytest.raises(ValueError, match="is damaged"):
+        load(write(tmp_path / "model", header, arrays))
+
+
 @pytest.mark.parametrize("shape", [(10**15, 2), (10**15, 0), (-1, -1)])
 def test_a_declared_size_is_checked_before_it_is_allocated(shape, tmp_path):
     declared = io.BytesIO()
