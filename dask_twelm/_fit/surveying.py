@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from .._core.block import Block, check_ranges, dense
-from .._core.hashing import mix, seed_from, value_hashes
+from .._core.hashing import mix, row_hashes, seed_from, value_hashes
 from .._layers.foreign import ForeignLayer
 from .._layers.hidden import HiddenLayer
 from .._layers.registry import LEARNERS, Hidden, own_layer
@@ -26,7 +26,7 @@ from .novelty import end_of_time
 from .profile import Profile
 from .reading import matched, open_rows, read_tables, runner_for
 from .spec import FitSpec, TrainingSet
-from .targets import Surveyed
+from .targets import Absent, Surveyed
 
 
 @contextmanager
@@ -67,6 +67,9 @@ def take_survey(spec: FitSpec, rows: Rows, tables: Sequence[Table]) -> Surveyed:
     # Only now: input that the survey refuses must leave the user free to change the settings.
     checkpoint.begin(seed)
     checkpoint.require_data([rows.source.fingerprint])
+    if (giant := _giant_group(found.sample)) is not None:
+        split = partial(_split_group, giant)
+        rows, found = rows.map(split), replace(found, sample=split(found.sample))
     if checkpoint.has("encoding") or not (spec.given_layer or checkpoint.has("layer")):
         learn = partial(learn_encoding, spec.encoding, tables, rows, found, seed)
         encoding = checkpoint.phase("encoding", learn)
@@ -83,6 +86,23 @@ def take_survey(spec: FitSpec, rows: Rows, tables: Sequence[Table]) -> Surveyed:
     time = _encoded_time(spec, tables[0], encoding)
     data = data if time is None else replace(data, survey=_without_slips(found, time))
     return replace(data, time=time, min_support=spec.min_support, profile=profile)
+
+
+def _giant_group(sample: Block, most: float = 0.9) -> np.uint64 | None:
+    """The hash of a group with nearly all the rows, as a placeholder for "unknown" may have.
+
+    A model that is fitted without it has too few rows to say anything of the real one.
+    """
+    if sample.groups is None:
+        return None
+    given = sample.groups[sample.groups != Absent.LABEL]
+    keys, counts = np.unique(value_hashes(given), return_counts=True)
+    return keys[counts.argmax()] if len(keys) > 1 and counts.max() > most * len(given) else None
+
+
+def _split_group(giant: np.uint64, block: Block) -> Block:
+    keys = value_hashes(block.groups)
+    return replace(block, groups=np.where(keys == giant, row_hashes(block.X), keys))
 
 
 _STRETCHES, _SAMPLED_TIMES = 20, 4_000

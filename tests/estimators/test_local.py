@@ -134,6 +134,15 @@ def test_groups_that_are_of_one_class_or_very_uneven_leave_enough_to_judge_by(gi
     assert local().fit(rows, labels, groups=groups).score(-rows, labels) > 0.9
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_group_with_nearly_all_rows_costs_no_accuracy(seed):
+    rows = np.random.default_rng(seed).normal(size=(1500, 2))
+    labels = (rows.prod(axis=1) > 0).astype(int)
+    customers = np.array([*"abcde", "unknown"])[np.arange(1500).clip(0, 5)]
+    model = local().fit(da.from_array(rows, chunks=400), labels, groups=customers)
+    assert model.score(-rows, labels) > 0.96
+
+
 def test_what_holds_only_within_a_group_is_not_trusted():
     rng = np.random.default_rng(0)
     groups = np.arange(3000) % 300
