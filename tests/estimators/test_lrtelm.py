@@ -11,6 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.class_weight import compute_sample_weight
 
 from dask_twelm import LRTELMClassifier, load
+from dask_twelm._core.sample import Sampler
 from tests.oracles import blobs, worst_gap
 
 X, y = blobs(400, 3)
@@ -40,7 +41,8 @@ def test_a_sampled_fit_does_not_depend_on_chunks_or_workers(client):
     remote = model(tol=1e-8).fit(da.from_array(X, chunks=(9000, 3)), y)
     with dask.config.set(scheduler="synchronous"):
         local = model(tol=1e-8).fit(X, y)
-    assert remote.n_passes_ >= 3
+    assert Sampler.for_shape(*X.shape, seed=0).fraction < 1
+    assert (remote.hidden_, remote.C1_) == (local.hidden_, local.C1_)
     np.testing.assert_allclose(*(m.decision_function(X[::70]) for m in (remote, local)), atol=1e-3)
 
 

@@ -36,14 +36,17 @@ def test_importances_are_by_the_columns_of_a_raw_table():
 
 @pytest.mark.parametrize("grouped", [False, True])
 def test_labels_that_are_noise_give_probabilities_near_chance(grouped):
-    rng = np.random.default_rng(0)
-    X, y, groups = rng.normal(size=(2_000, 30)), rng.integers(2, size=2_000), None
-    if grouped:
-        groups = np.arange(2_000) // 10
-        X, y = X[groups] + 0.1 * X[::-1], y[groups]
-    model = learned(200, C1=0.1).fit(X, y, groups=groups)
-    assert roc_auc_score(y, model.decision_function(X)) > 0.7
-    assert abs(model.predict_proba(rng.normal(size=(1_000, 30))) - 0.5).mean() < 0.06
+    """Over several draws: in any one, the fifty groups that judge may agree by chance."""
+    sureness = []
+    for rng in map(np.random.default_rng, range(4)):
+        X, y, groups = rng.normal(size=(2_000, 30)), rng.integers(2, size=2_000), None
+        if grouped:
+            groups = np.arange(2_000) // 10
+            X, y = X[groups] + 0.1 * X[::-1], y[groups]
+        model = learned(200, C1=0.1).fit(X, y, groups=groups)
+        assert roc_auc_score(y, model.decision_function(X)) > 0.7
+        sureness.append(abs(model.predict_proba(rng.normal(size=(1_000, 30))) - 0.5).mean())
+    assert np.mean(sureness) < 0.06
 
 
 @pytest.mark.parametrize("hidden", ["laplace", "learned"])
@@ -61,8 +64,10 @@ def test_the_model_is_the_same_for_any_chunking_or_container(client, hidden, sca
 def test_scores_are_the_planes_times_the_layer_and_survive_saving(tmp_path, hidden):
     X, y = needles(600, 6)
     model = learned(200, hidden=hidden).fit(X, y)
-    margins = model.hidden_layer_.transform(X) @ model.coef_.T
-    np.testing.assert_allclose(model.decision_function(X), margins @ [-1, 1], atol=1e-9)
+    near = X[model.novelty_.distances(X) <= model.novelty_.knots[0]]  # The others get caution.
+    assert len(near) > 0.95 * len(X)
+    margins = model.hidden_layer_.transform(near) @ model.coef_.T
+    np.testing.assert_allclose(model.decision_function(near), margins @ [-1, 1], atol=1e-9)
     model.save(tmp_path / "model")
     np.testing.assert_array_equal(
         dt.load(tmp_path / "model").predict_proba(X), model.predict_proba(X)
