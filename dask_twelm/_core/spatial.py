@@ -229,8 +229,10 @@ def near_groups(
     batches = [at[~alone[at]] for at in batches]
     for at in (at for at in batches if len(at) >= size):
         some = points[at].astype(float)
-        products = dense(some @ some.T)
-        apart = np.diag(products)[:, None] + np.diag(products) - 2 * products
+        apart = dense(some @ (-2 * some.T))
+        lengths = np.diag(apart) / -2
+        apart += lengths
+        apart += lengths[:, None]
         # Rounded, so that the last bits of a product do not decide a tie.
         apart = (apart * (2**20 / (apart.max() or 1))).astype(np.int32)
         # The loneliest choose first, while their few neighbours are free.

@@ -77,9 +77,9 @@ class Novelty:
 
     def distances(self, X: Matrix, near_enough: float = 0.0) -> np.ndarray:
         """To the nearest centre, or to any that is `near_enough`."""
-        (tree, first_page, pages), points = self._pages, self.space.points(X)
+        (tree, first_page, *pages), points = self._pages, self.space.points(X)
         found, room = np.empty(len(points)), np.empty(_PAGE, np.float32)
-        _nearest(points, first_page[tree.leaves(points)], pages, near_enough**2, room, found)
+        _nearest(points, first_page[tree.leaves(points)], *pages, near_enough**2, room, found)
         return np.sqrt(found)
 
     def shares(self, distances: np.ndarray) -> np.ndarray:
@@ -87,13 +87,14 @@ class Novelty:
         return np.column_stack([np.interp(distances, self.knots, one) for one in np.eye(3)])
 
     @cached_property
-    def _pages(self) -> tuple[Tree, np.ndarray, np.ndarray]:
-        """Near centres together, of shape (pages, coordinates, `_PAGE`), and each leaf's page."""
+    def _pages(self) -> tuple[Tree, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Each leaf's page; near centres, of shape (pages, coordinates, `_PAGE`); their bounds."""
         centers = self.centers.astype(np.float32)
         tree = Tree.grow(centers, _PAGE, 0)
         leaves = [np.resize(at, (-(-len(at) // _PAGE), _PAGE)) for at in tree.members(centers)]
         first_page = np.cumsum([0, *map(len, leaves)])
-        return tree, first_page, centers[np.vstack(leaves)].transpose(0, 2, 1).copy()
+        pages = centers[np.vstack(leaves)].transpose(0, 2, 1).copy()
+        return tree, first_page, pages, pages.min(axis=2), pages.max(axis=2)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_pages"}
@@ -107,6 +108,8 @@ def _nearest(
     points: np.ndarray,
     starts: np.ndarray,
     pages: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
     enough: float,
     squares: np.ndarray,
     out: np.ndarray,
@@ -117,6 +120,11 @@ def _nearest(
         best = np.float32(3e38)
         for step in range(count):
             page = (starts[i] + (step // 2 + 1 if step % 2 else count - step // 2)) % count
+            outside = np.float32(0)
+            for j in range(points.shape[1]):
+                outside += (points[i, j] - min(max(points[i, j], low[page, j]), high[page, j])) ** 2
+            if outside >= best:
+                continue
             for k in range(_PAGE):
                 squares[k] = 0
             for j in range(points.shape[1]):

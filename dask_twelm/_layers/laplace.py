@@ -71,20 +71,20 @@ class LaplaceUnits:
         return LaplaceUnits(self.centers, None), np.hstack([ours @ self.whitening.T, others])
 
 
-def distances(points: np.ndarray, centers: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """‖p − c‖ for each point and centre, in the dtype that they share; `out` is C-ordered.
+def distances(points: np.ndarray, centers: np.ndarray) -> np.ndarray:
+    """‖p − c‖ for each point and centre, in the dtype that they share.
 
     It is fastest when the origin lies among the points.
     """
-    out = np.matmul(points, centers.T, out=out)
+    out = points @ centers.T
     lengths = np.vecdot(points, points), np.vecdot(centers, centers)
     _products_to_distances(read_only(points), read_only(centers), *lengths, out)
     return out
 
 
-def laplace(points: np.ndarray, centers: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+def laplace(points: np.ndarray, centers: np.ndarray) -> np.ndarray:
     """exp(−‖p − c‖), with the arguments of `distances`."""
-    out = distances(points, centers, out)
+    out = distances(points, centers)
     activate(np.negative(out, out=out), "exp")
     return out
 

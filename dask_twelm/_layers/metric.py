@@ -13,7 +13,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from sklearn.utils.extmath import randomized_svd
 
 from .._core.block import spans
@@ -219,7 +219,7 @@ def gradients(cell: Examples, matrix: np.ndarray, ridge: float) -> tuple[np.ndar
         errors = inverse @ dual
         pull = inverse @ (weight * errors)
         slope = P @ (pull @ errors.T * together) @ P
-    slope -= (P @ pull) @ dual.T
+    slope -= np.dot(P @ pull, dual.T)
     in_ridge = float(np.diag(slope) @ (1 / cell.weight))
     slope += slope.T
     slope *= kernel
@@ -232,5 +232,6 @@ def gradients(cell: Examples, matrix: np.ndarray, ridge: float) -> tuple[np.ndar
 def _inverse(matrix: np.ndarray) -> np.ndarray:
     """Of a symmetric positive definite matrix, which it overwrites."""
     factor = lapack.spotrf(matrix.T, lower=True, overwrite_a=True)[0]
-    root = lapack.strtri(factor, lower=True, overwrite_c=True)[0]
+    # At this size, a solve takes half the time of LAPACK's triangular inverse.
+    root = blas.strsm(1, factor, np.eye(len(factor), dtype=f32).T, 1, 1, overwrite_b=True)
     return root.T @ root

@@ -110,7 +110,8 @@ def search_ramps(rows: Examples, count: int) -> Ramps:
     n_linear = rows.z.shape[1] if rows.z.shape[1] <= count // 2 else 0
     splits = _distinct_splits(rows, n_linear, count)
     parents, columns = np.array([split[:2] for split in splits], np.intp).reshape(-1, 2).T
-    values, (lower, upper) = np.sort(rows.z, axis=0), np.quantile(rows.z[:2_000], [0.25, 0.75], 0)
+    values = np.sort(np.asfortranarray(rows.z), axis=0)
+    lower, upper = np.quantile(rows.z[:2_000], [0.25, 0.75], 0)
     places = np.array([values[:, j].searchsorted(at, "right") for _, j, at in splits], np.intp)
     places = places.clip(1, len(values) - 1)
     low = np.r_[values[0, :n_linear], values[places - 1, columns]]

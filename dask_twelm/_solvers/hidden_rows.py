@@ -12,7 +12,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -66,6 +65,13 @@ class Tiles:
         if self.intercept:
             return self._with_ones(walk)
         return ((span, tile.astype(self.center.dtype, copy=False)) for span, tile in walk)
+
+    def whole(self, block: Block) -> Block:
+        """The same rows, with all of their H in the place of X."""
+        H = np.empty((len(block), len(self.center)), self.center.dtype)
+        for span, tile in self(block):
+            H[span] = tile
+        return replace(block, X=H)
 
     def _with_ones(
         self, walk: Iterator[tuple[slice, np.ndarray]]
@@ -139,7 +145,8 @@ class HiddenRows:
         """The same rows, with H kept between passes if that pays."""
         if (layer := self.tiles.layer) is None or not self.is_worth_keeping(n_rows):
             return self
-        kept = self.rows_now().map(partial(_to_hidden, layer, self.tiles.intercept)).hold("hidden")
+        tiles = replace(self.tiles, center=self.tiles.center.astype(layer.dtype))
+        kept = self.rows_now().map(tiles.whole).hold("hidden")
         return HiddenRows(kept, Tiles(None, self.tiles.center))
 
     def rows_now(self) -> Rows:
@@ -176,10 +183,6 @@ class StatefulPasses:
 def with_intercept(H: np.ndarray, intercept: bool) -> np.ndarray:
     """H, with a last column of ones if there is an intercept."""
     return np.hstack([H, np.ones((len(H), 1), H.dtype)]) if intercept else H
-
-
-def _to_hidden(layer: HiddenLayer, intercept: bool, block: Block) -> Block:
-    return replace(block, X=with_intercept(layer.matrix(block.X), intercept))
 
 
 @dataclass(frozen=True)

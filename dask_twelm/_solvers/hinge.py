@@ -94,10 +94,7 @@ def sor(
 
 
 def _hidden_block(block: Block, tiles: Tiles) -> list[Block]:
-    H = np.empty((len(block), len(tiles.center)))
-    for span, tile in tiles(block):
-        H[span] = tile
-    return [Block(H, block.index, block.y, block.weight)]
+    return [tiles.whole(block)]
 
 
 class _Dual:
