@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import TypeVar
 
@@ -91,11 +91,23 @@ def local_cores() -> int:
     return 1 if inside_task() else int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
+def _are_too_few(n_items: int) -> bool:
+    """Whether so few items cannot fill the machine, so that its cores are better left to BLAS."""
+    return local_cores() >= 4 * n_items
+
+
+def between_tasks(n_items: int) -> AbstractContextManager[object]:
+    """For work on so many items that takes turns with passes.
+
+    After every call, BLAS's idle threads would spin for a while on cores that the tasks need.
+    """
+    return nullcontext() if _are_too_few(n_items) else _process_limit
+
+
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Apply `function` to each item, using every core once."""
     cores = local_cores()
-    if cores >= 4 * len(items):
-        # Too few items to fill the machine: leave the cores to BLAS.
+    if _are_too_few(len(items)):
         return [function(item) for item in items]
 
     def confined(item: Item) -> Result:

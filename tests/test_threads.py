@@ -1,10 +1,11 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from dask_twelm._threads import one_core
+from dask_twelm._threads import between_tasks, local_cores, one_core
 
 
 def blas_threads():
@@ -48,3 +49,11 @@ def test_blas_has_one_thread_until_the_last_task_ends_whichever_that_is():
             assert blas_threads() == before
             for event in (first_in, second_in, first_out):
                 event.clear()
+
+
+@pytest.mark.parametrize(("cores", "threads"), [(2, 1), (16, 2)])
+def test_between_tasks_blas_keeps_its_threads_only_where_the_items_leave_cores_idle(cores, threads):
+    with dask.config.set(num_workers=cores), between_tasks(3):
+        assert max(blas_threads()) == threads
+        assert local_cores() == cores
+    assert max(blas_threads()) == 2

@@ -16,7 +16,7 @@ import numpy as np
 
 from .._core.block import Block
 from .._layers.products import add_weighted_rows, products
-from .._threads import map_threads
+from .._threads import between_tasks, map_threads
 from . import packed
 from .hidden_rows import ROWS_PER_UNKNOWN, HiddenRows, Screening, Tiles, evaluate, with_intercept
 from .losses import Terms
@@ -49,16 +49,17 @@ def newton(
     certificate, which is cheaper but no bound. A plane that a sketch does not lead to the end has
     its Grams made again from all rows.
     """
-    unfinished = planes
-    if (share := sketch_share(hidden, planes, 0.0 if rough else monitor.tol)) < 1:
-        with suppress(PrecisionLost, np.linalg.LinAlgError):
-            _Newton(hidden, planes, monitor, rough, share).run(planes, _MOST_SLOW_STEPS)
-        unfinished = [plane for plane in planes if not plane.gap <= monitor.tol]
-        if not unfinished or monitor.exhausted:
-            return
-        for plane in unfinished:
-            plane.forget_grams()
-    _Newton(hidden, planes, monitor, rough).run(unfinished)
+    with between_tasks(len(planes)):
+        unfinished = planes
+        if (share := sketch_share(hidden, planes, 0.0 if rough else monitor.tol)) < 1:
+            with suppress(PrecisionLost, np.linalg.LinAlgError):
+                _Newton(hidden, planes, monitor, rough, share).run(planes, _MOST_SLOW_STEPS)
+            unfinished = [plane for plane in planes if not plane.gap <= monitor.tol]
+            if not unfinished or monitor.exhausted:
+                return
+            for plane in unfinished:
+                plane.forget_grams()
+        _Newton(hidden, planes, monitor, rough).run(unfinished)
 
 
 def sketch_share(hidden: HiddenRows, planes: Sequence[Plane], tol: float) -> float:
