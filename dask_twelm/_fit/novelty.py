@@ -77,7 +77,7 @@ class Novelty:
 
     def distances(self, X: Matrix, near_enough: float = 0.0) -> np.ndarray:
         """To the nearest centre, or to any that is `near_enough`."""
-        (tree, first_page, *pages), points = self._pages, self.space.points(X)
+        (tree, first_page, pages), points = self._pages, self.space.points(X)
         found, room = np.empty(len(points)), np.empty(_PAGE, np.float32)
         _nearest(points, first_page[tree.leaves(points)], *pages, near_enough**2, room, found)
         return np.sqrt(found)
@@ -87,14 +87,14 @@ class Novelty:
         return np.column_stack([np.interp(distances, self.knots, one) for one in np.eye(3)])
 
     @cached_property
-    def _pages(self) -> tuple[Tree, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Each leaf's page; near centres, of shape (pages, coordinates, `_PAGE`); their bounds."""
+    def _pages(self) -> tuple[Tree, np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Each leaf's page; and pages of near centres, (pages, coordinates, `_PAGE`), in boxes."""
         centers = self.centers.astype(np.float32)
         tree = Tree.grow(centers, _PAGE, 0)
         leaves = [np.resize(at, (-(-len(at) // _PAGE), _PAGE)) for at in tree.members(centers)]
         first_page = np.cumsum([0, *map(len, leaves)])
         pages = centers[np.vstack(leaves)].transpose(0, 2, 1).copy()
-        return tree, first_page, pages, pages.min(axis=2), pages.max(axis=2)
+        return tree, first_page, (pages, pages.min(axis=2), pages.max(axis=2))
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_pages"}
