@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import threading
+import traceback
 import uuid
 import weakref
 from collections import Counter, deque
@@ -80,10 +81,13 @@ class Runner:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         # A traceback keeps futures alive, so they cannot be left to the garbage collector.
         for future in list(self._futures):
             future.release()
+        if isinstance(error, KeyboardInterrupt):
+            # It may have struck between the making of some futures and our noting them.
+            traceback.clear_frames(error.__traceback__)
 
     def keep_annotations(self, arrays: Iterable[object]) -> None:
         """Give the tasks of these arrays their annotations in every graph that is run from now."""

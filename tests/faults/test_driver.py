@@ -64,6 +64,19 @@ def test_an_interrupt_or_an_error_leaves_nothing_behind(client, tmp_path, solver
     assert not hasattr(model, "coef_")
 
 
+def test_an_interrupt_while_a_pass_is_sent_leaves_nothing_behind(client, stored, monkeypatch):
+    def interrupted(*args, get=Client.get, **kwargs):
+        futures = get(*args, **kwargs)
+        eventually(lambda: all(future.done() for future in futures))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Client, "get", interrupted)
+    with pytest.raises(KeyboardInterrupt) as raised:
+        machine().fit(stored[0], Y)
+    assert_idle(client)
+    assert raised.tb
+
+
 def test_two_fits_at_once_do_not_mix(client, stored):
     in_step = threading.Barrier(2)
 
