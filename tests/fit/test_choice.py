@@ -82,9 +82,13 @@ def test_confidence_matches_accuracy_on_new_rows_despite_overfitting(solver):
 def test_groups_keep_the_confidence_honest():
     X, y, groups = clustered(80)
     new = np.random.default_rng(1).normal(size=(500, 8))
-    model = LRTELMClassifier(200, random_state=0)
-    assert model.fit(X, y).predict_proba(new).max(axis=1).mean() > 0.8
-    assert model.fit(X, y, groups=groups).predict_proba(new).max(axis=1).mean() < 0.65
+
+    def confidence(hidden, groups):
+        model = LRTELMClassifier(200, hidden=hidden, random_state=0).fit(X, y, groups=groups)
+        return model.predict_proba(new).max(axis=1).mean()
+
+    assert confidence("rbf", None) > 0.8
+    assert max(confidence("rbf", groups), confidence("auto", groups)) < 0.65
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

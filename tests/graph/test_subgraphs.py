@@ -34,11 +34,13 @@ def small_subgraphs(monkeypatch):
     monkeypatch.setattr(spreading, "TASK_EDGES", 4_000)
 
 
-def refined(rows=X, given=None, at=SEEDED, codes=NOISY, rounds=ROUNDS, journal=None, keep=None):
+def refined(
+    rows=X, given=None, at=SEEDED, codes=NOISY, rounds=ROUNDS, journal=None, keep=None, seed=0
+):
     with Runner() as runner:
         opened = Rows.open(runner, rows)
         opened = opened if keep is None else opened.map(lambda block: block.take(keep[block.index]))
-        graph = AttachedGraph(opened, GraphSpace(), given, 7, 400, seed=0)
+        graph = AttachedGraph(opened, GraphSpace(), given, 7, 400, seed)
         guesses = Records(index=at, code=codes, share=np.ones(len(at)))
         found, recall = refine(graph, Weighting(7, 1), guesses, rounds, 1, lambda _: journal)
     return found.take(np.argsort(found["index"])), recall
@@ -67,8 +69,11 @@ def test_subgraphs_mend_wrong_seeds_as_the_whole_graph_does(kind, monkeypatch):
     assert sum(map(len, journal)) > 2
     assert_array_equal(cut["index"], np.unique(cut["index"]))
     assert len(cut["index"]) > 0.99 * len(X)
-    assert np.mean(cut["code"] == TRUTH[cut["index"]]) > np.mean(TRUTH[SEEDED] == NOISY)
-    assert np.mean(cut["code"] == whole["code"][cut["index"]]) > 0.9
+    # Where the cuts fall is a matter of chance.
+    cuts = [cut, *(refined(given=given, seed=seed)[0] for seed in (1, 2, 3))]
+    right = [np.mean(each["code"] == TRUTH[each["index"]]) for each in cuts]
+    assert np.mean(right) > np.mean(TRUTH[SEEDED] == NOISY)
+    assert np.mean([np.mean(each["code"] == whole["code"][each["index"]]) for each in cuts]) > 0.9
     assert recall > 0.95
 
 

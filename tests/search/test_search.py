@@ -234,9 +234,10 @@ def test_labels_of_pure_noise_score_as_chance(monkeypatch, cv, sampled):
     if sampled:
         monkeypatch.setattr(sample, "_MOST_ROWS", 1000)
         monkeypatch.setattr(sample, "_FEWEST_ROWS", 1000)
-    X, y = coded(1400, 200)[0], np.random.default_rng(1).integers(2, size=1400)
+    # Several draws of the labels, since only a few hundred rows judge each.
+    X, draws = coded(1400, 200)[0], np.random.default_rng(1).integers(2, size=(4, 1400))
     model = LRTELMClassifierCV(150, hidden="learned", C1=[1, 0.01], cv=cv, random_state=0)
-    assert model.fit(X, y).best_score_ == pytest.approx(0.5, abs=0.04)
+    assert np.mean([model.fit(X, y).best_score_ for y in draws]) == pytest.approx(0.5, abs=0.04)
 
 
 def test_held_out_labels_reach_neither_a_learned_layer_nor_mean_targets(client):
