@@ -1,11 +1,12 @@
 """Give unlabelled rows pseudo-labels, so that the planes can be fitted to them too.
 
 Three guesses are made for the rows of a sample, and blended by how well each predicts labels that
-it has not seen. A few labels are a noisy judge, so the weights of the blend have a prior.
+it has not seen. A few labels are a noisy judge, so the weights of the blend have a prior. Under it
+the labels count as much as the graph, unless the graph parts the classes cleanly.
 
 | Guess | Good where |
 |---|---|
-| supervised: a ridge regression on the labels alone | the graph says little of the classes |
+| supervised: ridge regressions on the labels alone | the graph says little of the classes |
 | Poisson learning (Calder et al., 2020) | a class is one long or curved cluster |
 | thresholded: its classes after rounds of diffusion | thin regions part the classes |
 """
@@ -40,9 +41,9 @@ from .._types import Matrix
 from .graph import FitGraph, GraphSpec, SampleGraph
 
 # The weight of each guess before any label is heard, and how firmly that is believed.
-_PRIOR, _PRIOR_PRECISION = 0.6, 4.0
-# A border that cuts less than this share of the edges follows real gaps, and earns more weight.
-_CLEAN_CUT, _CLEAN_WEIGHT = 0.01, 2.0
+_PRIOR, _PRIOR_PRECISION = (2.0, 1.2, 0.8), 4.0
+# A border that cuts less than this share of the edges follows real gaps, and takes all the weight.
+_CLEAN_CUT = 0.003
 # More pseudo-labelled rows than this for each unit teach the planes nothing.
 _ROWS_PER_UNIT = 60
 
@@ -71,19 +72,20 @@ def blend_guesses(
 ) -> Guesses:
     """No setting of the layer but its scaling has a say, so naming the others changes nothing."""
     trial = Trial.of(targets)
-    layer, folds = _supervised_layer(spec, data, trial), _folds(data, trial.rows)
-    graph = FitGraph.of(settings, data, layer, given, denoised=True)
+    layers, folds = _supervised_layers(spec, data, trial), _folds(data, trial.rows)
+    graph = FitGraph.of(settings, data, layers[0], given, denoised=True)
     sample = SampleGraph.of(graph, data, trial.rows, targets.count)
-    supervised = _supervised_guess(layer, trial, sample.rows.X)
+    by_labels = [_supervised_guess(layer, trial, sample.rows.X) for layer in layers]
+    supervised = [np.mean(each, axis=0) for each in zip(*by_labels, strict=True)]
     by_graph, cut = _graph_guesses(sample, trial, folds)
     scores, held_out = (np.stack(kinds) for kinds in zip(supervised, *by_graph, strict=True))
 
-    weights, judges = np.full(3, _PRIOR), folds >= 0
+    judges = folds >= 0
     # A clean border is evidence that a few labels cannot give. It counts only if they do not
     # object, since indicator columns leave clean gaps too.
     errors = (held_out.argmax(axis=2) != trial.rows.y) @ (trial.rows.weight * judges)
     cleanness = np.exp(-cut / _CLEAN_CUT) * (errors[2] <= errors[0])
-    weights[2] += _CLEAN_WEIGHT * cleanness
+    weights = (1 - cleanness) * np.array(_PRIOR) + [0, 0, cleanness * sum(_PRIOR)]
     if judges.any():
         # The graph's guesses average to zero over all nodes. Where no gap stops it, that gives a
         # rare class far too many of them. Their average over the labelled rows is the better zero.
@@ -94,7 +96,7 @@ def blend_guesses(
     scores, held_out = np.tensordot(weights, scores, 1), np.tensordot(weights, held_out, 1)
     counted = judges | ~judges.any()
     factor = inverse_temperature(held_out[counted], trial.rows.take(counted))[0]
-    probabilities, scaling = softmax(factor * scores, axis=1), layer.scaling.method
+    probabilities, scaling = softmax(factor * scores, axis=1), layers[0].scaling.method
     trusts = errors[2] < errors[0] or weights[0] <= weights[1:].mean()
     return Guesses(scaling, graph, sample, probabilities, weights, trusts, trial, held_out, judges)
 
@@ -162,13 +164,17 @@ def _folds(data: Surveyed, rows: Block) -> np.ndarray:
     return folds
 
 
-def _supervised_layer(spec: FitSpec, data: Surveyed, trial: Trial) -> HiddenLayer:
-    """The best of the layers that read no labels, so that every label can judge it."""
+def _supervised_layers(spec: FitSpec, data: Surveyed, trial: Trial) -> list[HiddenLayer]:
+    """The best of the layers that read no labels, so that every label can judge it.
+
+    With a few labels the best is often just the luckiest, so the plainest kind goes with it.
+    """
     source = replace(learning_set(spec, data), activation="sigmoid")
     options = list(product(("gaussian", "rbf", "laplace"), _scalings(spec, source)))
     narrow = [make_layer(source, *each, min(spec.n_hidden, TRIAL_WIDTH)) for each in options]
     losses = [round(outcome.loss, 6) for outcome in map_threads(trial.run, narrow)]
-    return make_layer(source, *options[np.argmin(losses)], min(spec.n_hidden, 4 * TRIAL_WIDTH))
+    (best, scaling), width = options[np.argmin(losses)], min(spec.n_hidden, 4 * TRIAL_WIDTH)
+    return [make_layer(source, kind, scaling, width) for kind in dict.fromkeys([best, "gaussian"])]
 
 
 def _scalings(spec: FitSpec, source: LearningSet, heavy: float = 1.3) -> list[str | None]:
