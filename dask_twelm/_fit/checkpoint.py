@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
@@ -43,6 +44,18 @@ class Checkpoint:
     def journal(self, name: str) -> _Files | None:
         """A phase that is kept piece by piece, as its tasks finish."""
         return None if self._path is None else _Files(self, name)
+
+    def for_tasks(self, name: str) -> Callable[[str, Callable[[], Result]], Result] | None:
+        """`phase`, for pieces that grow with the rows, and so must not pass through the driver."""
+        return None if self._path is None else partial(self._piece, name)
+
+    def _piece(self, name: str, key: str, compute: Callable[[], Result]) -> Result:
+        """A worker that does not see this fit's folder keeps nothing."""
+        try:
+            is_shared = self.read("settings") == self._settings
+        except (OSError, ValueError):
+            is_shared = False
+        return self.phase(f"{name}-{key}", compute) if is_shared else compute()
 
     @property
     def version(self) -> int:

@@ -18,7 +18,7 @@ from .._passes.runner import Graph
 from .._progress import warn
 from .._tables.containers import as_table
 from .._types import Matrix
-from .neighbors import NeighborGraph, NeighborSearch
+from .neighbors import Keeper, NeighborGraph, NeighborSearch
 from .points import GraphSpace, GraphSurvey, owners
 
 GivenGraph: TypeAlias = "NeighborGraph | Matrix | None"
@@ -42,15 +42,15 @@ class AttachedGraph:
     seed: int
     n_kept: int = 0
     whole: Callable[[], Rows] | None = None
+    keep: Keeper | None = None
 
     @cached_property
     def survey(self) -> GraphSurvey:
         return GraphSurvey.of(self.rows, self.space, self.seed, self.n_kept)
 
-    @cached_property
-    def search(self) -> NeighborSearch:
+    def search(self, **wishes: float) -> NeighborSearch:
         settings = self.n_neighbors, self.max_leaf_rows, self.seed
-        return NeighborSearch.plan(self.rows, self.space, self.survey, *settings)
+        return NeighborSearch.plan(self.rows, self.space, self.survey, *settings, **wishes)
 
     @property
     def parts(self) -> Graph:
@@ -69,7 +69,7 @@ class AttachedGraph:
     @cached_property
     def _built(self) -> tuple[Graph, float | None]:
         if (given := self.given) is None:
-            return self.search.run(self.rows)
+            return self.search().run(self.rows, self.keep)
         if isinstance(given, NeighborGraph):
             table, metric, recall = self._table_of(given), given.metric, given.recall
         else:

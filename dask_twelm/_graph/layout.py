@@ -19,8 +19,7 @@ from .points import TASK_BYTES, GraphSpace, GraphSurvey, TrueNeighbors
 from .search import TILE, empty_shortlist, moved, nearest_candidates, offer, origin_of, search_cost
 
 _BRANCHES = 200
-# The cheapest cover is taken in which this share of the true neighbours meet in some leaf.
-_WANTED_RECALL, _MOST_COPIES = 0.99, 4
+_MOST_COPIES = 4
 
 
 @dataclass(frozen=True)
@@ -121,12 +120,12 @@ class Cover:
 
 
 def choose_cover(
-    survey: GraphSurvey, truth: TrueNeighbors, k: int, max_rows: int, seed: int
+    survey: GraphSurvey, truth: TrueNeighbors, k: int, max_rows: int, seed: int, wanted: float
 ) -> Cover:
     """Try ever larger leaves on `truth`, until a cover is good and the next would cost more.
 
-    Rows on a surface of few dimensions get small leaves and two copies. Rows without structure get
-    leaves as large as `max_rows` allows.
+    In a good cover, the `wanted` share of the true neighbours meet in some leaf. Rows on a surface
+    of few dimensions get small leaves; rows without structure, as large as `max_rows` allows.
     """
     n_rows, width = survey.n_distinct, survey.width
     covers = [Cover(CentreTree(), 1, np.array([n_rows]))] if n_rows <= max_rows else []
@@ -136,9 +135,9 @@ def choose_cover(
         tried = _covers(survey, truth, n_leaves, k, seed)
         fitting = [each for each in tried if each.loads.mean() <= 0.6 * max_rows]
         covers += fitting if fitting or covers else tried[:2]
-        best = min(covers, key=lambda each: (-min(each.recall, _WANTED_RECALL), each.cost(width)))
+        best = min(covers, key=lambda each: (-min(each.recall, wanted), each.cost(width)))
         n_leaves //= 3
-        is_good = best.recall >= _WANTED_RECALL and best.cost(width) < 1.2 * tried[1].cost(width)
+        is_good = best.recall >= wanted and best.cost(width) < 1.2 * tried[1].cost(width)
         if is_good or n_leaves < 4 or len(fitting) < 2:
             return best
 

@@ -6,6 +6,7 @@ each row's lists back to its part, where they are merged.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral
@@ -13,6 +14,7 @@ from numbers import Integral
 import dask
 import dask.array as da
 import numpy as np
+from dask.base import tokenize
 from dask.task_spec import Task, TaskRef
 from distributed import wait
 from scipy import sparse
@@ -35,6 +37,9 @@ from .search import empty_shortlist, merge_into, moved, origin_of, search_cost, 
 
 METRICS = ("euclidean", "cosine")
 _MARK, _FORMAT = "neighbor_graph", 1
+
+Keeper = Callable[[str, Callable[[], dict]], dict]
+"""In a task, gives the result that was kept under this name, or else computes and keeps it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,9 +254,16 @@ class NeighborSearch:
 
     @classmethod
     def plan(
-        cls, rows: Rows, space: GraphSpace, survey: GraphSurvey, k: int, most: int | None, seed: int
+        cls,
+        rows: Rows,
+        space: GraphSpace,
+        survey: GraphSurvey,
+        k: int,
+        most: int | None,
+        seed: int,
+        recall: float = 0.99,
     ) -> NeighborSearch:
-        """For `k` neighbours, with at `most` so many rows searched together."""
+        """For this `recall` of `k` neighbours, with at `most` so many rows searched together."""
         if most is not None and most < 2 * (k + 1):
             raise ValueError(
                 f"max_cell_rows={most} leaves no room for {k} neighbours. "
@@ -272,7 +284,7 @@ class NeighborSearch:
             return cls(space, survey, within, Cover(CentreTree(), 1, np.array([n_rows])))
         truth = TrueNeighbors.of(rows, space, survey, k)
         with progress.phase("graph-layout"):
-            cover = choose_cover(survey, truth, k, within.max_rows, seed)
+            cover = choose_cover(survey, truth, k, within.max_rows, seed, recall)
         progress.say(f"graph: {cover.tree.n_leaves} leaves, each row in {cover.copies}")
         return cls(space, survey, within, cover, truth)
 
@@ -280,8 +292,8 @@ class NeighborSearch:
         most_rows = max(self.within.max_rows, self.survey.bucket_rows(self.within.k))
         return Layout.of(self.cover, n_buckets, 3 * most_rows)
 
-    def run(self, rows: Rows) -> tuple[Graph, float]:
-        """The lists, and their recall.
+    def run(self, rows: Rows, keep: Keeper | None = None) -> tuple[Graph, float]:
+        """The lists, and their recall. Each bucket's are given to `keep`, if there is one.
 
         The lists stay where they were merged: records for each part of `rows`, with the columns
         `index`, `first` (the first row equal to this one), `neighbors` and `distances`.
@@ -289,7 +301,7 @@ class NeighborSearch:
         flow, survey, k = Flow(rows.runner), self.survey, self.within.k
         layout = self.layout(survey.n_buckets(self.cover.loads.sum(), k, rows.runner.threads))
         routed = rows.feed(flow, "graph-route", _route, self.space, layout)
-        search = partial(_search_bucket, self.within, self.space, survey.part_ends)
+        search = partial(_search_bucket, self.within, self.space, survey.part_ends, keep)
         found = flow.exchange(flow.pick(routed, 0), layout.n_buckets, search, name="graph-search")
         merged = flow.exchange(found, len(rows), _merge, flow.pick(routed, 1), name="graph-merge")
         parts = flow.hold("graph-search", merged)
@@ -351,10 +363,20 @@ def _route(block: Block, space: GraphSpace, layout: Layout) -> tuple[Records, Re
 
 
 def _search_bucket(
-    within: LeafSearch, space: GraphSpace, part_ends: np.ndarray, bucket: Records
+    within: LeafSearch,
+    space: GraphSpace,
+    part_ends: np.ndarray,
+    keep: Keeper | None,
+    bucket: Records,
 ) -> Records:
     """Each row's best neighbours within one bucket, addressed to the row's part."""
-    lists, index = within.lists(space, bucket), bucket["index"]
+
+    def search() -> dict:
+        return within.lists(space, bucket).columns
+
+    index, inputs = bucket["index"], (bucket["identity"], bucket["leaves"])
+    # Named by its rows and leaves, so that a cluster of another shape never gets the wrong lists.
+    lists = keep(tokenize(inputs), search) if keep else search()
     return Records(
         to=owners(part_ends, index),
         index=index,

@@ -158,7 +158,8 @@ def refine(
         route = partial(_send_edges, _Roles(guesses, rate, graph.seed), weighting, space, layout)
         kernel = partial(_refine_listed, rounds)
     else:
-        search = graph.search
+        # A subgraph's border loses as many neighbours again as the leaves do.
+        search = graph.search(recall=0.998)
         parts, layout = None, search.layout(max(count, ceil(search.cover.loads.sum() / 2 / size)))
         roles = _Roles(guesses, rate, graph.seed, search.truth.rows if search.truth else ())
         route = partial(_send_points, roles, space, layout)

@@ -72,7 +72,8 @@ class FitGraph:
         as_given = data.survey.n_rows == rows.n_rows and not data.encoding
         search = settings.n_neighbors, settings.max_cell_rows, data.seed
         kept = min(data.survey.n_rows, rows.n_rows), None if as_given else partial(_every_row, rows)
-        return cls(settings, AttachedGraph(rows, space, given, *search, *kept))
+        keep = data.checkpoint.for_tasks("denoised-neighbors" if denoised else "neighbors")
+        return cls(settings, AttachedGraph(rows, space, given, *search, *kept, keep))
 
     @property
     def recall(self) -> float | None:

@@ -20,8 +20,10 @@ from dask_twelm import (
     load,
     nearest_neighbors,
 )
+from dask_twelm._fit.checkpoint import Checkpoint
 from dask_twelm._graph import attached
 from dask_twelm._graph import spreading as subgraphs
+from dask_twelm._graph.neighbors import LeafSearch
 from dask_twelm._semisupervised import graph as graph_step
 from dask_twelm._semisupervised import spreading
 
@@ -279,3 +281,59 @@ def test_a_resumed_fit_ends_as_an_unbroken_one(tmp_path):
     resumed = model.set_params(max_iter=None, tol=1e-8).fit(X, first_labels(10))
     expected = lap(tol=1e-8).fit(X, first_labels(10))
     assert_allclose(resumed.predict_proba(X), expected.predict_proba(X), atol=0.01)
+
+
+def test_a_graph_that_follows_other_columns_does_not_outvote_a_few_labels():
+    gains = []
+    for seed in range(12):
+        rng, truth = np.random.default_rng(seed), np.arange(400) % 2
+        # Five columns tell of one hidden cause, and so shape the graph. Three tell of the class.
+        cause = rng.normal(size=(400, 1)) + 0.3 * rng.normal(size=(400, 5))
+        rows = np.c_[cause, rng.normal(size=(400, 3)) + 1.2 * truth[:, None]]
+        model = lap().fit(rows, first_labels(10, truth))
+        alone = LRTELMClassifier(40, random_state=0).fit(rows[:10], truth[:10])
+        gains.append(model.score(rows, truth) - alone.score(rows, truth))
+    assert np.mean(gains) > -0.015
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_a_fit_that_dies_in_the_search_keeps_the_buckets_that_workers_could_write(
+    is_shared, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("dask_twelm._graph.points.TASK_EDGES", 3_000)
+    more, calls, search = make_moons(1_500, noise=0.05, random_state=1)[0], [], LeafSearch.lists
+    if not is_shared:
+        elsewhere = Checkpoint(tmp_path / "elsewhere").for_tasks("neighbors")
+        monkeypatch.setattr(Checkpoint, "for_tasks", lambda *_: elsewhere)
+
+    def fitted(allowed=np.inf, **settings):
+        def counted(*given):
+            if len(calls) >= allowed:
+                raise KeyboardInterrupt
+            return calls.append(1) or search(*given)
+
+        calls.clear()
+        monkeypatch.setattr(LeafSearch, "lists", counted)
+        with dask.config.set(num_workers=1):
+            model = lap(False, max_cell_rows=300, **EXPLICIT | settings)
+            return model.fit(X[:8], TRUTH[:8], X_unlabeled=more).coef_, len(calls)
+
+    expected, n_buckets = fitted()
+    with pytest.raises(KeyboardInterrupt):
+        fitted(n_buckets - 1, checkpoint=tmp_path)
+    resumed, n_again = fitted(checkpoint=tmp_path)
+    assert_allclose(resumed, expected, rtol=1e-6)
+    assert n_buckets > 2
+    assert n_again == (1 if is_shared else n_buckets)
+
+
+def test_worker_processes_write_the_lists_that_a_resumed_fit_reads(client, tmp_path):
+    more = da.from_array(make_moons(5_000, noise=0.05, random_state=1)[0], (1_000, 2))
+    model = lap(False, max_cell_rows=1_000, checkpoint=tmp_path, **EXPLICIT)
+    expected = model.fit(X[:8], TRUTH[:8], X_unlabeled=more).coef_
+    written = {file: file.stat().st_mtime_ns for file in tmp_path.glob("neighbors-*")}
+    for file in [*tmp_path.glob("graph*"), tmp_path / "planes.npz"]:
+        file.unlink(missing_ok=True)
+    assert_allclose(model.fit(X[:8], TRUTH[:8], X_unlabeled=more).coef_, expected, rtol=1e-6)
+    assert written == {file: file.stat().st_mtime_ns for file in tmp_path.glob("neighbors-*")}
+    assert len(written) > 1
