@@ -22,7 +22,7 @@ from .._layers.hidden import HiddenLayer, tile_rows
 from .._layers.products import add_weighted_rows, products
 from .._passes.rows import Rows, add, cut_for
 from .._passes.runner import Graph
-from .._threads import one_core
+from .._threads import map_threads, one_core
 from . import packed
 from .losses import Terms
 from .objective import N_PROJECTIONS, Losses, Plane, penalized
@@ -289,8 +289,10 @@ def assemble(pieces: Pieces, n: int, center: np.ndarray) -> dict[int, np.ndarray
     """Use up the pieces for the Grams of n planes, less the empty; equal Grams are one array."""
     grams: dict[int, np.ndarray] = {}
     kinds, common = [set(range(n)), set(range(n, 2 * n))], [None, None]
-    for key in sorted(pieces):
-        matrix = pieces.pop(key).matrix(center)
+    keys = sorted(pieces)
+    matrices = map_threads(lambda key: pieces.pop(key).matrix(center), keys)[::-1]
+    for key in keys:
+        matrix = matrices.pop()
         for i, kind in enumerate(kinds):
             # What most planes want is added once, and taken from the others.
             if most := 2 * len(kind.intersection(key)) > n:

@@ -102,29 +102,53 @@ class Gram:
     """Σw(h − μ)(h − μ)ᵀ, Σw(h − μ) and Σw.
 
     Rows of H lie close to their mean, so products of raw rows would spend most of their digits on
-    it. They are centred on some μ first, and `matrix` puts μ back in float64.
+    it. They are centred on some μ first, and `matrix` puts μ back in float64. A few rows are
+    smaller than their products, so they travel `loose`: centred and weighted, with their sign.
     """
 
-    products: np.ndarray
+    products: np.ndarray | None
     sums: np.ndarray
     weight: float
+    n_rows: int
+    loose: tuple[tuple[int, np.ndarray], ...] = ()
 
     def __add__(self, other: Gram) -> Gram:
-        products = np.add(self.products, other.products, dtype=float)
-        return Gram(products, self.sums + other.sums, self.weight + other.weight)
+        n_rows, products = self.n_rows + other.n_rows, self.products
+        if products is None or other.products is None:
+            products = other.products if products is None else products
+        else:
+            dtype = float if n_rows > 2 * _FLOAT32_ROWS else None
+            products = np.add(products, other.products, dtype=dtype)
+        sums = self.sums + other.sums, self.weight + other.weight
+        total = Gram(products, *sums, n_rows, self.loose + other.loose)
+        is_small = _are_few(sum(len(rows) for _, rows in total.loose), len(self.sums))
+        return total if is_small else Gram(total._multiplied(), *sums, n_rows)
 
     def __sizeof__(self) -> int:
-        return self.products.nbytes
+        return getattr(self.products, "nbytes", 0) + sum(rows.nbytes for _, rows in self.loose)
+
+    def _multiplied(self) -> np.ndarray:
+        """All the products, in a new array."""
+        recent = zeros(len(self.sums), self.loose[0][1].dtype)
+        for sign, rows in self.loose:
+            add_products(recent, rows, sign)
+        return recent if self.products is None else np.add(self.products, recent, dtype=float)
 
     def matrix(self, center: np.ndarray) -> np.ndarray:
         """Σw·hhᵀ, packed."""
-        matrix, cross = self.products.astype(float), self.sums + 0.5 * self.weight * center
+        matrix = self._multiplied() if self.loose else self.products
+        matrix = zeros(len(center)) if matrix is None else matrix.astype(float)
+        cross = self.sums + 0.5 * self.weight * center
         if center.any() and cross.any():
             # aμᵀ + μaᵀ as a difference of two squares, balanced so that no digits are lost.
             balance = np.sqrt(np.linalg.norm(cross) / np.linalg.norm(center))
             add_products(matrix, (cross / balance + balance * center)[None], 0.5)
             add_products(matrix, (cross / balance - balance * center)[None], -0.5)
         return matrix
+
+
+def _are_few(n_rows: int, width: int) -> bool:
+    return 2 * n_rows < width
 
 
 class GramSum:
@@ -136,6 +160,7 @@ class GramSum:
     def __init__(self, center: np.ndarray) -> None:
         self._center = center
         self._recent, self._recent_rows = zeros(len(center), center.dtype), 0
+        self._n_rows = 0
         self._earlier: np.ndarray | None = None
         self._sums, self._weight = np.zeros(len(center)), 0.0
         self._stages: dict[int, tuple[np.ndarray, np.ndarray]] = {}
@@ -143,6 +168,7 @@ class GramSum:
 
     def add(self, tile: np.ndarray, rows: np.ndarray, weight: np.ndarray, sign: int = 1) -> None:
         """Add, or with a negative `sign` remove, `rows` of a tile; `weight` is the whole tile's."""
+        self._n_rows += len(rows)
         if len(rows) and sign not in self._stages:
             stage = np.empty((_STAGE_ROWS, len(self._center)), self._center.dtype)
             self._stages[sign] = stage, np.empty(_STAGE_ROWS, stage.dtype)
@@ -159,23 +185,30 @@ class GramSum:
                 self._multiply(sign)
 
     def finish(self) -> Gram:
+        if self._n_rows < _STAGE_ROWS and _are_few(self._n_rows, len(self._center)):
+            loose = tuple((sign, self._taken(sign).copy()) for sign in self._stages)
+            return Gram(None, self._sums, self._weight, self._n_rows, loose)
         for sign in self._stages:
             self._multiply(sign)
         if self._earlier is not None:
             self._earlier += self._recent
         products = self._recent if self._earlier is None else self._earlier
-        return Gram(products, self._sums, self._weight)
+        return Gram(products, self._sums, self._weight, self._n_rows)
 
     def _multiply(self, sign: int) -> None:
-        count, self._staged[sign] = self._staged[sign], 0
         if self._recent_rows >= _FLOAT32_ROWS and self._recent.dtype == np.float32:
             if self._earlier is None:
                 self._earlier = self._recent.astype(float)
             else:
                 self._earlier += self._recent
             self._recent[:], self._recent_rows = 0, 0
+        add_products(self._recent, rows := self._taken(sign), sign)
+        self._recent_rows += len(rows)
+
+    def _taken(self, sign: int) -> np.ndarray:
+        """The staged rows, once they are in the sums."""
+        count, self._staged[sign] = self._staged[sign], 0
         stage, roots = (array[:count] for array in self._stages[sign])
-        add_products(self._recent, stage, sign)
-        self._recent_rows += count
         self._sums += sign * (roots @ stage)
         self._weight += sign * float(np.square(roots, dtype=float).sum())
+        return stage
