@@ -219,6 +219,7 @@ def gradients(cell: Examples, matrix: np.ndarray, ridge: float) -> tuple[np.ndar
         errors = inverse @ dual
         pull = inverse @ (weight * errors)
         slope = P @ (pull @ errors.T * together) @ P
+    # With a single target, `@` would not go to BLAS.
     slope -= np.dot(P @ pull, dual.T)
     in_ridge = float(np.diag(slope) @ (1 / cell.weight))
     slope += slope.T

@@ -110,6 +110,7 @@ def search_ramps(rows: Examples, count: int) -> Ramps:
     n_linear = rows.z.shape[1] if rows.z.shape[1] <= count // 2 else 0
     splits = _distinct_splits(rows, n_linear, count)
     parents, columns = np.array([split[:2] for split in splits], np.intp).reshape(-1, 2).T
+    # Column by column, for the sort and the searches that follow.
     values = np.sort(np.asfortranarray(rows.z), axis=0)
     lower, upper = np.quantile(rows.z[:2_000], [0.25, 0.75], 0)
     places = np.array([values[:, j].searchsorted(at, "right") for _, j, at in splits], np.intp)
@@ -140,7 +141,7 @@ def _distinct_splits(rows: Examples, first: int, stop: int) -> list[tuple[int, i
     if first == stop or not np.ptp(rows.z, axis=0).any():
         return []
     settings = _TREES | REPEATABLE | {"objective": "none", "feature_pre_filter": False}
-    n_targets, limits = rows.targets.shape[1], (rows.targets.min(0), rows.targets.max(0))
+    n_targets = rows.targets.shape[1]
     # Each round grows a tree for each target, so many targets get smaller trees.
     n_splits = int(_SPLITS_A_TREE / n_targets**0.5)
     settings |= {"num_class": n_targets, "num_leaves": n_splits + 1}
@@ -148,9 +149,7 @@ def _distinct_splits(rows: Examples, first: int, stop: int) -> list[tuple[int, i
     weight = np.repeat(rows.weight[:, None], n_targets, axis=1)
 
     def slopes(fitted: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
-        # A prediction beyond the targets' range is no error, as under a hinge.
-        errors = fitted.reshape(weight.shape).clip(*limits) - rows.targets
-        return (weight * errors).squeeze(), weight.squeeze()
+        return (weight * (fitted.reshape(weight.shape) - rows.targets)).squeeze(), weight.squeeze()
 
     # A tree may repeat earlier splits, so some more are grown than there is room for.
     for _ in range(int(1.3 * (stop - first) / n_targets / n_splits) + 1):

@@ -84,9 +84,6 @@ def fit(spec: FitSpec, local: LocalSpec, training_set: TrainingSet) -> tuple[Fit
             or not targets.labeled.complete
         ):
             growers["cells"] = cells
-        if spec.task.has_classes and (planes.scores[0].argmax(axis=1) == planes.rows.y).all():
-            # The judges have no error left for another part to mend.
-            growers = {name: grower for name, grower in growers.items() if grower.is_required}
         found = _grow_parts(data, targets, solved, planes, growers) if growers else {}
 
         with data.progress.phase("calibration"):

@@ -43,7 +43,6 @@ _MOST_ROUNDS = 600
 _MOST_AVERAGED, _AVERAGED_ROWS = 4, 200_000
 _SHARE_BYTES = 2**28
 _STOPPING_ROWS, _STOPPING_SHARE = 50_000, 0.15
-_FEW_GROUPS = 100
 # Each model sees this share of a category's rows without their level, and so learns what to do
 # with one that it does not know.
 _BLANKED = 0.05
@@ -173,7 +172,6 @@ class Booster:
     """Grows trees for these targets, within `most_bytes`. Numbers are clipped to `limits`.
 
     A row of `levels` says where a category's columns start and stop among the `columns`.
-    `few_groups` are the sorted keys of the groups, if chance would deal those unevenly into folds.
     """
 
     columns: np.ndarray
@@ -183,7 +181,6 @@ class Booster:
     levels: np.ndarray
     unit_weight: float
     folds: Folds
-    few_groups: np.ndarray | None
     min_support: int
     most_bytes: float
     is_required: bool
@@ -210,7 +207,6 @@ class Booster:
         shift = np.round(data.survey.moments.mean[space.columns] / step) * step
         levels = space.columns.searchsorted(data.known_levels(only_many=True))
         weight = float(np.float32(np.mean(sample.weight / sample.copies)))
-        keys = np.unique(data.folds.keys(sample))
         return cls(
             space.columns,
             shift,
@@ -219,7 +215,6 @@ class Booster:
             levels,
             weight,
             data.folds,
-            keys if sample.groups is not None and len(keys) <= _FEW_GROUPS else None,
             data.min_support,
             most_bytes,
             is_required,
@@ -279,10 +274,7 @@ class Booster:
         if self.limits is not None:
             y = (y.clip(*self.limits) / np.diag(self.mixing)).astype(np.float32)
         X, weight = _features(self.columns, self.shift, block.X), block.weight / self.unit_weight
-        keys = self.folds.keys(block)
-        if self.few_groups is not None:
-            keys = self.few_groups.searchsorted(keys).astype(np.uint64)
-        return Block(X, block.index, y, weight.astype(np.float32), keys)
+        return Block(X, block.index, y, weight.astype(np.float32), self.folds.keys(block))
 
     def _task(
         self,
