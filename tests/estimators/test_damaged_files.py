@@ -15,7 +15,8 @@ import numpy as np
 import pytest
 
 from dask_twelm import LRTELMClassifier, load
-from tests.release.cases import FINAL, UNSEEN, default, raw, two_targets
+from tests.release.cases import FINAL, default
+from tests.release.inputs import UNSEEN, raw, two_targets
 from tests.release.record import LAST_OF_0_2
 
 
@@ -146,6 +147,13 @@ def test_an_index_that_few_rows_would_reach_is_checked(name, change, tmp_path):
         load(write(tmp_path / "model", header, arrays))
 
 
+@pytest.fixture(scope="module")
+def table_model(tmp_path_factory):
+    X, path = np.random.default_rng(0).normal(size=(600, 4)), tmp_path_factory.mktemp("m") / "model"
+    LRTELMClassifier(20, hidden="learned", random_state=0).fit(raw(X), X[:, 0] > 0).save(path)
+    return path
+
+
 @pytest.mark.parametrize(
     ("place", "value"),
     [
@@ -156,11 +164,8 @@ def test_an_index_that_few_rows_would_reach_is_checked(name, change, tmp_path):
         (("novelty_.space.columns",), np.nan),
     ],
 )
-def test_a_value_that_only_some_tables_would_reach_is_checked(place, value, tmp_path):
-    X = np.random.default_rng(0).normal(size=(600, 4))
-    model = LRTELMClassifier(20, hidden="learned", random_state=0).fit(raw(X), X[:, 0] > 0)
-    model.save(tmp_path / "model")
-    header, arrays = contents(tmp_path / "model")
+def test_a_value_that_only_some_tables_would_reach_is_checked(place, value, table_model, tmp_path):
+    header, arrays = contents(table_model)
     if (key := place[-1]) in arrays:
         arrays[key] = arrays[key] * value
     else:

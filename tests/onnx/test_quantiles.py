@@ -11,7 +11,8 @@ from dask_twelm import (
     to_onnx,
 )
 from tests.onnx.runtime import run
-from tests.release.cases import FINAL, UNSEEN
+from tests.release.cases import FINAL
+from tests.release.inputs import UNSEEN
 from tests.release.record import LAST_OF_0_2
 from tests.release.test_models import opened
 

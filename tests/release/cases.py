@@ -3,131 +3,47 @@
 So this module may use only what the release made public. Add cases, but never change one.
 """
 
-from dataclasses import dataclass, replace
 from pathlib import Path
 
-import dask.array as da
 import numpy as np
-import pandas as pd
-from scipy import sparse
 from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.model_selection import KFold
 
 import dask_twelm
-
-N_ROWS, N_QUERIES = 90, 4
-FIRST_BATCH, SECOND_BATCH, UNSEEN = range(3)
-NAMES = np.array(["ash", "birch", "cedar"])
-
-
-def table(batch):
-    """Rows that are equal to the last bit everywhere, as a checkpoint's fingerprint requires."""
-    y = np.arange(N_ROWS) % 3
-    noise = np.random.RandomState(batch).normal(size=(N_ROWS, 4))
-    return ((noise + 2 * np.eye(3, 4)[y]) * [1, 2, 0.5, 1] + [0, 1, 0, -1]).round(3), y
-
-
-def with_gaps(X):
-    return np.where(np.arange(X.size).reshape(X.shape) % 17 == 5, np.nan, X)
-
-
-def named(X):
-    return pd.DataFrame(X, columns=list("abcd"))
-
-
-def mixed(X):
-    return pd.DataFrame(
-        {
-            "number": X[:, 0].astype(np.float32),
-            "boolean": X[:, 0] > 1,
-            "nullable integer": pd.array(X[:, 1].round(), "Int32"),
-            "nullable boolean": pd.array(X[:, 1] > 2, "boolean"),
-            "category": pd.Categorical(10 * X[:, 2].round().astype(int)),
-            "list": list(X[:, 2:]),
-        }
-    )
-
-
-def mixed_with_gaps(X):
-    frame = mixed(X)
-    frame.loc[1::7, ["nullable integer", "nullable boolean", "category"]] = None
-    return frame
-
-
-def raw(X):
-    """Text of few and of many levels, a timestamp, a heavy tail, and gaps in each."""
-    frame = pd.DataFrame(
-        {
-            "number": X[:, 0],
-            "heavy": np.sinh(2 * X[:, 1]).round(3),
-            "few levels": np.where(X[:, 2] > 0.5, "high", "low"),
-            "many levels": [f"depot {value:.0f}" for value in 5 * X[:, 0]],
-            "count": X[:, 2].round(),
-            "time": pd.to_datetime((1.7e9 + 3e7 * X[:, 3]).round(), unit="s"),
-        }
-    )
-    frame.loc[1::7, ["number", "few levels", "time"]] = None
-    return frame
-
-
-def thin(X):
-    return sparse.csr_array(np.where(abs(X) > 0.7, X, 0))
-
-
-def wide(X):
-    """Enough columns for the rows to stay sparse in the layer."""
-    return sparse.hstack([thin(X), sparse.csr_array((len(X), 1100))], format="csr")
-
-
-def lazy(X):
-    return da.from_array(X, chunks=(40, -1))
-
-
-def text(y):
-    return NAMES[y]
-
-
-def two_classes(y):
-    return np.minimum(y, 1)
-
-
-def few(y):
-    return np.where(np.arange(len(y)) < 36, y, -1)
-
-
-def one_target(y):
-    return 3 + y / 2
-
-
-def two_targets(y):
-    return np.column_stack([one_target(y), y % 2])
-
-
-def few_targets(y):
-    return np.where(few(y) < 0, np.nan, one_target(y))
-
-
-def rare_weights(X):
-    return {"sample_weight": np.where(np.arange(N_ROWS) % 3 == 2, 0.005, 1)}
-
-
-def weights(X):
-    return {"sample_weight": np.arange(N_ROWS) % 4 / 2}
-
-
-def extra_rows(X):
-    return {"X_unlabeled": table(UNSEEN)[0]}
-
-
-def neighbors(X):
-    return {"graph": dask_twelm.nearest_neighbors(X, 7, random_state=0)}
-
-
-def adjacency(X):
-    chain = sparse.eye_array(N_ROWS, k=3, format="csr")
-    return {"graph": chain + chain.T}
+from tests.release.case import Case
+from tests.release.inputs import (
+    UNSEEN,
+    adjacency,
+    by_group,
+    clusters,
+    extra_rows,
+    few,
+    few_targets,
+    in_time,
+    lazy,
+    long_table,
+    messy,
+    mixed,
+    mixed_with_gaps,
+    named,
+    neighbors,
+    nine,
+    one_rare_class,
+    one_target,
+    rare_weights,
+    raw,
+    reviews,
+    table,
+    text,
+    thin,
+    two_classes,
+    two_targets,
+    weights,
+    wide,
+    with_gaps,
+)
 
 
 def other_layer():
@@ -140,74 +56,6 @@ def frozen_layer():
 
 def frozen_transformer():
     return FrozenEstimator(PCA(3, svd_solver="full").fit(table(UNSEEN)[0]))
-
-
-@dataclass(frozen=True)
-class Case:
-    """An estimator with its settings, and functions that give `table` the form it is fitted on."""
-
-    estimator: str
-    settings: dict
-    features: object = np.asarray
-    labels: object = np.asarray
-    arguments: object = lambda X: {}
-    make_hidden: object = None
-    table: object = table
-    n_queries: int = N_QUERIES
-    method: str = "fit"
-
-    def on(self, **changes):
-        return replace(self, **changes)
-
-    @property
-    def is_explicit(self):
-        """What "auto" chooses may change, so only explicit settings must give the same fit."""
-        # The way to pseudo-labels is a choice too.
-        return "C1" in self.settings and not self.settings.get("spread_labels")
-
-    def upgraded(self):
-        """The case after the changelog's steps for a program that wants its old model."""
-        steps = {"min_support": 1} if self.reads_rows else {}
-        if self.estimator == "ELMRegressor":
-            steps["fit_intercept"] = False
-        if self.estimator == "LapLRTELMClassifier":
-            steps["spread_labels"] = False
-        features = self.features
-        if features in (mixed, mixed_with_gaps):
-            features = lambda X: self.features(X).astype({"category": float})  # noqa: E731
-        return self.on(settings=steps | self.settings, features=features)
-
-    @property
-    def reads_rows(self):
-        return self.settings.get("hidden") in ("rbf", "anchor", "soft-anchor")
-
-    def model(self, **overrides):
-        hidden = {"hidden": self.make_hidden()} if self.make_hidden else {}
-        return getattr(dask_twelm, self.estimator)(**self.settings | hidden | overrides)
-
-    def data(self, batch):
-        X, y = self.table(batch)
-        return self.features(X), self.labels(y)
-
-    def fit(self, model=None, batch=FIRST_BATCH):
-        X, y = self.data(batch)
-        model = self.model() if model is None else model
-        return getattr(model, self.method)(X, y, **self.arguments(X))
-
-    def outputs(self, model):
-        """What a fitted model says of a few unseen rows."""
-        X = self.features(self.table(UNSEEN)[0][: self.n_queries])
-        outputs = {"layer": model.hidden_layer_.transform(X)}
-        for method in ("predict", "decision_function", "predict_proba", "predict_interval"):
-            if hasattr(model, method):
-                outputs[method] = getattr(model, method)(X)
-        if hasattr(model, "history_"):
-            outputs["objective"] = model.history_[-1]["objective"]
-        return {name: np.asarray(values) for name, values in outputs.items()}
-
-    def warm_started(self, model):
-        tol = 1e-5 if model.dtype == "float32" else 1e-10
-        return self.fit(model.set_params(warm_start=True, tol=tol), SECOND_BATCH)
 
 
 GRAPH, TIGHT, HINGE = {"C3": 0.05}, {"tol": 1e-10}, {"tol": 1e-8}
@@ -361,62 +209,9 @@ ADDED = {
 }
 
 
-def long_table(batch):
-    """Classes in stripes, which cells can follow. Some unseen rows lie far outside the others."""
-    X = np.random.RandomState(batch).uniform(-2, 2, size=(480, 4)).round(3)
-    y = np.floor(1.5 * X[:, 0] + X[:, 1]).astype(int) % 3
-    if batch == UNSEEN:
-        X[8:12] *= [[3], [-5], [20], [1000]]
-    return X, y
-
-
-def clusters(batch):
-    """Long bands, along which labels spread."""
-    y = np.arange(300) % 3
-    noise = np.random.RandomState(batch).uniform(-1, 1, size=(300, 4))
-    return (noise * [4, 0.1, 0.1, 0.1] + y[:, None] * [3, 0.7, 0, 0]).round(3), y
-
-
-SPELLINGS = np.array(["Oslo", "oslo", " Oslo", "007", "7", "7.0", "", "é", "e\u0301", "True"])
-
-
-def messy(X):
-    """A code that tells the class, levels that differ only in spelling, and every kind of gap."""
-    step = np.floor(10 * (1.5 * X[:, 0] + X[:, 1]) / 2).astype(int)
-    seconds = (1.7e9 + 3e7 * X[:, 3].clip(-50, 50)).round()
-    frame = pd.DataFrame(
-        {
-            "number": X[:, 0],
-            "code": step * 37 % 101,
-            "spelling": SPELLINGS[step % len(SPELLINGS)],
-            "depot": [f"depot {value}" for value in step],
-            "category": pd.Categorical(X[:, 2].round().astype(int)),
-            "flag": pd.array(X[:, 1] > 0, "boolean"),
-            "time": pd.to_datetime(seconds, unit="s"),
-            "zoned": pd.to_datetime(seconds, unit="s", utc=True).tz_convert("Asia/Tokyo"),
-            "date as text": np.where(X[:, 2] > 0, "2024-01-31", "2024-02-29"),
-            "list": list(X[:, 2:]),
-        }
-    )
-    frame.loc[1::7, ["number", "spelling", "depot", "category", "flag", "time"]] = None
-    return frame
-
-
 def released_layer():
     """Equal to the last bit everywhere, as the digest of a checkpoint's settings requires."""
     return dask_twelm.load(Path(__file__).parent / "0.1.0/models/rbf.twelm").hidden_layer_
-
-
-def nine(y):
-    return np.where(np.arange(len(y)) < 9, y, -1)
-
-
-def one_rare_class(X):
-    return {"sample_weight": np.where(long_table(FIRST_BATCH)[1] == 2, 0.005, 1)}
-
-
-def by_group(X):
-    return {"groups": np.arange(len(X)) // 8}
 
 
 def default(estimator, n_hidden=12, **settings):
@@ -475,20 +270,6 @@ FINAL_CHECKPOINTED = {
 }
 
 
-def reviews(X):
-    """Free text that tells the class, beside the messy columns."""
-    step = np.floor(1.5 * X[:, 0] + X[:, 1]).astype(int) % 3
-    words = zip(NAMES[step], SPELLINGS[(7 * X[:, 2]).astype(int) % 4], strict=True)
-    return messy(X).assign(note=[f"Some {tree} wood from {town}, sawn" for tree, town in words])
-
-
-def in_time(batch):
-    """The last column counts days, and the unseen rows are later."""
-    X, y = long_table(batch)
-    X[:, 3] = np.arange(len(X)) + len(X) * batch
-    return X, y + X[:, 3] / 40
-
-
 _TREES = _FEW_CELLS | {"trees": True}
 _UPDATED = TIGHT | {"hidden": "gaussian", "scaling": "standard", "C1": 0.5, "decay": 0.9}
 
@@ -508,7 +289,8 @@ ADDED["0.3.0"] = {
 
 CHECKPOINTED_BY = {
     "0.3.0": {
-        **{name: FINAL_CHECKPOINTED[name] for name in ("given-layer", "raw-table", "graph")},
+        **{name: FINAL_CHECKPOINTED[name] for name in ("given-layer", "raw-table")},
+        "graph": CHECKPOINTED["lap"].upgraded(),
         "spread": default("LapLRTELMClassifier", spread_labels=True, **TIGHT).on(**_SPREADING),
         "cells": default("LocalLRTELMClassifier", trees=False, **_FEW_CELLS, **_UNSEEDED),
         "cells-and-trees": default("LocalLRTELMRegressor", **_TREES, **_UNSEEDED),

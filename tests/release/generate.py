@@ -23,7 +23,7 @@ import sklearn
 from sklearn.exceptions import ConvergenceWarning
 
 import dask_twelm
-from tests.release import cases
+from tests.release import cases, inputs
 
 HERE = Path(__file__).resolve().parent
 
@@ -40,7 +40,7 @@ def stored_models(folder, added):
             "attributes": [a for a in dir(model) if is_fitted_attribute(model, a)],
         }
         if hasattr(model, "partial_fit"):
-            record["partial_fit"] = case.outputs(model.partial_fit(*case.data(cases.SECOND_BATCH)))
+            record["partial_fit"] = case.outputs(model.partial_fit(*case.data(inputs.SECOND_BATCH)))
         yield name, record
 
 
@@ -61,12 +61,14 @@ def checkpoints(folder):
 
 
 def graph(folder):
-    X, y = cases.table(cases.FIRST_BATCH)
-    found = cases.neighbors(X)["graph"]
+    X, y = inputs.table(inputs.FIRST_BATCH)
+    found = inputs.neighbors(X)["graph"]
     (folder / "graph.pickle").write_bytes(pickle.dumps(found, protocol=5))
     with tempfile.TemporaryDirectory() as scratch:
         found.save(Path(scratch, "graph"))
-        dask_twelm.write_zarr(Path(scratch, "store"), cases.named(X), cases.text(y), chunk_rows=40)
+        dask_twelm.write_zarr(
+            Path(scratch, "store"), inputs.named(X), inputs.text(y), chunk_rows=40
+        )
         for name in ("graph", "store"):
             shutil.make_archive(folder / name, "zip", Path(scratch, name))
     yield "term", dask_twelm.graph_term(X, np.tanh, found)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.release.cases import CHECKPOINTED, CHECKPOINTED_BY, FINAL_CHECKPOINTED, SECOND_BATCH
+from tests.release.cases import CHECKPOINTED, CHECKPOINTED_BY, FINAL_CHECKPOINTED
+from tests.release.inputs import SECOND_BATCH
 from tests.release.record import LAST_OF_0_2, RELEASE, THIRD, assert_same_fit, recorded
 
 EXPECTED = recorded("checkpoints")

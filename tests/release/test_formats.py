@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dask_twelm import NeighborGraph, graph_term, load, read_zarr
-from tests.release.cases import FIRST_BATCH, table, text
+from tests.release.inputs import FIRST_BATCH, table, text
 from tests.release.record import LAST_OF_0_2, THIRD, recorded
 
 SAVED = Path(__file__).parent / "saved"

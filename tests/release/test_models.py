@@ -9,16 +9,8 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 from dask_twelm import graph_term, load
-from tests.release.cases import (
-    ADDED,
-    FIRST_BATCH,
-    N_QUERIES,
-    PICKLED,
-    SAVED,
-    SECOND_BATCH,
-    neighbors,
-    table,
-)
+from tests.release.cases import ADDED, PICKLED, SAVED
+from tests.release.inputs import FIRST_BATCH, N_QUERIES, SECOND_BATCH, neighbors, table
 from tests.release.record import (
     LAST_OF_0_2,
     RELEASE,

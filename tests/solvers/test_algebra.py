@@ -34,3 +34,19 @@ def test_centred_float32_sums_beat_a_plain_product():
         return np.linalg.norm(across @ (gram - rows.T @ rows) @ across, 2)
 
     assert error(found) < error(rows.astype("f4").T @ rows.astype("f4")) / 50
+
+
+@pytest.mark.parametrize("sizes", [(0, 0), (3, 0, 2), (9, 9, 9), (30, 2), (2, 30, 2), (5_000,) * 3])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_grams_add_up_whether_they_travel_as_rows_or_as_products(sizes, dtype):
+    rng, center, grams, expected = np.random.default_rng(0), np.full(40, 0.5, dtype), [], 0
+    for size in sizes:
+        H, weight, total = rng.random((size, 40), dtype), rng.random(size), GramSum(center)
+        signs = np.where(np.arange(size) % 3, 1, -1)
+        for sign in (1, -1):
+            total.add(H, np.flatnonzero(signs == sign), weight, sign)
+        grams.append(total.finish())
+        assert grams[-1].__sizeof__() <= max(H.nbytes, 0 if size < 20 else 8 * 820)
+        expected = expected + H.T * (signs * weight) @ H
+    found = packed.unpack(sum(grams[1:], grams[0]).matrix(center.astype(float)))
+    assert_allclose(found, expected, atol=10 * np.finfo(dtype).eps * sum(sizes))
