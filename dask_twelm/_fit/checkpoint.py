@@ -6,7 +6,8 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from .._layers.hidden import HiddenLayer
 from .._layers.registry import own_layer
 from .._solvers.objective import Plane
 from .._storage.archive import archive_exists, prepare_folder, read_archive, write_archive
+from .._storage.locations import Location
 from .._storage.migrations import old_settings, upgrade_plane
 from .._types import Place
 
@@ -47,15 +49,12 @@ class Checkpoint:
 
     def for_tasks(self, name: str) -> Callable[[str, Callable[[], Result]], Result] | None:
         """`phase`, for pieces that grow with the rows, and so must not pass through the driver."""
-        return None if self._path is None else partial(self._piece, name)
+        if self._path is None:
+            return None
+        return partial(_kept_by_worker, Location.of(self._path).url, self._identity(), name)
 
-    def _piece(self, name: str, key: str, compute: Callable[[], Result]) -> Result:
-        """A worker that does not see this fit's folder keeps nothing."""
-        try:
-            is_shared = self.read("settings") == self._settings
-        except (OSError, ValueError):
-            is_shared = False
-        return self.phase(f"{name}-{key}", compute) if is_shared else compute()
+    def _identity(self) -> str:
+        return json.dumps([self.read(name) for name in ("settings", "seed", "data")])
 
     @property
     def version(self) -> int:
@@ -143,6 +142,30 @@ class _Files:
     def append(self, piece: object) -> None:
         self._checkpoint.write(f"{self._name}-{self._count}", piece)
         self._count += 1
+
+
+def _kept_by_worker(
+    path: str, identity: str, name: str, key: str, compute: Callable[[], Result]
+) -> Result:
+    """Only the driver must be able to use the folder, so no failure to keep a piece is an error."""
+    if checkpoint := _as_seen_from_here(path, identity):
+        with suppress(Exception):
+            if (kept := checkpoint.read(f"{name}-{key}")) is not None:
+                return kept
+    result = compute()
+    if checkpoint:
+        with suppress(Exception):
+            checkpoint.write(f"{name}-{key}", result)
+    return result
+
+
+@lru_cache(16)
+def _as_seen_from_here(path: str, identity: str) -> Checkpoint | None:
+    """On another machine, the same path may lead nowhere, or to another fit's folder."""
+    with suppress(Exception):
+        if archive_exists(f"{path}/data.npz") and Checkpoint(path)._identity() == identity:
+            return Checkpoint(path)
+    return None
 
 
 def _foreign(what: str) -> ValueError:

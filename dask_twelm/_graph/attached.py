@@ -18,7 +18,7 @@ from .._passes.runner import Graph
 from .._progress import warn
 from .._tables.containers import as_table
 from .._types import Matrix
-from .neighbors import Keeper, NeighborGraph, NeighborSearch
+from .neighbors import RECALL, Keeper, NeighborGraph, NeighborSearch
 from .points import GraphSpace, GraphSurvey, owners
 
 GivenGraph: TypeAlias = "NeighborGraph | Matrix | None"
@@ -48,9 +48,9 @@ class AttachedGraph:
     def survey(self) -> GraphSurvey:
         return GraphSurvey.of(self.rows, self.space, self.seed, self.n_kept)
 
-    def search(self, **wishes: float) -> NeighborSearch:
+    def search(self, recall: float = RECALL) -> NeighborSearch:
         settings = self.n_neighbors, self.max_leaf_rows, self.seed
-        return NeighborSearch.plan(self.rows, self.space, self.survey, *settings, **wishes)
+        return NeighborSearch.plan(self.rows, self.space, self.survey, *settings, recall)
 
     @property
     def parts(self) -> Graph:

@@ -36,6 +36,7 @@ from .points import TASK_BYTES, GraphSpace, GraphSurvey, TrueNeighbors, owners
 from .search import empty_shortlist, merge_into, moved, origin_of, search_cost, search_leaf
 
 METRICS = ("euclidean", "cosine")
+RECALL = 0.99
 _MARK, _FORMAT = "neighbor_graph", 1
 
 Keeper = Callable[[str, Callable[[], dict]], dict]
@@ -261,7 +262,7 @@ class NeighborSearch:
         k: int,
         most: int | None,
         seed: int,
-        recall: float = 0.99,
+        recall: float = RECALL,
     ) -> NeighborSearch:
         """For this `recall` of `k` neighbours, with at `most` so many rows searched together."""
         if most is not None and most < 2 * (k + 1):

@@ -97,7 +97,8 @@ def blend_guesses(
     counted = judges | ~judges.any()
     factor = inverse_temperature(held_out[counted], trial.rows.take(counted))[0]
     probabilities, scaling = softmax(factor * scores, axis=1), layers[0].scaling.method
-    trusts = errors[2] < errors[0] or weights[0] <= weights[1:].mean()
+    gains = weights / _PRIOR
+    trusts = errors[2] < errors[0] or gains[0] <= gains[1:].mean()
     return Guesses(scaling, graph, sample, probabilities, weights, trusts, trial, held_out, judges)
 
 

@@ -137,7 +137,7 @@ class Gram:
     def matrix(self, center: np.ndarray) -> np.ndarray:
         """Σw·hhᵀ, packed."""
         matrix = self._multiplied() if self.loose else self.products
-        matrix = zeros(len(center)) if matrix is None else matrix.astype(float)
+        matrix = zeros(len(center)) if matrix is None else matrix.astype(float, copy=not self.loose)
         cross = self.sums + 0.5 * self.weight * center
         if center.any() and cross.any():
             # aμᵀ + μaᵀ as a difference of two squares, balanced so that no digits are lost.

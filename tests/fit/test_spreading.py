@@ -1,5 +1,7 @@
 """Pseudo-labels help where the graph knows the classes, and never pass for real labels."""
 
+import itertools
+
 import dask
 import dask.array as da
 import numpy as np
@@ -26,6 +28,7 @@ from dask_twelm._graph import spreading as subgraphs
 from dask_twelm._graph.neighbors import LeafSearch
 from dask_twelm._semisupervised import graph as graph_step
 from dask_twelm._semisupervised import spreading
+from dask_twelm._storage.locations import Location
 
 X, TRUTH = make_moons(400, noise=0.05, random_state=0)
 EXPLICIT = {"hidden": "gaussian", "scaling": None, "C1": 0.1, "C3": 0.5, "tol": 1e-10}
@@ -296,15 +299,27 @@ def test_a_graph_that_follows_other_columns_does_not_outvote_a_few_labels():
     assert np.mean(gains) > -0.015
 
 
-@pytest.mark.parametrize("is_shared", [True, False])
+@pytest.mark.parametrize("folder", ["shared", "another fit's", "out of reach", "read-only"])
 def test_a_fit_that_dies_in_the_search_keeps_the_buckets_that_workers_could_write(
-    is_shared, tmp_path, monkeypatch
+    folder, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("dask_twelm._graph.points.TASK_EDGES", 3_000)
     more, calls, search = make_moons(1_500, noise=0.05, random_state=1)[0], [], LeafSearch.lists
-    if not is_shared:
-        elsewhere = Checkpoint(tmp_path / "elsewhere").for_tasks("neighbors")
-        monkeypatch.setattr(Checkpoint, "for_tasks", lambda *_: elsewhere)
+    write, turns = Checkpoint.write, itertools.count()
+
+    def refusing(self, name, value):
+        if name.startswith("neighbors"):
+            raise PermissionError(name)
+        write(self, name, value)
+
+    if folder == "another fit's":
+        monkeypatch.setattr(Checkpoint, "_identity", lambda _: str(next(turns)))
+    elif folder == "out of reach":
+        monkeypatch.setattr(
+            "dask_twelm._fit.checkpoint.Location.of", lambda _: Location("no://where")
+        )
+    elif folder == "read-only":
+        monkeypatch.setattr(Checkpoint, "write", refusing)
 
     def fitted(allowed=np.inf, **settings):
         def counted(*given):
@@ -324,12 +339,13 @@ def test_a_fit_that_dies_in_the_search_keeps_the_buckets_that_workers_could_writ
     resumed, n_again = fitted(checkpoint=tmp_path)
     assert_allclose(resumed, expected, rtol=1e-6)
     assert n_buckets > 2
-    assert n_again == (1 if is_shared else n_buckets)
+    assert n_again == (1 if folder == "shared" else n_buckets)
 
 
-def test_worker_processes_write_the_lists_that_a_resumed_fit_reads(client, tmp_path):
+def test_worker_processes_write_the_lists_that_a_resumed_fit_reads(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # The workers are elsewhere.
     more = da.from_array(make_moons(5_000, noise=0.05, random_state=1)[0], (1_000, 2))
-    model = lap(False, max_cell_rows=1_000, checkpoint=tmp_path, **EXPLICIT)
+    model = lap(False, max_cell_rows=1_000, checkpoint=".", **EXPLICIT)
     expected = model.fit(X[:8], TRUTH[:8], X_unlabeled=more).coef_
     written = {file: file.stat().st_mtime_ns for file in tmp_path.glob("neighbors-*")}
     for file in [*tmp_path.glob("graph*"), tmp_path / "planes.npz"]:

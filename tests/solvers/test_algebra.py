@@ -49,4 +49,4 @@ def test_grams_add_up_whether_they_travel_as_rows_or_as_products(sizes, dtype):
         assert grams[-1].__sizeof__() <= max(H.nbytes, 0 if size < 20 else 8 * 820)
         expected = expected + H.T * (signs * weight) @ H
     found = packed.unpack(sum(grams[1:], grams[0]).matrix(center.astype(float)))
-    assert_allclose(found, expected, atol=10 * np.finfo(dtype).eps * sum(sizes))
+    np.testing.assert_allclose(found, expected, atol=10 * np.finfo(dtype).eps * sum(sizes))
