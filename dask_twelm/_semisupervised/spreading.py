@@ -43,7 +43,7 @@ from .graph import FitGraph, GraphSpec, SampleGraph
 # The weight of each guess before any label is heard, and how firmly that is believed.
 _PRIOR, _PRIOR_PRECISION = (2.0, 1.2, 0.8), 4.0
 # A border that cuts less than this share of the edges follows real gaps, and takes all the weight.
-_CLEAN_CUT = 0.003
+_CLEAN_CUT = 0.006
 # More pseudo-labelled rows than this for each unit teach the planes nothing.
 _ROWS_PER_UNIT = 60
 
@@ -178,14 +178,16 @@ def _supervised_layers(spec: FitSpec, data: Surveyed, trial: Trial) -> list[Hidd
     return [make_layer(source, kind, scaling, width) for kind in dict.fromkeys([best, "gaussian"])]
 
 
-def _scalings(spec: FitSpec, source: LearningSet) -> list[str | None]:
+def _scalings(spec: FitSpec, source: LearningSet, heavy: float = 1.3) -> list[str | None]:
     """The graph hangs on the scaling, so a few labels get a say only where X leaves it in doubt."""
-    if given := spec.given_layer:
-        return [given.scaling.method]
-    likeliest = likeliest_scaling(spec, source)
-    return (
-        [likeliest, "standard"] if (spec.scaling, likeliest) == ("auto", "robust") else [likeliest]
-    )
+    given = spec.given_layer
+    likeliest = given.scaling.method if given else likeliest_scaling(spec, source)
+    if given or spec.scaling != "auto" or likeliest != "robust":
+        return [likeliest]
+    robust = source.robust_scaling
+    # A column's standard deviation over its robust spread, which is 1 for a normal one.
+    tails = (np.sqrt(source.moments.variance) * robust.scale)[robust.curved]
+    return ["robust", "standard"] if (tails > heavy).any() else ["standard"]
 
 
 def _supervised_guess(layer: HiddenLayer, trial: Trial, X: Matrix) -> tuple[np.ndarray, np.ndarray]:
