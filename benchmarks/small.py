@@ -30,7 +30,8 @@ SETS = (
     *("skin", "covertype_2v4", "covertype_93k", "kddcup99_10pct", "mnist"),
 )
 FEW_LABEL_SETS = tuple(f"{name}@5" for name in SETS[:-1])
-DRAWS = 3
+# On a small set, one draw of the labels can move the accuracy by ten points.
+DRAWS, DRAWS_OF_LARGE_SETS = 15, 3
 _MOST_ROWS, _MOST_ROWS_WITH_FEW_LABELS, _NEIGHBORS = 6_000, 3_000, 7
 _WIDEST_TABLE = 100  # wider sets are pixels, spectra or embeddings, whose columns share a unit
 
@@ -104,7 +105,7 @@ def few_labels(case: str, source: Source) -> tuple[Rows, list[np.ndarray]]:
     """A case is NAME@LABELS_A_CLASS. Each draw is a mask of the rows that keep their labels."""
     name, _, count = case.partition("@")
     rows, draws = _rows(name, source), []
-    for seed in range(DRAWS):
+    for seed in range(DRAWS if case in FEW_LABEL_SETS else DRAWS_OF_LARGE_SETS):
         rng, known = np.random.default_rng(seed), np.zeros(len(rows.task.y), bool)
         for label in np.unique(rows.task.y):
             known[rng.permutation(np.flatnonzero(rows.task.y == label))[: int(count)]] = True
