@@ -169,30 +169,33 @@ def test_a_warm_round_keeps_graph_layer_and_penalty(spread, monkeypatch):
     assert model.score(X, TRUTH) > 0.97
 
 
+def interruptible_fit(owner, method, **fixed):
+    """A fit that gives its planes and its calls of a method, and dies past the `allowed` ones."""
+    more, real = make_moons(1_500, noise=0.05, random_state=1)[0], getattr(owner, method)
+
+    def fitted(allowed=np.inf, **settings):
+        calls = []
+
+        def counted(*given):
+            if len(calls) >= allowed:
+                raise KeyboardInterrupt
+            return calls.append(1) or real(*given)
+
+        with pytest.MonkeyPatch.context() as patch, dask.config.set(num_workers=1):
+            patch.setattr(owner, method, counted)
+            model = lap(max_cell_rows=300, **fixed, **settings)
+            return model.fit(X[:8], TRUTH[:8], X_unlabeled=more).coef_, len(calls)
+
+    return fitted
+
+
 def test_a_fit_that_dies_among_the_subgraphs_resumes_from_those_that_finished(
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr(graph_step, "SAMPLE_ROWS", 500)
     monkeypatch.setattr(subgraphs, "TASK_EDGES", 3_000)
     monkeypatch.setattr("dask_twelm._passes.rows._BUNDLE_BYTES", subgraphs.TASK_BYTES)
-    more, calls, search = (
-        make_moons(1_500, noise=0.05, random_state=1)[0],
-        [],
-        subgraphs.Rounds.__call__,
-    )
-
-    def fitted(allowed=np.inf, **settings):
-        def counted(*given):
-            if len(calls) >= allowed:
-                raise KeyboardInterrupt
-            return calls.append(1) or search(*given)
-
-        calls.clear()
-        monkeypatch.setattr(subgraphs.Rounds, "__call__", counted)
-        with dask.config.set(num_workers=1):
-            model = lap(max_cell_rows=300, **settings)
-            return model.fit(X[:8], TRUTH[:8], X_unlabeled=more).coef_, len(calls)
-
+    fitted = interruptible_fit(subgraphs.Rounds, "__call__")
     expected, n_subgraphs = fitted()
     with pytest.raises(KeyboardInterrupt):
         fitted(n_subgraphs - 1, checkpoint=tmp_path)
@@ -304,7 +307,6 @@ def test_a_fit_that_dies_in_the_search_keeps_the_buckets_that_workers_could_writ
     folder, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("dask_twelm._graph.points.TASK_EDGES", 3_000)
-    more, calls, search = make_moons(1_500, noise=0.05, random_state=1)[0], [], LeafSearch.lists
     write, turns = Checkpoint.write, itertools.count()
 
     def refusing(self, name, value):
@@ -321,18 +323,7 @@ def test_a_fit_that_dies_in_the_search_keeps_the_buckets_that_workers_could_writ
     elif folder == "read-only":
         monkeypatch.setattr(Checkpoint, "write", refusing)
 
-    def fitted(allowed=np.inf, **settings):
-        def counted(*given):
-            if len(calls) >= allowed:
-                raise KeyboardInterrupt
-            return calls.append(1) or search(*given)
-
-        calls.clear()
-        monkeypatch.setattr(LeafSearch, "lists", counted)
-        with dask.config.set(num_workers=1):
-            model = lap(False, max_cell_rows=300, **EXPLICIT | settings)
-            return model.fit(X[:8], TRUTH[:8], X_unlabeled=more).coef_, len(calls)
-
+    fitted = interruptible_fit(LeafSearch, "lists", spread=False, **EXPLICIT)
     expected, n_buckets = fitted()
     with pytest.raises(KeyboardInterrupt):
         fitted(n_buckets - 1, checkpoint=tmp_path)
