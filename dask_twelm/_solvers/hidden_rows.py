@@ -40,8 +40,10 @@ _MOST_LOCAL_BYTES = 2**30
 # Leverages add up to the number of unknowns, so more rows need no larger a sketch or working set.
 # With this many sketched rows for each unknown, a step leaves about a hundredth of the gap.
 ROWS_PER_UNKNOWN = 64
-# The working set is on the driver: at most this share of the rows, and so many values.
+# A working set is on the driver: at most this share of the rows, and so many values.
 _SHARE_OF_ROWS, _MOST_VALUES = 0.06, 2**25
+# Each class has its own, as its plane has other rows near the hinge. More classes share them.
+_MOST_LISTS = 8
 # No fit's seed is this large, so the sketch's draw is independent of the sample's.
 _SEED = 2**32
 
@@ -189,7 +191,7 @@ def with_intercept(H: np.ndarray, intercept: bool) -> np.ndarray:
 class Screening:
     """What a pass needs to find leverages: `projections` by label, and each plane's group.
 
-    It then brings back `size` rows for a working set, and sketches the Grams if `share` is below 1.
+    It then brings back working sets of `size` rows, and sketches the Grams if `share` is below 1.
     """
 
     projections: np.ndarray
@@ -207,7 +209,7 @@ class Screening:
         cheap_pass = hidden.is_kept or n_rows * (n_features + 40) < 2 * len(planes) * width**2
         if cheap_pass or len(known) < len(planes):
             return None
-        affordable = _MOST_VALUES // max(width, 8 * n_features)
+        affordable = _MOST_VALUES // max(width, _MOST_LISTS * n_features)
         size = min(int(_SHARE_OF_ROWS * n_rows), ROWS_PER_UNKNOWN * width, affordable)
         _, first, groups = np.unique([plane.label for plane in planes], True, True)
         return cls(np.vstack([known[k] for k in first]), groups, size + 1, share)
@@ -224,35 +226,43 @@ class Screening:
 
 
 @dataclass(frozen=True)
-class Shortlist:
-    """The `size` rows of the highest priority so far."""
+class Shortlists:
+    """Lists of the `size` rows of the highest priority so far.
+
+    `priority` has the shape (lists, rows), and is zero where a list does without the row.
+    """
 
     rows: Block
     priority: np.ndarray
     size: int
 
     @classmethod
-    def of(cls, rows: Block, priority: np.ndarray, size: int) -> Shortlist:
-        best = np.flatnonzero(priority > 0)
-        if len(best) > size:
-            best = np.sort(best[np.argpartition(priority[best], -size)[-size:]])
-        return cls(rows.take(best), priority[best], size)
+    def of(cls, rows: Block, priority: np.ndarray, size: int) -> Shortlists:
+        priority = priority.copy()
+        for one in priority:
+            if len(at := np.flatnonzero(one)) > size:
+                one[at[np.argpartition(one[at], -size)[:-size]]] = 0
+        listed = np.flatnonzero(priority.any(axis=0))
+        return cls(rows.take(listed), priority[:, listed], size)
 
-    def __add__(self, other: Shortlist) -> Shortlist:
+    def __add__(self, other: Shortlists) -> Shortlists:
         rows = Block.join([self.rows, other.rows])
-        return self.of(rows, np.r_[self.priority, other.priority], self.size)
+        return self.of(rows, np.hstack([self.priority, other.priority]), self.size)
+
+    def for_label(self, label: int) -> Block:
+        return self.rows.take(np.flatnonzero(self.priority[label % _MOST_LISTS]))
 
     def __sizeof__(self) -> int:
-        return self.rows.__sizeof__()
+        return self.rows.__sizeof__() + self.priority.nbytes
 
 
 class Findings(NamedTuple):
-    """For each plane f, its size and its gradient; and the rows for a working set."""
+    """For each plane f, its size and its gradient; and the rows for the working sets."""
 
     objective: np.ndarray
     size: np.ndarray
     gradient: np.ndarray
-    shortlist: Shortlist | None
+    shortlists: Shortlists | None
 
 
 def evaluate(
@@ -271,7 +281,7 @@ def evaluate(
     # At zero every hinge was active. Fewer will stay so than leave, so count those.
     afresh = gram_coef is None or not gram_coef.any()
     arguments = Losses.of(planes), coef, gram_coef, afresh, screen, bands
-    totals, gradient, pieces, shortlist = hidden.reduce(
+    totals, gradient, pieces, shortlists = hidden.reduce(
         "newton" if known else "grams", newton_pass, *arguments
     )
     changes, zeros = assemble(pieces, n, hidden.center), packed.zeros(hidden.width)
@@ -282,7 +292,7 @@ def evaluate(
         own = add(plane.own_gram, changes.pop(k, None))
         plane.own_gram, plane.gram_coef = zeros if own is None else own, coef[k]
         plane.active_gram = add(zeros if afresh else plane.active_gram, changes.pop(n + k, None))
-    return Findings(*penalized(planes, coef, totals, gradient), shortlist)
+    return Findings(*penalized(planes, coef, totals, gradient), shortlists)
 
 
 def assemble(pieces: Pieces, n: int, center: np.ndarray) -> dict[int, np.ndarray]:
@@ -312,13 +322,14 @@ def newton_pass(
     afresh: bool = False,
     screen: Screening | None = None,
     bands: np.ndarray | tuple[float, float] = (0, 0),
-) -> tuple[np.ndarray, np.ndarray, Pieces, Shortlist | None]:
+) -> tuple[np.ndarray, np.ndarray, Pieces, Shortlists | None]:
     """The sums of `add_loss` at `coef`, and the Grams or how they differ from those at `gram_coef`.
 
     With `afresh` the active Grams are whole in any case.
     """
-    totals, gradient, need = np.zeros((2, len(coef))), np.zeros(coef.shape), np.zeros(len(block))
-    sums = _GramSums(tiles.center)
+    totals, gradient = np.zeros((2, len(coef))), np.zeros(coef.shape)
+    sums, lists = _GramSums(tiles.center), losses.labels % _MOST_LISTS
+    need = np.zeros((lists.max() + 1, len(block) if screen else 0), np.float32)
     planes = coef if gram_coef is None else np.vstack([coef, gram_coef])
     vectors = np.vstack([planes, *(screen.projections if screen else ())], dtype=tiles.center.dtype)
     # Two planes, or those of a regression, want much the same rows, and can share their products
@@ -332,7 +343,9 @@ def newton_pass(
             leverage = screen.leverage(terms, found[len(planes) :])
             # A missed active row blocks the step, so those count as nearer to their hinge.
             distance = np.maximum(slack, -3 * slack) + 0.05
-            need[span] = (terms.hinged * np.sqrt(leverage) / distance).max(axis=(0, 1))
+            needs = (terms.hinged * np.sqrt(leverage) / distance).max(axis=0)
+            for k in set(lists.tolist()):
+                need[k, span] = needs[lists == k].max(axis=0)
             if screen.share < 1:
                 deciding = (leverage * quadratic).max((0, 1)) if one_draw else leverage.max(axis=0)
                 weight = weight * screen.sampling(block.index[span], deciding)
@@ -341,8 +354,8 @@ def newton_pass(
         else:
             before = terms.is_quadratic(terms.slack(found[len(coef) : len(planes)]) + bands[1])
             sums.change(H, terms, weight, before & ~terms.hinged if afresh else before, quadratic)
-    shortlist = Shortlist.of(block, need, screen.size) if screen else None
-    return totals, gradient, sums.finish(), shortlist
+    shortlists = Shortlists.of(block, need, screen.size) if screen else None
+    return totals, gradient, sums.finish(), shortlists
 
 
 class _GramSums:

@@ -3,7 +3,7 @@
 An iteration is one pass. It finds the gradient from the rows and corrects the Hessian by the rows
 that changed side. A row's old side follows from the old β, so the workers keep no state. Where H is
 kept, passes are cheap, and each step gets a line search. Where H is made anew, a pass brings back a
-working set instead, on which the driver refines the step.
+working set for each plane instead, on which the driver refines that plane's step.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from .._core.block import Block
 from .._layers.products import add_weighted_rows, products
 from .._threads import between_tasks, map_threads
 from . import packed
-from .hidden_rows import ROWS_PER_UNKNOWN, HiddenRows, Screening, Tiles, evaluate, with_intercept
+from .hidden_rows import ROWS_PER_UNKNOWN, HiddenRows, Screening, Shortlists, Tiles, evaluate
 from .losses import Terms
 from .objective import Certificate, Losses, Monitor, Plane, PrecisionLost, coefs, relative_gap
 from .packed import GramSum
@@ -118,7 +118,7 @@ class _Newton:
     monitor: Monitor
     rough: bool
     share: float = 1.0
-    working_set: WorkingSet | None = None
+    shortlists: Shortlists | None = None
 
     def run(self, moving: Sequence[Plane], slow_steps: float = np.inf) -> None:
         """Take some of the planes to the end, or on until so many steps were slow."""
@@ -140,11 +140,10 @@ class _Newton:
     def _advance(self, descents: list[_Descent], trial: np.ndarray) -> None:
         """Make a pass at `trial`, then move each plane there if that is an improvement."""
         hidden, planes, screen = self.hidden, [descent.plane for descent in descents], None
-        if self.working_set is None or not all(descent.settled for descent in descents):
-            self.working_set, screen = None, Screening.if_worthwhile(hidden, planes, self.share)
+        if self.shortlists is None or not all(descent.settled for descent in descents):
+            self.shortlists, screen = None, Screening.if_worthwhile(hidden, planes, self.share)
         found = evaluate(hidden, planes, trial, screen)
-        if found.shortlist is not None:
-            self.working_set = WorkingSet(found.shortlist.rows, hidden.tiles)
+        self.shortlists = found.shortlists or self.shortlists
         moved = []
         for k, descent in enumerate(descents):
             if descent.move(trial[k], float(found.objective[k]), hidden.rounding):
@@ -189,12 +188,13 @@ class _Newton:
 
     def _aim(self, descent: _Descent) -> None:
         plane, gradient = descent.plane, descent.gradient
-        if self.working_set is not None:
+        if self.shortlists is not None:
+            working_set = WorkingSet(self.shortlists.for_label(plane.label), self.hidden.tiles)
             # Early on the model itself is rough, and not worth solving to the end.
             enough = 1e-3 * max(self.monitor.tol, 1e-3 * min(plane.gap, 1)) * plane.objective
             # A row on its very hinge can round to the other side here than it did in the pass.
             with suppress(np.linalg.LinAlgError):
-                descent.direction = self.working_set.step(plane, gradient, enough)
+                descent.direction = working_set.step(plane, gradient, enough)
                 return
         descent.direction = -plane.hessian().solve(gradient)
 
@@ -222,9 +222,7 @@ class WorkingSet:
     """
 
     def __init__(self, rows: Block, tiles: Tiles) -> None:
-        assert tiles.layer is not None
-        self.rows, self.center = rows, tiles.center
-        self.H = with_intercept(tiles.layer.threaded_matrix(rows.X), tiles.intercept)
+        self.rows, self.center, self.H = rows, tiles.center, tiles.whole(rows).X
 
     def step(self, plane: Plane, gradient: np.ndarray, enough: float) -> np.ndarray:
         """The step from the plane's `coef`, refined until less than `enough` is to be gained."""

@@ -6,7 +6,8 @@ import pytest
 from scipy.optimize import minimize
 
 from dask_twelm import LRTELMClassifier
-from dask_twelm._solvers.hidden_rows import Screening
+from dask_twelm._core.block import Block, spans
+from dask_twelm._solvers.hidden_rows import Screening, Shortlists
 from dask_twelm._solvers.newton import sketch_share
 from dask_twelm._solvers.objective import Certificate, Plane
 from tests.oracles import blobs, twin_objective
@@ -102,8 +103,18 @@ def test_planes_resumed_with_some_sketched_grams_are_not_taken_for_exact():
     assert sketch_share(SimpleNamespace(rows=None), planes, 1e-4) == 0.3
 
 
+def test_each_plane_gets_its_own_neediest_rows_however_they_are_cut():
+    priority = np.random.default_rng(0).normal(size=(3, 500)).clip(0) * [[1], [1e-3], [1e3]]
+    rows = Block(np.empty((500, 0)), np.arange(500))
+    first, *others = (Shortlists.of(rows.take(at), priority[:, at], 20) for at in spans(500, 70))
+    lists = sum(others, first)
+    assert len(lists.rows) <= 3 * 20
+    for label, own in enumerate(priority):
+        assert lists.for_label(label).index.tolist() == sorted(np.argsort(own)[-20:])
+
+
 def test_the_working_set_is_not_renewed_near_the_end(monkeypatch):
-    X, y = blobs(9000)
+    X, y = blobs(9000, 3)
     asked, ask = [], Screening.if_worthwhile
 
     def spy(*arguments):
