@@ -48,8 +48,7 @@ def choose_layer(spec: FitSpec, data: Surveyed, targets: Targets) -> HiddenLayer
     """The given layer, or else the winner of a race between narrow ones on a few rows."""
     if given := spec.given_layer:
         return given
-    targets = targets.for_choices()
-    source = learning_set(spec, data, targets)
+    source = learning_set(spec, data, targets.for_choices())
     kinds, timed = _kinds(spec, source), data.time is not None
     options = [(k, method) for k in kinds for method in _scalings(spec, source, k, timed)]
     if len(options) == 1:
@@ -71,7 +70,7 @@ def _race(layers: list[HiddenLayer], targets: Targets) -> tuple[int, str]:
     """The position of the best layer, and why. Only the best of a small heat runs in the final."""
     learned = [k for k, layer in enumerate(layers) if layer.units.reads_labels]
     others = [k for k in range(len(layers)) if k not in learned]
-    heat = Trial.of(targets, TRIAL_ROWS // 3)
+    heat = Trial.of(targets.for_choices().labeled, TRIAL_ROWS // 3)
     losses = map_threads(lambda k: round(heat.run(layers[k], TRIAL_WIDTH // 2).loss, 9), others)
     best = others[int(np.argmin(losses))]
     if not learned:
@@ -80,7 +79,7 @@ def _race(layers: list[HiddenLayer], targets: Targets) -> tuple[int, str]:
     # none, it is the one with something to prove, as only a few of the rows can judge it.
     has_more = len(targets.labeled.sample) > TRIAL_ROWS
     incumbent, challenger = (learned[0], best) if has_more else (best, learned[0])
-    final = Trial.of(targets)
+    final = targets.trial
     one, other = map_threads(final.run, [layers[challenger], layers[incumbent]])
     if final.is_better(one, other, len(others) if has_more else 1):
         return challenger, f"clearly better than {layers[incumbent].kind!r} on held-out rows"
@@ -89,13 +88,10 @@ def _race(layers: list[HiddenLayer], targets: Targets) -> tuple[int, str]:
 
 def choose_ridge(layer: HiddenLayer, targets: Targets) -> float:
     """The C1 with the least held-out loss on the sample, scaled to the whole layer."""
-    targets = targets.for_choices()
-    trial, labeled = Trial.of(targets), targets.labeled
+    trial, labeled = targets.trial, targets.labeled
     H = replace(layer, dtype="float64").matrix(trial.rows.X[:500])
     C1 = trial.run(layer).ridge * ridge_unit(H, trial.rows)
     if layer.units.reads_labels:
-        # Its finer units come into their own only with more rows than a trial has.
-        C1 *= (len(trial.rows) / len(labeled.sample)) ** 0.5
         C1 = max(C1, _LEAST_RIDGE_A_ROW * labeled.class_totals.sum())
     C1 = float(f"{C1:.3g}")
     labeled.rows.runner.progress.say(f"C1={C1:g}: the least held-out loss")
@@ -188,12 +184,13 @@ def _kinds(spec: FitSpec, source: LearningSet) -> list[Hidden]:
         return ["gaussian"]
     # Numbers are often nearly linear in the columns, which curved units only approximate.
     is_linear = not spec.task.has_classes and len(source.moments.mean) <= spec.n_hidden
-    return ["gaussian", "rbf", "laplace", "learned", *["identity"] * is_linear]
+    on_rows = ["rbf", "laplace", "learned"] * source.has_centers
+    return ["gaussian", *on_rows, *["identity"] * is_linear]
 
 
 def _noise(layer: HiddenLayer, targets: Targets) -> np.ndarray:
     """For each target, a robust standard deviation of a ridge regression's held-out errors."""
-    trial = Trial.of(targets.for_choices())
+    trial = targets.trial
     errors, weight = abs(trial.run(layer).scores - trial.targets), trial.rows.weight * trial.unread
     # Four fifths of normal noise lie within 1.28 standard deviations.
     noise = (weighted_quantiles(errors, weight, (0.8,))[0] / 1.28).clip(1e-3)

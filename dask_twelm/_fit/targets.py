@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -26,6 +26,7 @@ from .._types import Column, Input, Label
 from .checkpoint import Checkpoint
 from .novelty import are_unknown
 from .profile import Profile
+from .trials import Trial
 
 ClassWeight: TypeAlias = Mapping[Label, float] | Literal["balanced"] | None
 
@@ -122,6 +123,11 @@ class Targets:
     def tame_sample(self) -> Block:
         """The sample, without any wild targets that the loss does not heed."""
         return self.labeled.sample
+
+    @cached_property
+    def trial(self) -> Trial:
+        """The rows on which every choice is tried."""
+        return Trial.of(self.for_choices().labeled)
 
     def for_choices(self) -> Targets:
         """The targets as the automatic choices should see them."""

@@ -7,7 +7,7 @@ regression's leave-one-out scores for every ridge.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -18,7 +18,7 @@ from .._core.labels import factorize
 from .._core.sample import held_out_share, learning_share, standing_for
 from .._layers.hidden import HiddenLayer
 from .._solvers.refits import group_members
-from .targets import Targets
+from .._solvers.solve import Labeled
 
 TRIAL_ROWS, TRIAL_WIDTH = 3_000, 256
 # Ridges, as multiples of `ridge_unit`, strongest first.
@@ -55,26 +55,34 @@ class Trial:
     rows: Block
     targets: np.ndarray
     unread: np.ndarray
+    _outcomes: dict[tuple, tuple[HiddenLayer, Outcome]] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     @classmethod
-    def of(cls, targets: Targets, size: int = TRIAL_ROWS) -> Trial:
-        labeled = targets.labeled
+    def of(cls, labeled: Labeled, size: int = TRIAL_ROWS) -> Trial:
         place = read = learning_share(labeled.sample)
         if labeled.sample.groups is not None:
             # A few large groups are slow to hold out, so read and unread rows alternate.
             place = np.where(read, np.cumsum(read), np.cumsum(~read))
         sample = labeled.sample.take(np.argsort(place, kind="stable"))
         rows = sample.take(slice(size))
-        if targets.classes is not None:
+        if rows.y.ndim == 1:
             rows = replace(labeled, sample=sample).representative(size)
-            totals = np.bincount(rows.y, rows.weight, targets.count)
+            totals = np.bincount(rows.y, rows.weight, labeled.n_targets)
             rows = standing_for(rows, totals.clip(_LEAST_SAY * totals.mean()))
         unread = np.isin(rows.index, labeled.sample.index[~read])
-        return cls(rows, plane_targets(rows, targets.count), unread | ~unread.any())
+        return cls(rows, plane_targets(rows, labeled.n_targets), unread | ~unread.any())
 
     def run(self, layer: HiddenLayer, width: int = TRIAL_WIDTH) -> Outcome:
-        """Try the layer's first `width` units."""
-        H = replace(layer.narrowed(width), dtype="float64").matrix(self.rows.X)
+        """Try the layer's first `width` units, unless an earlier choice has."""
+        if (key := (id(layer.scaling), id(layer.units), width)) not in self._outcomes:
+            # With the layer, so that no other can get its ids.
+            self._outcomes[key] = layer, self._outcome(layer.narrowed(width))
+        return self._outcomes[key][1]
+
+    def _outcome(self, layer: HiddenLayer) -> Outcome:
+        H = replace(layer, dtype="float64").matrix(self.rows.X)
         counted = self.unread | (not layer.units.reads_labels)
         judges, best = self.rows.take(counted), None
         found = held_out_ridge(H, self.rows, self.targets, RIDGES * ridge_unit(H, self.rows))

@@ -134,12 +134,12 @@ def _addressed(block: Block, metric: str | None, part_ends: np.ndarray) -> Recor
 class Weighting:
     """Turns a part of a graph into its rows of W₀. The adjacency is W = (W₀ + W₀ᵀ)/2.
 
-    Lists give an edge to each of the first `k` neighbours. Its weight is exp(−decay·d²/σ²), where
+    Lists give an edge to each of the first `k` neighbours. With `heat` it weighs exp(−d²/σ²), where
     σ is the distance to the last, so that sparse and dense regions are tied together equally.
     """
 
     k: int
-    decay: float
+    heat: bool
 
     def __call__(self, part: Records) -> sparse.csr_array:
         if "edges" in part.columns:
@@ -149,7 +149,7 @@ class Weighting:
         exists = (neighbors >= 0) & (part["first"] == part["index"])[:, None]
         squared = np.where(exists, part["distances"][:, : self.k], 0).astype(np.float64) ** 2
         reach = squared.max(axis=1, keepdims=True)
-        weights = np.exp(-self.decay * squared / np.where(reach > 0, reach, 1))
+        weights = np.exp(-squared * self.heat / np.where(reach > 0, reach, 1))
         entries = weights[exists], neighbors[exists], np.append(0, exists.sum(axis=1).cumsum())
         # No part knows how many rows there are, and empty columns cost nothing.
         return sparse.csr_array(entries, shape=(len(neighbors), 2**48))

@@ -32,6 +32,8 @@ from .points import TASK_BYTES, TASK_EDGES, GraphSpace
 ROUNDS = 4
 # The temperature of the softmax that stands in for choosing a node's best class.
 _SOFTNESS = 0.1
+# More than a plain search asks for, since a subgraph's border loses as many neighbours again.
+_LEAF_RECALL = 0.998
 
 
 class RandomWalk:
@@ -158,8 +160,7 @@ def refine(
         route = partial(_send_edges, _Roles(guesses, rate, graph.seed), weighting, space, layout)
         kernel = partial(_refine_listed, rounds)
     else:
-        # A subgraph's border loses as many neighbours again as the leaves do.
-        search = graph.search(recall=0.998)
+        search = graph.search(_LEAF_RECALL)
         parts, layout = None, search.layout(max(count, ceil(search.cover.loads.sum() / 2 / size)))
         roles = _Roles(guesses, rate, graph.seed, search.truth.rows if search.truth else ())
         route = partial(_send_points, roles, space, layout)

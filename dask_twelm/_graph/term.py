@@ -101,7 +101,7 @@ def graph_term(
         rows, seed = Rows.open(runner, table.array).map(require_finite), seed_from(random_state)
         n_hidden = rows.reduce("graph-width", _width, hidden, combine=max)
         attached = AttachedGraph(rows, GraphSpace(metric), graph, n_neighbors, max_cell_rows, seed)
-        weighting = Weighting(n_neighbors, decay=edge_weights == "heat")
+        weighting = Weighting(n_neighbors, heat=edge_weights == "heat")
         return sum_term(attached, weighting, hidden, n_hidden, laplacian == "normalized")
 
 

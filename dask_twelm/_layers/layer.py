@@ -94,6 +94,11 @@ class LearningSet:
     def robust_scaling(self) -> RobustScaling:
         return robust_scaling(self.moments, self.rows, self.unit_length, self.min_support)
 
+    @property
+    def has_centers(self) -> bool:
+        """Whether there are rows for two. On one, all planes are multiples of one function."""
+        return len(self.rows) >= 2 * self.min_support
+
     def centers(self, count: int, to_points: Callable[[Matrix], Matrix]) -> Matrix:
         """At most `count` centres in random order, each the mean of `min_support` near points.
 

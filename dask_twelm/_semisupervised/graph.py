@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from sklearn.utils.extmath import randomized_svd
 
 from .._core.block import Block, stack
@@ -83,27 +84,28 @@ class FitGraph:
         self, layer: HiddenLayer, n_neighbors: int, journals: Journals | None = None
     ) -> np.ndarray:
         """M = HᵀLH, on each row's first `n_neighbors`."""
-        weighting = Weighting(n_neighbors, decay=self.settings.edge_weights == "heat")
+        weighting = replace(self.weighting, k=n_neighbors)
         hidden, normalized = partial(compact_matrix, layer), self.settings.laplacian == "normalized"
         return sum_term(self.attached, weighting, hidden, layer.n_hidden, normalized, journals)
 
     @property
-    def for_spreading(self) -> Weighting:
-        """A label should cross a long edge far less easily than the graph term does."""
-        return Weighting(self.attached.n_neighbors, 3 * (self.settings.edge_weights == "heat"))
+    def weighting(self) -> Weighting:
+        return Weighting(self.attached.n_neighbors, self.settings.edge_weights == "heat")
 
 
 @dataclass(frozen=True)
 class SampleGraph:
     """A graph on some distinct `rows`, with its weights in memory for spreading.
 
-    The labelled rows are these `nodes`. With `is_whole`, there are no other rows.
+    The labelled rows are these `nodes`, and a row `is_reached` if a path joins it to one. With
+    `is_whole`, there are no other rows.
     """
 
     rows: Block
     nodes: np.ndarray
     graph: FitGraph
     adjacency: sparse.csr_array
+    is_reached: np.ndarray
     is_whole: bool
 
     @classmethod
@@ -126,8 +128,15 @@ class SampleGraph:
             )
         lists = lists_of(graph.attached.rows.runner, graph.attached.parts, names)
         at = np.searchsorted(lists["index"], names)
-        adjacency = adjacency_among(lists["index"], graph.for_spreading(lists))[at][:, at]
-        return cls(rows, nodes[-len(labeled) :], graph, adjacency, is_whole)
+        nodes = nodes[-len(labeled) :]
+        # Further neighbours blur the borders, so they count only if a fragment is cut off without.
+        for k in sorted({attached.n_neighbors, graph.attached.n_neighbors}):
+            edges = replace(graph.weighting, k=k)(lists)
+            adjacency = adjacency_among(lists["index"], edges)[at][:, at]
+            components = connected_components(adjacency, directed=False)[1]
+            if (is_reached := np.isin(components, components[nodes])).all():
+                break
+        return cls(rows, nodes, graph, adjacency, is_reached, is_whole)
 
 
 def check_given(settings: GraphSpec, data: Surveyed, given: GivenGraph) -> None:

@@ -59,7 +59,7 @@ def layer_for_term(
     alone = choose_layer(spec, data, targets)
     if spec.given_layer or (spec.hidden, spec.activation) != ("auto", "sigmoid") or not settings.C3:
         return alone
-    trial = Trial.of(targets.for_choices())
+    trial = targets.trial
     source = learning_set(spec, data)
     scaling = likeliest_scaling(spec, source)
     sharp = make_layer(source, "anchor", scaling, min(spec.n_hidden, 4 * TRIAL_WIDTH))
@@ -95,7 +95,7 @@ def may_help(
     is_cheap = graph.attached.given is not None or data.survey.n_rows <= SAMPLE_ROWS
     if is_cheap or layer.kind in ANCHOR_KINDS or data.checkpoint.has("graph"):
         return True
-    sample = SampleGraph.of(graph, data, Trial.of(targets.for_choices()).rows, targets.count)
+    sample = SampleGraph.of(graph, data, targets.trial.rows, targets.count)
     M = sample.graph.term(layer, graph.settings.n_neighbors)
     return choose_penalty(spec, data, targets, layer, M, None).C3 > 0
 
@@ -109,7 +109,7 @@ def choose_penalty(
     C3: float | None,
 ) -> Penalty:
     """C1 and C3 for the graph term M of all rows, where they are not given."""
-    C1, trial = spec.given_C1, Trial.of(targets.for_choices())
+    C1, trial = spec.given_C1, targets.trial
     if C3 is not None:
         return Penalty(C1 or _ridge_beside(_Ridges(trial, layer, M), C3), C3, M)
     # Anchors are of no use without the term, so they start from a strength that counts.
@@ -132,14 +132,9 @@ def _at_strengths(
     C1: float | None,
 ) -> list[_Candidate]:
     """For each strength, the candidate with the given C1, or else with the best."""
-    ridges, found = _Ridges(trial, layer, M), []
-    for ratio in np.array(strengths) / (ridges.roughness.mean() or 1.0):
-        best = min(tried := ridges.tried(ratio, C1), key=_loss)
-        if layer.kind in ANCHOR_KINDS:
-            # Anchors hardly overlap, so their loss is flat in the ridge, and its minimum is noise.
-            best = next(each for each in tried if not _beats(trial, best, each))
-        found.append(best)
-    return found
+    ridges = _Ridges(trial, layer, M)
+    ratios = np.array(strengths) / (ridges.roughness.mean() or 1.0)
+    return [min(ridges.tried(ratio, C1), key=_loss) for ratio in ratios]
 
 
 def _ridge_beside(ridges: _Ridges, C3: float) -> float:

@@ -15,11 +15,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.sparse.csgraph import connected_components
 from scipy.special import log_softmax, softmax
 
 from .._core.block import Block, positions_by_value
@@ -71,7 +69,7 @@ def blend_guesses(
     spec: FitSpec, settings: GraphSpec, data: Surveyed, targets: Targets, given: GivenGraph
 ) -> Guesses:
     """No setting of the layer but its scaling has a say, so naming the others changes nothing."""
-    trial = Trial.of(targets)
+    trial = Trial.of(targets.labeled)
     layers, folds = _supervised_layers(spec, data, trial), _folds(data, trial.rows)
     graph = FitGraph.of(settings, data, layers[0], given, denoised=True)
     sample = SampleGraph.of(graph, data, trial.rows, targets.count)
@@ -128,11 +126,9 @@ def pseudo_targets(
         code=blend.probabilities.argmax(axis=1),
         share=blend.probabilities.max(axis=1),
     )
-    components = connected_components(sample.adjacency, directed=False)[1]
-    is_reached = np.isin(components, components[sample.nodes])
     most_rows = _ROWS_PER_UNIT * spec.n_hidden
-    islands = guesses.take(np.flatnonzero(~is_reached)[: most_rows // targets.count])
-    guesses, recall = guesses.take(is_reached), sample.graph.recall
+    islands = guesses.take(np.flatnonzero(~sample.is_reached)[: most_rows // targets.count])
+    guesses, recall = guesses.take(sample.is_reached), sample.graph.recall
     # Only thresholding can go on over all rows. The graph must have beaten the labels alone for
     # that, unless it is the user's, and would otherwise go unused.
     if not sample.is_whole and (blend.trusts_graph or blend.graph.attached.given is not None):
@@ -166,16 +162,15 @@ def _folds(data: Surveyed, rows: Block) -> np.ndarray:
 
 
 def _supervised_layers(spec: FitSpec, data: Surveyed, trial: Trial) -> list[HiddenLayer]:
-    """The best of the layers that read no labels, so that every label can judge it.
+    """Two layers that read no labels, so that every label can judge them.
 
-    With a few labels the best is often just the luckiest, so the plainest kind goes with it.
+    With a few labels the best kind is just the luckiest, so both count. They share a scaling.
     """
     source = replace(learning_set(spec, data), activation="sigmoid")
-    options = list(product(("gaussian", "rbf", "laplace"), _scalings(spec, source)))
-    narrow = [make_layer(source, *each, min(spec.n_hidden, TRIAL_WIDTH)) for each in options]
-    losses = [round(outcome.loss, 6) for outcome in map_threads(trial.run, narrow)]
-    (best, scaling), width = options[np.argmin(losses)], min(spec.n_hidden, 4 * TRIAL_WIDTH)
-    return [make_layer(source, kind, scaling, width) for kind in dict.fromkeys([best, "gaussian"])]
+    width = min(spec.n_hidden, 4 * TRIAL_WIDTH)
+    layers = [make_layer(source, "gaussian", method, width) for method in _scalings(spec, source)]
+    best = min(layers, key=lambda layer: round(trial.run(layer, layer.n_hidden).loss, 6))
+    return [best, make_layer(source, "rbf", best.scaling.method, width)][: 1 + source.has_centers]
 
 
 def _scalings(spec: FitSpec, source: LearningSet, heavy: float = 1.3) -> list[str | None]:
@@ -268,7 +263,7 @@ def _refined(
     rounds = Rounds(int(np.clip(affordable * blend.trusts_graph, ROUNDS, 4 * ROUNDS)), growth)
     graph, rate = blend.graph, most_rows / max(data.n_unlabeled, most_rows)
     journals = data.checkpoint.journal
-    found, recall = refine(graph.attached, graph.for_spreading, guesses, rounds, rate, journals)
+    found, recall = refine(graph.attached, graph.weighting, guesses, rounds, rate, journals)
     return found.columns, recall
 
 

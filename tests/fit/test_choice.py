@@ -132,3 +132,12 @@ def test_the_ridge_follows_the_scale_of_the_weights(weight):
 def test_constant_columns_give_the_commoner_class(hidden):
     X, y = np.ones((3000, 2)), np.arange(3000) % 3 > 0
     assert LRTELMClassifier(40, hidden=hidden, random_state=0).fit(X, y).predict(X[:1])
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("n_rows", [4, 5])
+def test_rows_too_few_for_two_centres_get_a_layer_that_parts_them(n_rows, seed):
+    X, y = np.array([[0.0], [5.0], [0.1], [5.1], [0.2]])[:n_rows], [0, 1, 0, 1, 0][:n_rows]
+    model = LRTELMClassifier(random_state=seed).fit(X, y)
+    assert model.hidden_layer_.n_hidden > 1
+    assert model.predict(X).tolist() == y

@@ -42,7 +42,7 @@ def refined(
         opened = opened if keep is None else opened.map(lambda block: block.take(keep[block.index]))
         graph = AttachedGraph(opened, GraphSpace(), given, 7, 400, seed)
         guesses = Records(index=at, code=codes, share=np.ones(len(at)))
-        found, recall = refine(graph, Weighting(7, 1), guesses, rounds, 1, lambda _: journal)
+        found, recall = refine(graph, Weighting(7, True), guesses, rounds, 1, lambda _: journal)
     return found.take(np.argsort(found["index"])), recall
 
 

@@ -75,7 +75,7 @@ def test_the_shares_of_finished_buckets_are_not_made_again(monkeypatch):
     monkeypatch.setattr(points, "TASK_EDGES", 2_000)
     X, journal = curved_rows(1_000), []
     graph = AttachedGraph(Rows.open(Runner(), X), points.GraphSpace(), None, 5, None, seed=0)
-    summed = partial(term.sum_term, graph, Weighting(5, 1), layer, 30, False, lambda _: journal)
+    summed = partial(term.sum_term, graph, Weighting(5, True), layer, 30, False, lambda _: journal)
     expected = dense_term(layer(X), adjacency(*true_neighbors(X, 5)))
     assert_same_term(summed(), expected, 1e-6)
 
