@@ -27,14 +27,12 @@ _FEWEST_TO_SHRINK = 500
 class HeldOut:
     """Some `rows`, weighted to stand for all, and each part's `scores` of them, made without them.
 
-    `far` holds each part's scores of a rehearsal's rows, if there was one. `heir` is the position
-    of a part that can take over from the others on new rows.
+    `far` holds each part's scores of a rehearsal's rows, if there was one.
     """
 
     rows: Block
     scores: Sequence[np.ndarray]
     far: Sequence[np.ndarray] = ()
-    heir: int | None = None
 
 
 def near_weights(
@@ -92,36 +90,20 @@ def by_situation(blend: Blend, held: HeldOut, offsets: np.ndarray, rehearsal: Re
     weights, moves, slope = blend.weights.copy(), blend.offsets.copy(), blend.slope
     # A part whose weight falls is drawn to its mean. With no weight left, the prior must remain.
     means = np.average(held.scores, axis=1, weights=held.rows.weight)
-    sizes, losses = np.std(held.scores, axis=1).mean(axis=1), _weights_to_lose(held, weights[0])
+    sizes = np.std(held.scores, axis=1).mean(axis=1)
     excess = weights[0] @ means + offsets - prior_scores(held.rows, len(offsets))
     means -= np.outer(sizes / (weights[0] @ sizes or 1), excess)
     base = np.tensordot(weights[0], held.far, 1) + offsets
     if slope_share := _shares_that_help(base, [rehearsal.trend], rehearsal, [LATER]).item():
         base, slope = base + slope_share * rehearsal.trend, slope_share * rehearsal.slope
-    falls = np.tensordot(losses, means[:, None] - held.far, 1)
+    falls = weights[0, :, None, None] * (means[:, None] - held.far)
     # A few dozen regions are too few to tell the weights of far rows from those of the farthest.
     for situations in ([1, 2], [LATER]):
         features = list(rehearsal.shares[:, situations].sum(axis=1, keepdims=True) * falls)
-        lost = _shares_that_help(base, features, rehearsal, situations) @ losses
-        lost = np.minimum(lost, weights[0])
+        lost = _shares_that_help(base, features, rehearsal, situations) * weights[0]
         weights[situations] -= lost
         moves[situations] += lost @ means
     return Blend(weights, moves, slope)
-
-
-def _weights_to_lose(held: HeldOut, weights: np.ndarray) -> np.ndarray:
-    """Row k is the weight that each part loses when part k is given up.
-
-    The parts mostly agree, so what they share would be lost too, unless the heir takes it over.
-    """
-    losses = np.diag(weights)
-    if held.heir is not None:
-        scores = np.array(held.scores) - np.mean(held.scores, axis=1, keepdims=True)
-        products = np.tensordot(scores, scores[held.heir], 2)
-        shared = (products / (products[held.heir] or 1)).clip(0).round(2)
-        losses[:, held.heir] = -weights * shared
-        losses[held.heir, held.heir] = weights @ shared
-    return losses
 
 
 def _shares_that_help(

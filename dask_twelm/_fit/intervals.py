@@ -16,6 +16,7 @@ from sklearn.linear_model import Ridge
 
 from .._core.block import Block
 from .._core.codec import stored
+from .._core.hashing import row_hashes
 from .._core.sample import held_out_share
 from .._layers.hidden import HiddenLayer
 from .._layers.scaling import weighted_quantiles
@@ -126,8 +127,10 @@ def fit_intervals(
     coef, held_out = _log_spread(layer.narrowed(TRIAL_WIDTH), rows, logs)
     is_skewed, ratios = min(n_rows, len(rows)) >= _ROWS_PER_KNOT, errors / _bounded_exp(held_out)
     # Among rows with equal X, the held-out prediction falls as the row's own target rises. Without
-    # a blur, the bins would sort those rows by their errors.
-    blurred = outputs + 2 * floor * np.random.default_rng(0).normal(size=(len(rows), 1))
+    # a blur, the bins would sort those rows by their errors. Other rows only lose by one.
+    _, point, copies = np.unique(row_hashes(rows.X), return_inverse=True, return_counts=True)
+    blur = np.random.default_rng(0).normal(size=len(rows)) * (copies[point] > 1)
+    blurred = outputs + 2 * floor * blur[:, None]
     count = int(np.clip(min(n_rows, len(rows)) // _ROWS_PER_KNOT, 1, 10))
     by_bins = partial(_by_prediction, blurred, weight, count)
     knots, _, medians, highs = by_bins(ratios if is_skewed else abs(ratios))

@@ -25,6 +25,9 @@ _TREES = {"learning_rate": 0.4, "lambda_l2": 10, "min_data_in_leaf": 5, "min_dat
 _SOFTNESS = 0.5
 # Beside the Laplace units, whose squares sum to about one. Lower units feel the ridge more.
 _HEIGHT = 0.1
+# A ramp that spans its column is hardly shrunk, so that it carries any steady trend. In the Laplace
+# units, a trend would fall back towards earlier rows of the same season once the rows have ended.
+_SPANNING_HEIGHT = 2.0
 
 
 @stored("ramps")
@@ -126,7 +129,7 @@ def search_ramps(rows: Examples, count: int) -> Ramps:
         coarse(np.maximum(gaps, _SOFTNESS * (upper - lower)[columns]), np.floor),
     ]
     widths[widths == 0] = 1
-    heights = np.repeat([2 * _HEIGHT, _HEIGHT], [n_linear, len(splits)])
+    heights = np.repeat([_SPANNING_HEIGHT, _HEIGHT], [n_linear, len(splits)])
     return Ramps(
         np.r_[np.zeros(n_linear, np.intp), parents],
         np.r_[np.arange(n_linear), columns],

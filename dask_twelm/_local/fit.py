@@ -94,9 +94,7 @@ def fit(spec: FitSpec, local: LocalSpec, training_set: TrainingSet) -> tuple[Fit
             if rehearsal:
                 far: list[StandIn] = [partial(planes_stand_in, solved)]
                 far += [growers[name].stand_in for name in found]
-                # A threshold holds further from the rows than a bump around them does.
-                heir = len(found) if "trees" in found else None
-                held = replace(held, far=list(map(rehearsal.run, far)), heir=heir)
+                held = replace(held, far=list(map(rehearsal.run, far)))
             alone = HeldOut(held.rows, held.scores[:1], held.far[:1])
             whole = calibration = calibrated(data, targets, solved, alone, rehearsal)
             if found:
@@ -114,12 +112,7 @@ def _grow_parts(
     with data.progress.phase("trial"):
         rows = _trial_rows(data, targets, solved, judges)
         tried = {name: grower.stand_in(rows, judges) for name, grower in growers.items()}
-        # Small trees meet small planes, but cells correct the real ones.
-        rivals = {
-            "cells": planes,
-            "trees": replace(planes, scores=[planes_stand_in(solved, rows, judges)]),
-        }
-        gains = {name: _gain(rivals[name], tried, name) for name in tried}
+        gains = {name: _gain(planes, tried, name) for name in tried}
     data.progress.say(f"gains in a trial, in standard errors: {gains}")
     parts: dict[str, Any] = {}
     scores: dict[str, np.ndarray] = {}

@@ -20,7 +20,7 @@ from dask_twelm import (
 )
 from dask_twelm._core.block import Block
 from dask_twelm._fit.blending import HeldOut, by_situation
-from dask_twelm._fit.novelty import LATER, Blend, Novelty
+from dask_twelm._fit.novelty import LATER, Blend
 from dask_twelm._fit.rehearsal import Rehearsal
 from tests.onnx.runtime import assert_agrees
 
@@ -76,6 +76,15 @@ def test_a_trend_goes_on_past_the_last_row():
     assert abs(model.predict(X[2400:]) - y[2400:]).mean() < 0.6  # held flat, it would be 2.2
     assert covered(model, X[2000:], y[2000:]) > 0.8
     assert_agrees(model, X[1900:])
+
+
+@pytest.mark.parametrize("told", [{}, {"time_column": "at"}])
+def test_a_wide_layer_does_not_take_a_trend_for_the_seasons(told):
+    X, y = series(4000, np.arange(4000) / 200)
+    models = [LRTELMRegressor(200, random_state=seed, **told) for seed in range(3)]
+    errors = [model.fit(X[:3000], y[:3000]).predict(X[3500:]) - y[3500:] for model in models]
+    assert abs(np.mean(errors)) < 0.4  # held flat, it would be 3.8
+    assert np.mean([covered(model, X[3000:], y[3000:]) for model in models]) > 0.75
 
 
 @pytest.mark.parametrize("n_rows", [100, 300])
@@ -246,31 +255,14 @@ def test_each_fifth_of_the_predictions_is_covered_where_targets_pile_up_at_both_
     assert all(0.85 < covered(model, X[at], y[at]) < 0.95 for at in fifths)
 
 
-def test_trees_take_over_what_planes_know_only_near_their_rows():
+def test_a_part_that_knows_nothing_of_later_rows_has_no_weight_for_them():
     rng = np.random.default_rng(0)
     y, noise = rng.normal(size=(2, 600, 1)), rng.normal(size=(4, 600, 1))
     near, far = (Block(np.empty((600, 0)), np.arange(600), v, np.ones(600)) for v in y)
     scores = [y[0] + 0.2 * noise[0], y[0] + 0.2 * noise[1]]
-    held = HeldOut(near, scores, [noise[2], y[1] + 0.2 * noise[3]], heir=1)
+    held = HeldOut(near, scores, [noise[2], y[1] + 0.2 * noise[3]])
     later, far = np.eye(4)[np.full(600, LATER)], replace(far, groups=np.arange(600) % 8)
     rehearsal = Rehearsal(None, [], far, later, np.zeros((600, 1)), np.zeros(1))
     even = Blend(np.full((4, 2), 0.5), np.zeros((4, 1)), np.zeros(1))
     weights = by_situation(even, held, np.zeros(1), rehearsal).weights
-    assert_allclose(weights[[0, LATER]], [[0.5, 0.5], [0, 1 / 1.04]], atol=0.06)
-
-
-class Unchanged:
-    def points(self, X):
-        return X.astype(np.float32)
-
-
-@pytest.mark.parametrize(("n_centers", "n_equal"), [(1, 0), (128, 0), (1_000, 0), (1_000, 400)])
-def test_distances_are_exact_unless_they_are_near_enough(n_centers, n_equal):
-    rng = np.random.default_rng(0)
-    centers, X = rng.normal(size=(n_centers, 5)).astype(np.float16), rng.normal(size=(300, 5))
-    centers[:n_equal] = 0
-    novelty, exact = Novelty(Unchanged(), centers, np.ones(3)), cdist(X, centers).min(axis=1)
-    assert_allclose(novelty.distances(X), exact, rtol=1e-5)
-    enough = np.median(exact)
-    found = novelty.distances(X, enough)
-    assert_allclose(np.maximum(found, enough), np.maximum(exact, enough), rtol=1e-5)
+    assert_allclose(weights[[0, LATER]], [[0.5, 0.5], [0, 0.5]], atol=0.06)
