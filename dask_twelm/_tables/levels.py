@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -208,14 +209,24 @@ def categories(column: int, keys: np.ndarray, sums: np.ndarray, n_indicators: in
     order = np.argsort(-sums[..., 0].sum(axis=0).astype(np.float32), kind="stable")
     if len(keys) <= n_indicators:
         return Categories(column, tuple(keys[order].tolist()), len(keys), np.empty((len(keys), 0)))
+    if len(sums) > 1:
+        is_common = np.arange(len(keys)) < max(n_indicators, 1)
+        order = order[is_common | _is_shared(sums[:, order])]
     return Categories(
         column, tuple(keys[order].tolist()), n_indicators, *_statistics(sums[:, order])
     )
 
 
+def _is_shared(sums: np.ndarray) -> np.ndarray:
+    """A level of a single fold is unknown to every training row, so it must be to new rows too."""
+    return np.count_nonzero(sums[..., 0], axis=0) > 1
+
+
 def _statistics(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """The log count and the smoothed means of all rows, and of those outside each fold."""
-    n_folds, total = len(sums), sums.sum(axis=0)
+    n_folds = len(sums)
+    sums = sums * _is_shared(sums)[:, None] if n_folds > 1 else sums
+    total = sums.sum(axis=0)
     prior = _prior_rows(total[total[:, 0] > 0])
 
     def of(sums: np.ndarray) -> np.ndarray:
@@ -317,13 +328,17 @@ def with_keys(part: Categories, keys: np.ndarray) -> Categories:
     return replace(part, levels=(*part.levels, *new.tolist()))
 
 
-def with_rows(part: Categories, counts: np.ndarray, sums: np.ndarray, rate: float) -> Categories:
-    """A part `with_keys`, with the `sums` of more rows in its means.
+def with_rows(
+    part: Categories, counts: np.ndarray, sums: np.ndarray, rate: float
+) -> tuple[Categories, np.ndarray]:
+    """A part `with_keys`, with the `sums` of more rows in its means; and the sums that it kept.
 
     The planes have learnt to read the counts of the first batch, so those stay, and a new level's
     is scaled by `rate` to as many rows.
     """
-    prior, more = _prior_of(part, counts), ((0, len(part.levels) - len(counts)), (0, 0))
+    kept = _is_shared(sums) | (np.arange(len(part.levels)) < len(counts))
+    levels, sums = tuple(compress(part.levels, kept)), sums[:, kept]
+    prior, more = _prior_of(part, counts), ((0, len(levels) - len(counts)), (0, 0))
     statistics, weight = np.pad(part.statistics, more), np.pad(counts[:, None], more) + prior
     total, old = sums.sum(axis=0), np.hstack([weight, weight * statistics[:, 1:]])
     statistics[len(counts) :, 0] = np.log1p(rate * total[len(counts) :, 0]) + 2**-16
@@ -331,4 +346,4 @@ def with_rows(part: Categories, counts: np.ndarray, sums: np.ndarray, rate: floa
         _rounded(statistics[:, :1], both[..., 1:] / both[..., :1])
         for both in (old + total, old + total - sums)
     )
-    return replace(part, statistics=whole, cross_fitted=apart)
+    return replace(part, levels=levels, statistics=whole, cross_fitted=apart), sums

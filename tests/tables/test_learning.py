@@ -73,6 +73,19 @@ def test_of_too_many_levels_the_commonest_are_counted_exactly_for_any_partitions
     assert_allclose(np.expm1(part.statistics[:, 0]), counts[list(part.levels)], rtol=1e-3)
 
 
+def test_a_level_that_no_training_row_could_use_is_not_used_for_new_rows():
+    rng = np.random.default_rng(0)
+    customer = np.repeat(np.arange(300), 10)
+    # Only the first few customers share an address, so the others' lie in a single fold.
+    X = pd.DataFrame({"address": [f"a{k // 2 if k < 8 else k}" for k in customer]})
+    X["x"] = rng.normal(size=len(X))
+    y = rng.normal(size=300)[customer] + X["x"] + rng.normal(size=len(X)) / 2
+    model = linear().fit(X, y, groups=customer)
+    (part,) = parts_of(model)
+    own = X[(customer >= 8) & ~X["address"].isin(part.levels[: part.n_indicators])]
+    assert_allclose(model.predict(own), model.predict(own.assign(address="new")))
+
+
 @pytest.mark.parametrize("n_common", [2, 30])
 @pytest.mark.parametrize("min_support", [1, 3, 4])
 def test_a_model_keeps_no_rare_level_and_nothing_by_fold(min_support, n_common, tmp_path):
