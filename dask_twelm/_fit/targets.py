@@ -126,7 +126,7 @@ class Targets:
 
     @cached_property
     def trial(self) -> Trial:
-        """The rows on which every choice is tried."""
+        """The rows on which layers and penalties are tried, each only once."""
         return Trial.of(self.for_choices().labeled)
 
     def for_choices(self) -> Targets:
