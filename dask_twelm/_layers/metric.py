@@ -28,8 +28,9 @@ from .scaling import Scaling
 _MOST_DIRECTIONS, _ROWS_FOR_DIRECTIONS = 128, 2_000
 # A column with so few values may be a code, whose order means nothing.
 _MOST_LEVELS = 16
-_TILE_ROWS = 2_048
 _MOST_INPUTS_WITH_LEVELS = 256
+# Dask's workers hand larger arrays straight back when freed, so each tile would cost page faults.
+_TILE_ROWS = 256
 
 
 @stored("metric")
