@@ -29,6 +29,8 @@ _WORTH_FLOAT32 = 2e9
 _WIDEST_ROBUST = 5_000
 # A weaker ridge on a learned layer gains nothing, and costs passes or the use of float32.
 _LEAST_RIDGE_A_ROW = 5e-7
+# A trial with fewer underfits, and then finds no use for a ridge that the whole layer needs.
+_UNITS_A_CLASS = 16
 
 
 def choose(spec: FitSpec, data: Surveyed, targets: Targets) -> Plan:
@@ -90,7 +92,9 @@ def choose_ridge(layer: HiddenLayer, targets: Targets) -> float:
     """The C1 with the least held-out loss on the sample, scaled to the whole layer."""
     trial, labeled = targets.trial, targets.labeled
     H = replace(layer, dtype="float64").matrix(trial.rows.X[:500])
-    C1 = trial.run(layer).ridge * ridge_unit(H, trial.rows)
+    width = int(np.clip(_UNITS_A_CLASS * targets.count, TRIAL_WIDTH, 4 * TRIAL_WIDTH))
+    # The stronger, since hinges leave a plane fewer rows than the trial's least squares have.
+    C1 = max(trial.run(layer).ridge, trial.run(layer, width).ridge) * ridge_unit(H, trial.rows)
     if layer.units.reads_labels:
         C1 = max(C1, _LEAST_RIDGE_A_ROW * labeled.class_totals.sum())
     C1 = float(f"{C1:.3g}")

@@ -91,6 +91,15 @@ def test_the_ridge_of_least_squares_suits_many_twin_planes():
     assert chosen.score(*test) > max(other.fit(*train).score(*test) for other in others) - 0.005
 
 
+def test_many_classes_get_the_ridge_that_the_whole_layer_needs():
+    rng = np.random.default_rng(0)
+    y = rng.integers(64, size=5000)
+    X = rng.normal(size=(64, 20))[y] + 0.7 * rng.normal(size=(len(y), 20))
+    chosen = LRTELMClassifier(hidden="gaussian", random_state=0).fit(X[:3000], y[:3000])
+    stronger = clone(chosen).set_params(C1=10 * chosen.C1_).fit(X[:3000], y[:3000])
+    assert chosen.score(X[3000:], y[3000:]) > stronger.score(X[3000:], y[3000:]) - 0.003
+
+
 def test_thousands_of_classes_that_mostly_have_one_row_are_refused():
     y = np.r_[np.arange(3000), np.arange(5000) % 100]
     with pytest.raises(ValueError, match="3,000 classes, most of them with one row"):
