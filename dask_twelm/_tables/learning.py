@@ -419,7 +419,7 @@ class Ledger:
         anew, totals = [], {}
         for part, new, sums in zip(parts, longer, levels.sums_by_level(rows, longer), strict=True):
             old = decay * self.counts[part.column]
-            new, sums = levels.with_rows(new, old, sums, encoding.n_rows / n_rows)
+            new, sums = levels.with_rows(new, old, sums, encoding.n_rows, n_rows)
             (joined,) = levels.with_text(tables, [replace(new, levels=new.levels[len(old) :])])
             new = replace(new, levels=part.levels + joined.levels)
             anew.append(

@@ -329,14 +329,16 @@ def with_keys(part: Categories, keys: np.ndarray) -> Categories:
 
 
 def with_rows(
-    part: Categories, counts: np.ndarray, sums: np.ndarray, rate: float
+    part: Categories, counts: np.ndarray, sums: np.ndarray, n_first: int, n_rows: int
 ) -> tuple[Categories, np.ndarray]:
     """A part `with_keys`, with the `sums` of more rows in its means; and the sums that it kept.
 
     The planes have learnt to read the counts of the first batch, so those stay, and a new level's
-    is scaled by `rate` to as many rows.
+    is scaled from all `n_rows` to its `n_first`. If most of those had a known level, the planes
+    have learnt what a mean is worth too, and a level of a single fold may join.
     """
-    kept = _is_shared(sums) | (np.arange(len(part.levels)) < len(counts))
+    rate, are_trusted = n_first / n_rows, 2 * np.expm1(part.statistics[:, 0]).sum() > n_first
+    kept = are_trusted | _is_shared(sums) | (np.arange(len(part.levels)) < len(counts))
     levels, sums = tuple(compress(part.levels, kept)), sums[:, kept]
     prior, more = _prior_of(part, counts), ((0, len(levels) - len(counts)), (0, 0))
     statistics, weight = np.pad(part.statistics, more), np.pad(counts[:, None], more) + prior

@@ -199,6 +199,17 @@ def test_new_levels_are_counted(wrap, tmp_path):
     assert updated.hidden_layer_.encoding.parts[0].cross_fitted is None
 
 
+@pytest.mark.parametrize("first_groups_are_shops", [False, True])
+def test_a_new_level_of_one_group_joins_if_the_planes_have_read_means(first_groups_are_shops):
+    is_first, model = SHOP < 80, LRTELMRegressor(**QUICK | {"hidden": "identity"})
+    groups = SHOP if first_groups_are_shops else np.where(is_first, 1000 + np.arange(4000), SHOP)
+    for batch in (is_first, ~is_first):
+        model.partial_fit(SHOPS[batch], SALES[batch], groups=groups[batch])
+    (part,) = model.hidden_layer_.encoding.parts
+    assert (set(SHOPS["shop"][~is_first]) <= set(part.levels)) != first_groups_are_shops
+    assert first_groups_are_shops or model.score(SHOPS[~is_first], SALES[~is_first]) > 0.85
+
+
 def test_rows_that_the_means_of_levels_have_read_cannot_look_up_their_targets():
     rng = np.random.default_rng(1)
     table = pd.DataFrame({"id": [f"u{k}" for k in rng.integers(0, 1000, 4000)]})
