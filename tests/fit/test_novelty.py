@@ -60,7 +60,7 @@ def test_intervals_are_narrow_for_known_patients_and_wide_for_new_ones(estimator
 @pytest.mark.parametrize("estimator", [LRTELMClassifier, LocalLRTELMClassifier])
 def test_a_classifier_is_less_sure_of_new_patients_when_saved_and_exported_too(estimator, tmp_path):
     excess = []
-    for seed in (0, 2, 4):
+    for seed in range(0, 20, 2):
         (X, y), (new, truth) = patients(seed, 200, 10), patients(seed + 1, 1000, 1)
         estimator(200, random_state=0).fit(X, y > 0).save(tmp_path / "model")
         model = load(tmp_path / "model")
