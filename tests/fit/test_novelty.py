@@ -20,7 +20,7 @@ from dask_twelm import (
 )
 from dask_twelm._core.block import Block
 from dask_twelm._fit.blending import HeldOut, by_situation
-from dask_twelm._fit.novelty import LATER, Blend
+from dask_twelm._fit.novelty import LATER, Blend, Novelty
 from dask_twelm._fit.rehearsal import Rehearsal
 from tests.onnx.runtime import assert_agrees
 
@@ -266,3 +266,20 @@ def test_a_part_that_knows_nothing_of_later_rows_has_no_weight_for_them():
     even = Blend(np.full((4, 2), 0.5), np.zeros((4, 1)), np.zeros(1))
     weights = by_situation(even, held, np.zeros(1), rehearsal).weights
     assert_allclose(weights[[0, LATER]], [[0.5, 0.5], [0, 0.5]], atol=0.06)
+
+
+class Unchanged:
+    def points(self, X):
+        return X.astype(np.float32)
+
+
+@pytest.mark.parametrize(("n_centers", "n_equal"), [(1, 0), (128, 0), (1_000, 0), (1_000, 400)])
+def test_distances_are_exact_unless_they_are_near_enough(n_centers, n_equal):
+    rng = np.random.default_rng(0)
+    centers, X = rng.normal(size=(n_centers, 5)).astype(np.float16), rng.normal(size=(300, 5))
+    centers[:n_equal] = 0
+    novelty, exact = Novelty(Unchanged(), centers, np.ones(3)), cdist(X, centers).min(axis=1)
+    assert_allclose(novelty.distances(X), exact, rtol=1e-5)
+    enough = np.median(exact)
+    found = novelty.distances(X, enough)
+    assert_allclose(np.maximum(found, enough), np.maximum(exact, enough), rtol=1e-5)
